@@ -1,0 +1,71 @@
+"""Dense vectors for the categorical columns of very large tables.
+
+    counts = gce.count(df, ["sku", "shop"])    # on the executors
+    model = gce.train(counts, dim=32)          # on the driver
+    gce.write(df, model, "shop.embeddings")    # one Delta commit
+
+Names are imported on first use, so that executors never load what only the driver needs.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from gce_spark import errors
+
+if TYPE_CHECKING:
+    from gce_spark._api.counting import count, read
+    from gce_spark._api.encoding import encode, write
+    from gce_spark._api.evaluating import evaluate
+    from gce_spark._api.models import diff, export, inspect
+    from gce_spark._api.training import extend, fit, train
+    from gce_spark._core.counts import Counts
+    from gce_spark._core.loading import load
+    from gce_spark._core.model import Model
+    from gce_spark._core.reports import WriteReport
+    from gce_spark._evaluation.results import Evaluation
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Counts",
+    "Evaluation",
+    "Model",
+    "WriteReport",
+    "count",
+    "diff",
+    "encode",
+    "errors",
+    "evaluate",
+    "export",
+    "extend",
+    "fit",
+    "inspect",
+    "load",
+    "read",
+    "train",
+    "write",
+]
+
+_HOMES = {
+    "_api.counting": ("count", "read"),
+    "_api.encoding": ("encode", "write"),
+    "_api.evaluating": ("evaluate",),
+    "_api.models": ("diff", "export", "inspect"),
+    "_api.training": ("extend", "fit", "train"),
+    "_core.counts": ("Counts",),
+    "_core.loading": ("load",),
+    "_core.model": ("Model",),
+    "_core.reports": ("WriteReport",),
+    "_evaluation.results": ("Evaluation",),
+}
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(f"{__name__}.{module}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

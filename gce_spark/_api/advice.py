@@ -1,0 +1,52 @@
+"""Warnings about what counting found."""
+
+from __future__ import annotations
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gce_spark._api.frames import FEWEST_ROWS_TO_JUDGE, ID_LIKE
+from gce_spark._core.counts import Counts
+from gce_spark._core.vocabulary import Vocabulary
+from gce_spark._progress import warn
+
+
+def advise(counts: Counts) -> None:
+    for vocabulary in counts._vocabularies:
+        name = vocabulary.name
+        if len(vocabulary) == 1 and vocabulary.has_missing:
+            warn(f"Column {name!r} is empty: every cell is missing. Later values will be unseen.")
+        elif _is_id_like(vocabulary):
+            warn(
+                f"Column {name!r} is id-like: nearly every row has a value of its own, and such "
+                "values teach little. Leave it out, or fold them with min_count 2."
+            )
+        elif twins := _lookalikes(vocabulary.values):
+            warn(
+                f"Column {name!r} has values that differ only in case, spacing or a final period, "
+                f"such as {twins[0][:60]!r} and {twins[1][:60]!r}. Each gets its own vector."
+            )
+    if counts.dropped_share:
+        warn(
+            f"Pruning to max_pairs kept {counts.n_pairs:,} pairs and dropped "
+            f"{counts.dropped_share:.1%} of the count. Raise max_pairs to keep more."
+        )
+
+
+def _is_id_like(vocabulary: Vocabulary) -> bool:
+    kept = vocabulary.counts[: len(vocabulary.values)]
+    rare = int(vocabulary.counts[vocabulary.rare :].sum())
+    # No folded value is more frequent than the last that was kept.
+    folded = max(len(vocabulary.folded), rare / kept[-1] if len(kept) else rare)
+    filled = kept.sum() + rare
+    return bool(filled >= FEWEST_ROWS_TO_JUDGE and len(kept) + folded > ID_LIKE * filled)
+
+
+def _lookalikes(values: pa.Array) -> list[str]:
+    plain = values
+    if not pc.all(pc.string_is_ascii(values)).as_py():
+        plain = pc.utf8_normalize(values, "NFKD")
+    plain = pc.replace_substring_regex(pc.utf8_lower(plain), r"\s+|\.$", "")
+    tally = pc.value_counts(plain)
+    shared = tally.field("values").filter(pc.greater(tally.field("counts"), 1))
+    return values.filter(pc.equal(plain, shared[0]))[:2].to_pylist() if len(shared) else []

@@ -1,0 +1,179 @@
+"""Flags and YAML keys, both generated from the settings."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal, NoReturn, get_args, get_origin
+
+import yaml
+from pydantic import BeforeValidator
+from pydantic.fields import FieldInfo
+
+from gce_spark import __version__, _settings
+from gce_spark._core import names, storage
+from gce_spark._settings import Group, Names, Output, Path, flag, option
+from gce_spark.errors import SettingsError
+
+
+def _listed(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+class Job(Group):
+    """What the Python functions take as positional arguments, and what only commands have."""
+
+    input: Path | None = option(None, "Delta path, catalog table, or file, folder or glob")
+    columns: Names | None = option(None, "the categorical columns (chosen, and printed)")
+    model: Path | None = option(None, "the model's folder")
+    counts: Annotated[list[Path], BeforeValidator(_listed)] = option(
+        [], "the counts' folder; train sums several"
+    )
+    base: Path | None = option(None, "the model to start from")
+    start: Path | None = option(None, "a model whose vectors method entity begins with")
+    output: Path | None = option(None, "Delta path or catalog table")
+    overwrite_model: bool = option(False, "replace a different model in the folder")
+    overwrite_counts: bool = option(False, "replace different counts in the folder")
+    a: Path | None = option(None, "the earlier model's folder")
+    b: Path | None = option(None, "the later model's folder")
+    html: Path | None = option(None, "write a self-contained page to this file")
+    column: str | None = option(None, "show this column's most frequent values")
+    value: str | None = option(None, "show this value's neighbours")
+    k: int = option(10, "how many to show", ge=1)
+
+
+class Common(Output):
+    report: Path | None = option(None, "write a JSON report of the run to this file")
+    debug: bool = option(False, "show Spark's log, and traces")
+
+
+@dataclass(frozen=True)
+class Command:
+    run: Callable[..., None]
+    positional: tuple[str, ...]
+    required: tuple[str, ...]
+    optional: tuple[str, ...]
+    groups: tuple[type[Group], ...]
+
+    @property
+    def keys(self) -> list[str]:
+        own = (*self.positional, *self.required, *self.optional)
+        return [*own, *_settings.keys_of(*self.groups, Common)]
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise SettingsError(f"{message[0].upper()}{message[1:]}. See {self.prog} --help.")
+
+
+def parse(
+    argv: Sequence[str] | None, commands: Mapping[str, Command]
+) -> tuple[str, dict[str, Any]]:
+    """The command's name and its options, where flags have won over the config file."""
+    namespace, unknown = _parser(commands).parse_known_args(argv)
+    flags = {key: value for key, value in vars(namespace).items() if value is not None}
+    name = flags.pop("command")
+    command = commands[name]
+    if unknown:
+        hint = names.suggestion(unknown[0].partition("=")[0], map(flag, command.keys))
+        raise SettingsError(f"{name} takes no {unknown[0]!r}.{hint} See gce-spark {name} --help.")
+    # One file can serve several commands, so each ignores the keys of the others.
+    known = [key for other in commands.values() for key in other.keys]
+    config = _read_config(flags.pop("config"), known) if "config" in flags else {}
+    options = {key: value for key, value in config.items() if key in command.keys}
+    if "spark_conf" in flags:
+        properties = _properties(flags["spark_conf"])
+        flags["spark_conf"] = {
+            **_settings.build(_settings.Session, options).spark_conf,
+            **properties,
+        }
+    return name, options | flags
+
+
+def check(name: str, command: Command, options: Mapping[str, Any]) -> None:
+    for key in (*command.positional, *command.required):
+        if not options.get(key):
+            shown = key.upper() if key in command.positional else flag(key)
+            raise SettingsError(f"{name} needs {shown}, or the key {key!r} in --config.")
+    for group in (Job, *command.groups):
+        _settings.build(group, options)
+
+
+def _parser(commands: Mapping[str, Command]) -> argparse.ArgumentParser:
+    parser = _Parser(prog="gce-spark", description="Embed the categorical columns of a table.")
+    parser.add_argument("--version", action="version", version=f"gce-spark {__version__}")
+    choices = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, command in commands.items():
+        summary = command.run.__doc__
+        sub = choices.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        for key in command.positional:
+            sub.add_argument(key, nargs="?", metavar=key.upper(), help=_help(Job.model_fields[key]))
+        for key in (*command.required, *command.optional):
+            _add(sub, key, Job.model_fields[key])
+        sub.add_argument("--config", metavar="FILE", help="YAML file of options; flags win")
+        for group in (*command.groups, Common):
+            section = sub.add_argument_group(group.__name__.lower())
+            for key, field in group.model_fields.items():
+                _add(section, key, field)
+    return parser
+
+
+def _add(parser: Any, key: str, field: FieldInfo) -> None:
+    style: dict[str, Any] = {"metavar": "X"}
+    if field.annotation in (bool, bool | None):
+        style = {"action": argparse.BooleanOptionalAction}
+    elif key in ("counts", "spark_conf"):
+        style["action"] = "append"
+    elif choices := choices_of(field.annotation):
+        style["metavar"] = "{" + ",".join(choices) + "}"
+    parser.add_argument(flag(key), dest=key, help=_help(field), **style)
+
+
+def choices_of(annotation: Any) -> list[str]:
+    if get_origin(annotation) is Literal:
+        return list(get_args(annotation))
+    return [choice for part in get_args(annotation) for choice in choices_of(part)]
+
+
+def described(field: FieldInfo) -> str:
+    """What an option means, with its default in brackets."""
+    default = ",".join(field.default) if isinstance(field.default, list) else field.default
+    shown = default is not None and default is not False and default not in ("", {})
+    return f"{field.description} ({default})" if shown else str(field.description)
+
+
+def _help(field: FieldInfo) -> str:
+    return described(field).replace("%", "%%")
+
+
+def _properties(assignments: Sequence[str]) -> dict[str, str]:
+    for assignment in assignments:
+        if "=" not in assignment:
+            raise SettingsError(f"--spark-conf takes KEY=VALUE, not {assignment!r}.")
+    return dict(assignment.split("=", 1) for assignment in assignments)
+
+
+def _read_config(path: str, known: Sequence[str]) -> dict[str, Any]:
+    try:
+        # Every scalar stays text for the settings to read, or a column named `no` or `010`
+        # would become False or 8.
+        root = yaml.compose(storage.read_file(path), yaml.BaseLoader)
+    except yaml.YAMLError as error:
+        raise SettingsError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
+    if root is None:
+        return {}
+    if not isinstance(root, yaml.MappingNode):
+        raise SettingsError(f"{path} must hold lines of `key: value`.")
+    config: dict[str, Any] = {}
+    for key_node, node in root.value:
+        key = str(key_node.value).replace("-", "_")
+        if key not in known:
+            raise SettingsError(f"{path} has an unknown key {key!r}.{names.suggestion(key, known)}")
+        if key in config:
+            raise SettingsError(f"{path} sets {key!r} twice. Remove one.")
+        is_null = (
+            isinstance(node, yaml.ScalarNode) and not node.style and node.value in ("", "~", "null")
+        )
+        config[key] = None if is_null else yaml.BaseLoader("").construct_object(node, deep=True)
+    return config

@@ -1,0 +1,97 @@
+"""The entry point: run a command, and turn whatever happens into a report and an exit code."""
+
+from __future__ import annotations
+
+import io
+import json
+import sys
+import traceback
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from datetime import datetime, timezone
+from typing import Any
+
+from gce_spark import __version__
+from gce_spark._cli import arguments
+from gce_spark._cli.commands import COMMANDS
+from gce_spark._cli.run import Run
+from gce_spark._cli.summary import summary
+from gce_spark._core import storage
+from gce_spark._progress import silenced
+from gce_spark._settings import build
+from gce_spark.errors import GceError, GceWarning
+
+_INTERRUPTED = 130
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    """Returns on success, since even `sys.exit(0)` fails a Databricks wheel task."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # An ASCII locale must not fail a job.
+    report: dict[str, Any] = {
+        "version": __version__,
+        "started": datetime.now(timezone.utc).isoformat(timespec="seconds"),
+        "seconds": {},
+        "warnings": [],
+    }
+    common = arguments.Common()
+    try:
+        name, options = arguments.parse(argv, COMMANDS)
+        report["command"], common = name, build(arguments.Common, options)
+        if common.report:
+            storage.check_file(common.report)
+        arguments.check(name, COMMANDS[name], options)
+        with (
+            ExitStack() as stack,
+            silenced(common.quiet),
+            _noting(report["warnings"], common.debug),
+        ):
+            COMMANDS[name].run(Run(options, report, stack))
+        print(summary(report), end="", flush=True)
+        _write_report(common.report, {"status": "ok", "exit_code": 0, **report})
+    except (Exception, KeyboardInterrupt) as error:
+        message, code = _explained(error)
+        if common.debug:
+            traceback.print_exc()
+        print(f"error: {message}", file=sys.stderr)
+        with suppress(GceError):
+            failure = {"status": "failed", "exit_code": code, "error": message}
+            _write_report(common.report, failure | report)
+        raise SystemExit(code) from None
+
+
+def _explained(error: BaseException) -> tuple[str, int]:
+    if isinstance(error, KeyboardInterrupt):
+        return "Interrupted.", _INTERRUPTED
+    if isinstance(error, MemoryError):
+        return "The driver ran out of memory. Lower max_values, max_pairs or dim.", 1
+    if type(error).__module__.startswith(("pyspark", "py4j")):
+        from gce_spark._spark.failures import explain
+
+        error = explain(error, "Spark")
+    if isinstance(error, GceError):
+        return str(error), error.exit_code
+    line = str(error).strip().partition("\n")[0][:400]
+    return f"{type(error).__name__}: {line} (--debug shows the trace)", 1
+
+
+@contextmanager
+def _noting(noted: list[str], debug: bool) -> Iterator[None]:
+    """Our warnings become plain lines and go into the report. Libraries' need --debug."""
+
+    def show(message: Warning | str, category: type[Warning], *_: Any, **__: Any) -> None:
+        if issubclass(category, GceWarning):
+            noted.append(str(message))
+        if debug or issubclass(category, GceWarning):
+            print(f"warning: {message}", file=sys.stderr)
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("always", GceWarning)
+        warnings.showwarning = show
+        yield
+
+
+def _write_report(path: str | None, report: dict[str, Any]) -> None:
+    if path:
+        storage.write_file(path, json.dumps(report, indent=2).encode() + b"\n")

@@ -1,0 +1,55 @@
+"""One run of a command: its options, its Spark, its timings and its report."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import gce_spark as gce
+from gce_spark._cli.arguments import Common, Job
+from gce_spark._core.extras import require
+from gce_spark._settings import Group, Reading, Session, build, own
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame, SparkSession
+
+
+class Run:
+    def __init__(self, options: dict[str, Any], report: dict[str, Any], stack: ExitStack) -> None:
+        self.job = build(Job, options)
+        self.report = report
+        self._options = options
+        self._stack = stack
+
+    def options(self, *groups: type[Group]) -> dict[str, Any]:
+        return own(self._options, *groups)
+
+    @contextmanager
+    def timed(self, name: str) -> Iterator[None]:
+        started = time.perf_counter()
+        yield
+        self.report["seconds"][name] = round(time.perf_counter() - started, 2)
+
+    @cached_property
+    def spark(self) -> SparkSession:
+        require("pyspark", "local", "This command")
+        from gce_spark._spark.places import is_name
+        from gce_spark._spark.session import session
+
+        catalog = any(map(is_name, filter(None, (self.job.input, self.job.output))))
+        verbose = build(Common, self._options).debug
+        with self.timed("start"):
+            started = session(build(Session, self._options), catalog=catalog, verbose=verbose)
+            return self._stack.enter_context(started)
+
+    def read(self) -> DataFrame:
+        from gce_spark._api.frames import source_of
+
+        spark = self.spark
+        with self.timed("read"):
+            df = gce.read(str(self.job.input), spark=spark, **self.options(Reading))
+        self.report["source"] = source_of(df)
+        return df

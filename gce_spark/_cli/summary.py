@@ -1,0 +1,48 @@
+"""The few lines that end a run."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from gce_spark._core import names
+
+
+def summary(report: Mapping[str, Any]) -> str:
+    return "".join(f"{name:<16}{text}\n" for name, text in _lines(report))
+
+
+def _lines(report: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    if "rows" in report:
+        yield "rows", f"{report['rows']:,}"
+    for key in ("values", "added"):
+        if key in report:
+            yield key, names.listing([f"{name} {n:,}" for name, n in report[key].items()])
+    if "pairs" in report:
+        share = report["dropped_share"]
+        pruned = f" (pruning dropped {share:.1%} of the count)" if share else ""
+        yield "pairs", f"{report['pairs']:,}{pruned}"
+    training = report.get("training", {})
+    if "reconstruction" in training:
+        yield "reconstruction", f"{training['reconstruction']:.1%}, on {training['device']}"
+    if "output" in report and not report["output"]["skipped"]:
+        for kind in ("missing", "rare", "unseen"):
+            rates = report["output"]["rates"].items()
+            found = [f"{name} {_percent(rate[kind])}" for name, rate in rates if rate[kind]]
+            yield kind, names.listing(found) or "none"
+    if report["seconds"] and "evaluation" not in report:
+        yield "time", ", ".join(f"{name} {s:.1f} s" for name, s in report["seconds"].items())
+    if "counts" in report:
+        yield "counts", report["counts"]["path"]
+    if model := report.get("model"):
+        yield "model", f"{model['path']} (width {model['width']:,}, id {model['id'][:12]})"
+    if output := report.get("output"):
+        written = f"version {output['version']}, {output['rows']:,} rows"
+        outcome = "skipped: this run id was written already" if output["skipped"] else written
+        yield "output", f"{output['table']} ({outcome})"
+    if "exported" in report:
+        yield "output", report["exported"]
+
+
+def _percent(share: float) -> str:
+    return f"{share:.2%}" if share >= 1e-4 else "<0.01%"

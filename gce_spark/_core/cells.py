@@ -1,0 +1,105 @@
+"""Columns of in-memory tables, as a code for each row and a key for each code."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from gce_spark._core import names
+from gce_spark._core.keys import Key, key_of, keys_of, unsupported
+from gce_spark.errors import InputError
+
+Rows = pd.DataFrame | pa.Table | pa.RecordBatch | Sequence[Mapping[str, Any]]
+
+_CATEGORY_TYPES = (
+    pa.types.is_string,
+    pa.types.is_large_string,
+    pa.types.is_integer,
+    pa.types.is_floating,
+    pa.types.is_decimal,
+    pa.types.is_boolean,
+    pa.types.is_date,
+    pa.types.is_timestamp,
+    pa.types.is_null,
+)
+
+
+class Cells(NamedTuple):
+    """Row r holds `keys[codes[r]]`. A key may repeat: `4` and `4.0` can have a code each."""
+
+    codes: NDArray[np.integer[Any]]
+    keys: list[Key]
+
+
+def cells_of(rows: Rows, columns: Sequence[str]) -> list[Cells]:
+    """The named columns of a pandas frame, an Arrow table or a list of dicts."""
+    if isinstance(rows, pd.DataFrame):
+        labels = list(rows.columns)
+        return [_from_pandas(rows.iloc[:, names.position(c, labels)], c) for c in columns]
+    if isinstance(rows, pa.Table | pa.RecordBatch):
+        labels = rows.schema.names
+        return [_from_arrow(rows.column(names.position(c, labels)), c) for c in columns]
+    if isinstance(rows, list | tuple):
+        return [_from_objects([cell(row, c) for row in rows], c) for c in columns]
+    raise _not_rows(rows)
+
+
+def cell(row: Mapping[str, Any], column: str) -> Any:
+    if not isinstance(row, Mapping):
+        raise _not_rows(row)
+    if column in row:
+        return row[column]
+    labels = list(row)
+    return row[labels[names.position(column, labels)]]
+
+
+def _not_rows(value: object) -> InputError:
+    return InputError(
+        "Rows must be a pandas DataFrame, a pyarrow Table or a list of dicts, "
+        f"not {type(value).__name__}. For a Spark DataFrame, use gce.encode."
+    )
+
+
+def _from_pandas(series: pd.Series, column: str) -> Cells:
+    if isinstance(series.dtype, pd.CategoricalDtype):
+        categories = _from_pandas(pd.Series(series.cat.categories), column)
+        # pandas codes a missing cell as -1, which reads the entry appended here.
+        codes = np.append(categories.codes, len(categories.keys))[series.cat.codes.to_numpy()]
+        return Cells(codes, [*categories.keys, None])
+    if isinstance(series.dtype, pd.SparseDtype):
+        series = series.sparse.to_dense()
+    try:
+        if series.dtype != object:
+            return _from_arrow(pa.array(series, from_pandas=True), column)
+        if pd.api.types.infer_dtype(series) == "string":
+            return _from_arrow(pa.array(series, pa.large_string(), from_pandas=True), column)
+    except (pa.ArrowException, UnicodeError):
+        pass  # The rule itself says below what is wrong with the cells, if anything is.
+    # Arrow would coerce mixed objects to one type, and so change their keys.
+    return _from_objects(series.tolist(), column)
+
+
+def _from_arrow(array: pa.Array | pa.ChunkedArray, column: str) -> Cells:
+    if pa.types.is_dictionary(array.type):
+        array = array.cast(array.type.value_type)
+    if str(array.type) == "string_view":
+        array = array.cast(pa.large_string())
+    if not any(test(array.type) for test in _CATEGORY_TYPES):
+        raise unsupported(column, str(array.type))
+    if array.null_count == len(array):
+        return Cells(np.zeros(len(array), np.int32), [None])
+    coded = array.dictionary_encode(null_encoding="encode")
+    if isinstance(coded, pa.ChunkedArray):
+        coded = coded.combine_chunks()
+    return Cells(coded.indices.to_numpy(), keys_of(coded.dictionary, column))
+
+
+def _from_objects(values: list[Any], column: str) -> Cells:
+    code_of: dict[Key, int] = {}
+    codes = [code_of.setdefault(key_of(value, column), len(code_of)) for value in values]
+    return Cells(np.array(codes, np.int32), list(code_of))

@@ -1,0 +1,102 @@
+"""The key rule: which cells are the same value.
+
+Counting, encoding and serving all come through `key_of`. A key is text; None means missing.
+"""
+
+from __future__ import annotations
+
+import datetime as dt
+import math
+import unicodedata
+from decimal import Decimal
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gce_spark.errors import InputError
+
+Key = str | None
+
+
+def key_of(value: Any, column: str) -> Key:
+    """The key of one cell. `column` is only named in errors."""
+    if isinstance(value, str):
+        # `str.__str__` gives the text of a subclass, such as an enum member, and not its name.
+        return unicodedata.normalize("NFC", str.__str__(value))
+    if value is None or value is pd.NA or value is pd.NaT:
+        return None
+    if isinstance(value, bool | np.bool_):
+        return "true" if value else "false"
+    if isinstance(value, int | np.integer) and not isinstance(value, np.timedelta64):
+        return str(int(value))
+    if isinstance(value, float | np.floating):
+        return _float_key(value)
+    if isinstance(value, Decimal):
+        return _decimal_key(value)
+    if isinstance(value, dt.date | np.datetime64):
+        return _time_key(value)
+    raise unsupported(column, type(value).__name__)
+
+
+def keys_of(values: pa.Array, column: str) -> list[Key]:
+    """`key_of` for each of an array's values, with shortcuts for ASCII text and integers."""
+    kind = values.type
+    if pa.types.is_integer(kind):
+        return as_list(values.cast(pa.string()))
+    if pa.types.is_string(kind) or pa.types.is_large_string(kind):
+        if pc.all(pc.string_is_ascii(values)).as_py():
+            return as_list(values)
+        cells = as_list(values)
+    elif pa.types.is_floating(kind) or pa.types.is_temporal(kind):
+        # Through numpy, which keeps a float's width and a timestamp's nanoseconds.
+        cells = list(values.to_numpy(zero_copy_only=False))
+    else:
+        cells = values.to_pylist()
+    return [key_of(cell, column) for cell in cells]
+
+
+def as_list(text: pa.Array | pa.ChunkedArray) -> list[Any]:
+    """Several times faster than `to_pylist`."""
+    return np.asarray(text).tolist()
+
+
+def unsupported(column: str, type_name: str) -> InputError:
+    return InputError(
+        f"Column {column!r} has type {type_name}, which cannot be a category. "
+        "Leave it out, or turn it into text first."
+    )
+
+
+def _float_key(value: float | np.floating[Any]) -> Key:
+    if math.isnan(value):
+        return None
+    if math.isfinite(value) and value == int(value):
+        return str(int(value))
+    return np.format_float_positional(value, unique=True, trim="-")
+
+
+def _decimal_key(value: Decimal) -> Key:
+    if not value.is_finite():
+        return None if value.is_nan() else _float_key(float(value))
+    if value == int(value):
+        return str(int(value))
+    return format(value, "f").rstrip("0")
+
+
+def _time_key(value: dt.date | np.datetime64) -> Key:
+    if isinstance(value, pd.Timestamp):
+        value = value.to_datetime64()
+    elif isinstance(value, dt.datetime):
+        offset = np.timedelta64(value.utcoffset() or dt.timedelta())
+        value = np.datetime64(value.replace(tzinfo=None), "us") - offset
+    moment = np.datetime64(value)
+    if np.isnat(moment):
+        return None
+    day = moment.astype("datetime64[D]")
+    if day == moment:
+        return str(day)
+    second = moment.astype("datetime64[s]")
+    return f"{second}Z" if second == moment else f"{str(moment).rstrip('0')}Z"

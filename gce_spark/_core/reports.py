@@ -1,0 +1,26 @@
+"""What a write reports back."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class WriteReport:
+    """What `write` did.
+
+    Attributes:
+        table: the output's path or name.
+        version: the Delta version that holds the rows, if it is known.
+        rows: the number of rows written.
+        skipped: whether nothing was written, because this `run_id` had been already.
+        model_id: the id of the model that encoded the rows.
+        rates: for each column, the share of rows that are missing, rare and unseen.
+    """
+
+    table: str
+    version: int | None
+    rows: int
+    skipped: bool
+    model_id: str
+    rates: dict[str, dict[str, float]] = field(default_factory=dict)

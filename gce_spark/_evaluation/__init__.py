@@ -1,0 +1,1 @@
+"""Compare embeddings with the usual encodings, and with random vectors, on one table."""

@@ -1,0 +1,60 @@
+"""Which rows train and which test."""
+
+from __future__ import annotations
+
+import warnings
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from sklearn.model_selection import KFold, StratifiedKFold
+
+from gce_spark._core.cells import cells_of
+from gce_spark._learn.targets import Target
+from gce_spark._settings import Evaluating
+from gce_spark.errors import InputError
+
+Split = tuple[NDArray[Any], NDArray[Any]]
+
+
+def split(rows: pd.DataFrame, target: Target, plan: Evaluating, seed: int) -> list[Split]:
+    if len(rows) < 2 * plan.folds:
+        raise InputError(f"{len(rows)} rows are too few for {plan.folds} folds. Lower --folds.")
+    if plan.time_column:
+        splits = _by_time(rows, plan.time_column, plan.folds)
+    else:
+        stratify = target.classes and np.bincount(target.values).max() >= plan.folds
+        splitter = (StratifiedKFold if stratify else KFold)(
+            plan.folds, shuffle=True, random_state=seed
+        )
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "The least populated class")
+            splits = list(splitter.split(rows, target.values))
+    if any(len(np.unique(target.values[part])) < 2 for pair in splits for part in pair):
+        raise InputError("A fold holds just one value of the label. Lower --folds, or add rows.")
+    return splits
+
+
+def _by_time(rows: pd.DataFrame, column: str, folds: int) -> list[Split]:
+    """Each fold trains on all that came before it. Rows of one moment stay together."""
+    (cells,) = cells_of(rows, [column])
+    keys = pd.Series(cells.keys, dtype=object)
+    times = pd.to_numeric(keys, errors="coerce")
+    if times.isna().any():
+        iso = keys.str.match(r"\d{4}-\d\d", na=False)
+        times = keys.where(iso).map(lambda key: pd.to_datetime(key, utc=True, errors="coerce"))
+    if times.isna().to_numpy()[cells.codes].any():
+        raise InputError(
+            f"The time column {column!r} must hold a number or an ISO 8601 date in every row. "
+            "Convert it, or filter the other rows out."
+        )
+    moments = times.rank(method="dense").to_numpy()[cells.codes]
+    distinct = np.unique(moments)
+    if len(distinct) <= folds:
+        raise InputError(f"{folds} folds need {folds + 1} values of {column!r}. Lower --folds.")
+    starts = np.unique(np.sort(moments)[np.arange(folds + 1) * len(moments) // (folds + 1)])
+    if len(starts) <= folds:  # A few moments hold most rows, so share out moments instead.
+        starts = np.array([part[0] for part in np.array_split(distinct, folds + 1)])
+    period = np.searchsorted(starts, moments, side="right") - 1
+    return [(np.flatnonzero(period < k), np.flatnonzero(period == k)) for k in range(1, folds + 1)]

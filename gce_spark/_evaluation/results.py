@@ -1,0 +1,120 @@
+"""From scores on folds to a table, significance and a plain verdict."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+_METRICS = ("accuracy", "precision", "recall", "f1", "roc_auc", "rmse", "r2")
+_SIGNIFICANT = 0.05
+# Folds share training rows, which flatters a t-test. A gap must also be this large to count.
+_NOTICEABLE = 0.002
+_CLASSIFIERS = {"linear": "a linear model", "lightgbm": "LightGBM"}
+_BASELINES = {
+    "label": "label encoding",
+    "target": "target encoding",
+    "native": "LightGBM's own handling of categories",
+}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Evaluation:
+    """What `evaluate` found. Printing it gives the table and the verdict.
+
+    Attributes:
+        scores: a row for each classifier and encoder, with each metric's mean and `_std`. A
+            method also has `gain_` and `p_` against its `control` and the best `baseline`.
+        folds: the same metrics for each fold.
+        metric: the one that comparisons use: roc_auc, or r2.
+        rows: how many rows were used.
+        verdict: a sentence for each classifier and method.
+    """
+
+    scores: pd.DataFrame
+    folds: pd.DataFrame
+    metric: str
+    rows: int
+    verdict: str
+
+    def to_dict(self) -> dict[str, Any]:
+        """The same, ready for JSON."""
+        tables = {
+            name: json.loads(getattr(self, name).to_json(orient="records"))
+            for name in ("scores", "folds")
+        }
+        return {"metric": self.metric, "rows": self.rows, "verdict": self.verdict, **tables}
+
+    def __repr__(self) -> str:
+        parts = [f"{self.rows:,} rows, {self.folds['fold'].nunique()} folds; mean ± deviation"]
+        for classifier, scores in self.scores.groupby("classifier", sort=False):
+            table = pd.DataFrame([_shown(row) for _, row in scores.iterrows()])
+            parts.append(f"Under {_CLASSIFIERS[classifier]}\n{table.to_string(index=False)}")
+        return "\n\n".join([*parts, self.verdict])
+
+
+def summarise(folds: pd.DataFrame, controls: Mapping[str, str], rows: int) -> Evaluation:
+    metrics = [name for name in _METRICS if name in folds]
+    metric = metrics[-1]
+    scores, verdicts = [], []
+    for classifier, runs in folds.groupby("classifier", sort=False):
+        by_fold = runs.pivot(index="fold", columns="encoder", values=metric)
+        best = by_fold[runs.loc[runs["role"] == "baseline", "encoder"].unique()].mean().idxmax()
+        for (encoder, role), own in runs.groupby(["encoder", "role"], sort=False):
+            row = {"classifier": classifier, "encoder": encoder, "role": role}
+            for name in metrics:
+                row |= {name: own[name].mean(), f"{name}_std": own[name].std()}
+            row |= own[["fit_seconds", "classifier_seconds"]].mean().to_dict()
+            row["width"] = int(own["width"].max())
+            if role == "method":
+                for kind, other in (("control", controls[encoder]), ("baseline", best)):
+                    gaps = by_fold[encoder] - by_fold[other]
+                    row |= {kind: other, f"gain_{kind}": gaps.mean(), f"p_{kind}": _p_value(gaps)}
+                verdicts.append(_verdict(row, metric))
+            scores.append(row)
+    return Evaluation(pd.DataFrame(scores), folds, metric, rows, "\n".join(verdicts))
+
+
+def _p_value(gaps: pd.Series) -> float:
+    """A paired t-test, two-sided."""
+    if np.ptp(gaps) < 1e-12:
+        return 1.0 if abs(gaps.mean()) < 1e-12 else 0.0
+    return float(stats.ttest_1samp(gaps, 0).pvalue)
+
+
+def _verdict(row: Mapping[str, Any], metric: str) -> str:
+    def outcome(kind: str) -> tuple[int, str]:
+        gain, p = row[f"gain_{kind}"], row[f"p_{kind}"]
+        clear = p < _SIGNIFICANT and abs(gain) >= _NOTICEABLE
+        return int(math.copysign(clear, gain)), f"({gain:+.3f}, p = {p:.2g})"
+
+    method, baseline = row["encoder"], _BASELINES.get(row["baseline"], row["baseline"])
+    (over_baseline, first), (over_control, second) = outcome("baseline"), outcome("control")
+    against_baseline = {
+        1: f"{method} beats the best baseline, {baseline} {first}",
+        0: f"{baseline} is as good as {method}, as far as these folds can tell {first}",
+        -1: f"{baseline} is better than {method} {first}",
+    }[over_baseline]
+    against_control = {
+        1: f"It beats random vectors {second}, so what it learned helps here.",
+        0: f"Random vectors do as well {second}, so no gain from learning is shown.",
+        -1: f"Random vectors do better {second}.",
+    }[over_control]
+    measure = {"roc_auc": "ROC-AUC", "r2": "R²"}[metric]
+    return f"Under {_CLASSIFIERS[row['classifier']]}, by {measure}: {against_baseline}. {against_control}"
+
+
+def _shown(row: pd.Series) -> dict[str, Any]:
+    shown = {"encoder": row["encoder"], "width": row["width"]}
+    for name in filter(row.__contains__, _METRICS):
+        shown[name] = f"{row[name]:.3f} ±{row[f'{name}_std']:.3f}"
+    shown["fit s"] = f"{row['fit_seconds']:.1f}"
+    for kind in ("control", "baseline"):
+        shown[f"p vs {kind}"] = f"{row[f'p_{kind}']:.2g}" if row["role"] == "method" else ""
+    return shown

@@ -1,0 +1,99 @@
+"""The downstream models, and their metrics."""
+
+from __future__ import annotations
+
+import warnings
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+from numpy.typing import NDArray
+from sklearn import metrics
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.impute import SimpleImputer
+from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+from gce_spark._evaluation.encoders import Features
+from gce_spark._learn.targets import Target
+
+LIGHTGBM = {
+    "learning_rate": 0.05,
+    "num_leaves": 63,
+    "feature_fraction": 0.3,
+    "max_bin": 63,
+    "lambda_l2": 5,
+    "deterministic": True,
+    "force_col_wise": True,
+    "verbose": -1,
+}
+LIGHTGBM_ROUNDS = 400
+_NEWTON_WEIGHTS = 1_500  # Below this, second-order steps converge in far less time.
+
+
+def predict_linear(encoded: Features, numbers: Features, target: Target) -> NDArray[Any]:
+    """Logistic or ridge regression, on standardised features. Indicators stay 0 and 1."""
+    if numbers[0].shape[1]:
+        imputer = SimpleImputer(strategy="median", keep_empty_features=True)
+        numbers = _applied(make_pipeline(imputer, StandardScaler()), numbers)
+    if not sp.issparse(encoded[0]):
+        encoded = _applied(StandardScaler(), encoded)
+    train, test = _joined(encoded, numbers, np.float64)
+    if not target.classes:
+        return Ridge().fit(train, target.values).predict(test)
+    small = train.shape[1] * target.outputs <= _NEWTON_WEIGHTS
+    model = LogisticRegression(solver="newton-cholesky" if small else "lbfgs", max_iter=1_000)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ConvergenceWarning)
+        model.fit(train, target.values)
+    chances = np.zeros((test.shape[0], len(target.classes)))
+    chances[:, model.classes_] = model.predict_proba(test)
+    return chances
+
+
+def predict_lightgbm(
+    encoded: Features, numbers: Features, target: Target, seed: int, categorical: bool
+) -> NDArray[Any]:
+    import lightgbm
+
+    train, test = _joined(encoded, numbers, np.float32)
+    objective: dict[str, Any] = {"objective": "binary" if target.classes else "regression"}
+    if target.outputs > 1:
+        objective = {"objective": "multiclass", "num_class": target.outputs}
+    categories = list(range(encoded[0].shape[1])) if categorical else []
+    data = lightgbm.Dataset(train, target.values, categorical_feature=categories)
+    model = lightgbm.train({**LIGHTGBM, **objective, "seed": seed % 2**31}, data, LIGHTGBM_ROUNDS)
+    predicted = np.asarray(model.predict(test))
+    return np.column_stack([1 - predicted, predicted]) if len(target.classes) == 2 else predicted
+
+
+def score(truth: Target, predicted: NDArray[Any]) -> dict[str, float]:
+    actual = truth.values
+    if not truth.classes:
+        error = metrics.root_mean_squared_error(actual, predicted)
+        return {"rmse": error, "r2": metrics.r2_score(actual, predicted)}
+    chosen = predicted.argmax(axis=1)
+    precision, recall, f1, _ = metrics.precision_recall_fscore_support(
+        actual, chosen, average="macro", zero_division=0
+    )
+    # One against the rest, over the classes that the fold holds.
+    areas = [metrics.roc_auc_score(actual == c, predicted[:, c]) for c in np.unique(actual)]
+    return {
+        "accuracy": float(np.mean(chosen == actual)),
+        "precision": precision,
+        "recall": recall,
+        "f1": f1,
+        "roc_auc": float(np.mean(areas)),
+    }
+
+
+def _applied(transformer: Any, features: Features) -> Features:
+    return transformer.fit_transform(features[0]), transformer.transform(features[1])
+
+
+def _joined(encoded: Features, numbers: Features, dtype: type) -> list[Any]:
+    parts = zip(encoded, numbers, strict=True)
+    if sp.issparse(encoded[0]):
+        return [sp.hstack([a, sp.csr_matrix(b)], "csr", dtype) for a, b in parts]
+    return [np.hstack([a, b], dtype=dtype) for a, b in parts]

@@ -1,0 +1,92 @@
+"""Progress on stderr: bars on a terminal or in a notebook, plain lines under a scheduler."""
+
+from __future__ import annotations
+
+import sys
+import time
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+from gce_spark.errors import GceWarning
+
+Update = Callable[[int, int], None]
+
+_LINE_SECONDS = 30
+_quiet: ContextVar[bool] = ContextVar("quiet", default=False)
+_seconds: ContextVar[dict[str, float] | None] = ContextVar("seconds", default=None)
+
+
+@contextmanager
+def silenced(quiet: bool = True) -> Iterator[None]:
+    token = _quiet.set(quiet or _quiet.get())
+    try:
+        yield
+    finally:
+        _quiet.reset(token)
+
+
+@contextmanager
+def timings() -> Iterator[dict[str, float]]:
+    """Collect the seconds that each stage takes."""
+    seconds: dict[str, float] = {}
+    token = _seconds.set(seconds)
+    try:
+        yield seconds
+    finally:
+        _seconds.reset(token)
+
+
+def say(message: str) -> None:
+    if not _quiet.get():
+        _print(message)
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, GceWarning, stacklevel=2)
+
+
+@contextmanager
+def stage(name: str) -> Iterator[Update]:
+    """Announce a step. Call what it yields with (done, total) as the step goes on."""
+    started = time.monotonic()
+    interactive = sys.stderr.isatty() or "ipykernel" in sys.modules
+    with _bar(name) if interactive and not _quiet.get() else _lines(name) as update:
+        yield update
+    spent = time.monotonic() - started
+    if (seconds := _seconds.get()) is not None:
+        seconds[name] = spent
+    say(f"{name}: done in {spent:.1f} s")
+
+
+@contextmanager
+def _bar(name: str) -> Iterator[Update]:
+    from tqdm import tqdm
+
+    shape = "{desc} {bar:30} {n_fmt}/{total_fmt} [{elapsed}]"
+    with tqdm(desc=name, total=1, leave=False, bar_format=shape, file=sys.stderr) as bar:
+
+        def update(done: int, total: int) -> None:
+            bar.total = total
+            bar.update(done - bar.n)
+
+        yield update
+
+
+@contextmanager
+def _lines(name: str) -> Iterator[Update]:
+    last, quiet = time.monotonic(), _quiet.get()  # Another thread may call `update`.
+
+    def update(done: int, total: int) -> None:
+        nonlocal last
+        if not quiet and time.monotonic() - last >= _LINE_SECONDS:
+            last = time.monotonic()
+            _print(f"{name}: {done} of {total}")
+
+    say(f"{name} ...")
+    yield update
+
+
+def _print(message: str) -> None:
+    print(message, file=sys.stderr, flush=True)

@@ -1,0 +1,1 @@
+"""All the Spark plumbing, for classic and Connect sessions alike. No torch here."""

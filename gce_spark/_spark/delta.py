@@ -1,0 +1,63 @@
+"""Questions to Delta, in SQL so that they work on Connect and need no delta-spark package."""
+
+from __future__ import annotations
+
+import json
+import os
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from pyspark.errors import AnalysisException
+from pyspark.sql import SparkSession
+from pyspark.sql import types as T
+
+from gce_spark._spark.places import Place
+
+
+@dataclass(frozen=True)
+class Table:
+    location: str
+    schema: T.StructType
+    partitions: list[str]
+    properties: dict[str, str]
+
+
+def is_delta(spark: SparkSession, place: Place) -> bool:
+    if not place.is_path:
+        described = spark.sql(f"DESCRIBE TABLE EXTENDED {place.sql}").collect()
+        return any(row[0] == "Provider" and row[1].lower() == "delta" for row in described)
+    if place.text.startswith("file:") and not os.path.isdir(f"{place}/_delta_log"):
+        return False
+    try:
+        return bool(spark.read.format("delta").load(place.text).schema)
+    except AnalysisException as error:
+        absent = ("PATH_NOT_FOUND", "DOES_NOT_EXIST", "NOT_FOUND", "MISSING_", "NOT_SET")
+        if any(sign in str(error) for sign in (*absent, "not a Delta table", "doesn't exist")):
+            return False
+        raise
+
+
+def describe(spark: SparkSession, place: Place) -> Table:
+    detail = spark.sql(f"DESCRIBE DETAIL {place.sql}").collect()[0]
+    schema = spark.sql(f"SELECT * FROM {place.sql}").schema
+    return Table(detail["location"], schema, detail["partitionColumns"], detail["properties"])
+
+
+def latest_version(spark: SparkSession, place: Place) -> int:
+    return int(spark.sql(f"DESCRIBE HISTORY {place.sql} LIMIT 1").collect()[0]["version"])
+
+
+def find_commit(spark: SparkSession, place: Place, key: str, value: str, most: int) -> int | None:
+    """The latest of the last `most` versions whose userMetadata holds this entry."""
+    history = spark.sql(f"DESCRIBE HISTORY {place.sql} LIMIT {most}")
+    for version, text in history.select("version", "userMetadata").collect():
+        if _parsed(text).get(key) == value:
+            return int(version)
+    return None
+
+
+def _parsed(text: str | None) -> dict[str, Any]:
+    with suppress(ValueError, TypeError):  # Other writers put there what they like.
+        return dict(json.loads(text or ""))
+    return {}

@@ -1,0 +1,180 @@
+"""A pyspark.ml stage, for `Pipeline` and `CrossValidator`, on classic Spark and on Connect.
+
+Pipeline(stages=[CategoricalEmbedder(inputCols=["sku", "shop"]), LogisticRegression()])
+"""
+
+from __future__ import annotations
+
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import gce_spark as gce
+from gce_spark._core.extras import require
+from gce_spark.errors import SettingsError
+
+require("pyspark", "local", "gce_spark.ml")
+
+from pyspark.ml import Estimator, Model  # noqa: E402
+from pyspark.ml.param import Param, Params, TypeConverters  # noqa: E402
+from pyspark.ml.param.shared import HasInputCols, HasLabelCol, HasOutputCol, HasSeed  # noqa: E402
+from pyspark.ml.util import (  # noqa: E402
+    DefaultParamsReader,
+    DefaultParamsWriter,
+    MLReadable,
+    MLWritable,
+)
+from pyspark.sql import DataFrame  # noqa: E402
+
+__all__ = ["CategoricalEmbedder", "CategoricalEmbedderModel"]
+
+_CHUNK_BYTES = 4 << 20
+_OPTIONS = {
+    "method": "method",
+    "dim": "dim",
+    "pad": "pad",
+    "seed": "seed",
+    "minCount": "min_count",
+    "maxValues": "max_values",
+    "maxPairs": "max_pairs",
+    "normalization": "normalization",
+    "epochs": "epochs",
+    "device": "device",
+    "numericCols": "numeric",
+}
+
+
+def _param(name: str, doc: str, converter: Any) -> Param[Any]:
+    return Param(Params._dummy(), name, doc, converter)
+
+
+class _Writer(DefaultParamsWriter):
+    """Writes through Spark, so that a path means what it does for every other stage."""
+
+    def save(self, path: str) -> None:
+        if self.shouldOverwrite:  # The inherited way needs the JVM, which Connect lacks.
+            self.sparkSession.range(0, numPartitions=1).write.mode("overwrite").json(path)
+        self.saveImpl(path)
+
+    def saveImpl(self, path: str) -> None:
+        super().saveImpl(path)
+        if isinstance(self.instance, CategoricalEmbedderModel):
+            with tempfile.TemporaryDirectory() as folder:
+                self.instance.model.save(f"file:{folder}")
+                chunks = [
+                    (file.name, at, content[at : at + _CHUNK_BYTES])
+                    for file in Path(folder).iterdir()
+                    for content in [file.read_bytes()]
+                    for at in range(0, len(content), _CHUNK_BYTES)
+                ]
+            frame = self.sparkSession.createDataFrame(chunks, "file string, at long, bytes binary")
+            frame.write.parquet(f"{path}/data")
+
+
+class _Reader(DefaultParamsReader[Any]):
+    def load(self, path: str) -> Any:
+        stage = super().load(path)
+        if isinstance(stage, CategoricalEmbedderModel):
+            with tempfile.TemporaryDirectory() as folder:
+                for name, _, chunk in sorted(
+                    self.sparkSession.read.parquet(f"{path}/data").collect()
+                ):
+                    with Path(folder, Path(name).name).open("ab") as file:
+                        file.write(chunk)
+                stage._model = gce.load(folder)
+        return stage
+
+
+class _Stage(HasInputCols, HasOutputCol, MLWritable, MLReadable[Any]):
+    def __init__(self) -> None:
+        super().__init__()
+        self._setDefault(outputCol="features")
+
+    def setOutputCol(self, value: str) -> Any:
+        return self._set(outputCol=value)
+
+    def write(self) -> _Writer:
+        return _Writer(self)
+
+    @classmethod
+    def read(cls) -> _Reader:
+        return _Reader(cls)
+
+
+class CategoricalEmbedder(Estimator["CategoricalEmbedderModel"], _Stage, HasLabelCol, HasSeed):
+    """Fits `gce_spark.fit` on `inputCols`. Its model adds `outputCol`, a Spark ML vector.
+
+    Missing and unseen values get vectors too, so there is no `handleInvalid`. `labelCol` and
+    `numericCols` serve method entity alone. Other params are the options of the same names.
+    """
+
+    method = _param("method", "how vectors are learned", TypeConverters.toString)
+    dim = _param("dim", "most dimensions a column", TypeConverters.toInt)
+    pad = _param("pad", "give every column its full dim", TypeConverters.toBoolean)
+    minCount = _param("minCount", "values seen fewer times are rare", TypeConverters.toInt)
+    maxValues = _param("maxValues", "most values a column", TypeConverters.toInt)
+    maxPairs = _param("maxPairs", "most pairs", TypeConverters.toInt)
+    normalization = _param("normalization", "how counts become weights", TypeConverters.toString)
+    epochs = _param("epochs", "training epochs", TypeConverters.toInt)
+    device = _param("device", "auto, cpu or cuda", TypeConverters.toString)
+    numericCols = _param("numericCols", "numeric columns", TypeConverters.toListString)
+
+    def __init__(self, **params: Any) -> None:
+        super().__init__()
+        self._setDefault(method="diffpool", dim=32, pad=False, seed=0, device="auto")
+        self.setParams(**params)
+
+    def setParams(self, **params: Any) -> CategoricalEmbedder:
+        known = [param.name for param in self.params]
+        for name in params.keys() - set(known):
+            raise SettingsError(f"There is no param {name!r}. The params are: {', '.join(known)}.")
+        return self._set(**params)
+
+    def setInputCols(self, value: list[str]) -> CategoricalEmbedder:
+        return self._set(inputCols=value)
+
+    def setLabelCol(self, value: str) -> CategoricalEmbedder:
+        return self._set(labelCol=value)
+
+    def setSeed(self, value: int) -> CategoricalEmbedder:
+        return self._set(seed=value)
+
+    def setDim(self, value: int) -> CategoricalEmbedder:
+        return self._set(dim=value)
+
+    def getDim(self) -> int:
+        return self.getOrDefault(self.dim)
+
+    def setMethod(self, value: str) -> CategoricalEmbedder:
+        return self._set(method=value)
+
+    def getMethod(self) -> str:
+        return self.getOrDefault(self.method)
+
+    def _fit(self, dataset: DataFrame) -> CategoricalEmbedderModel:
+        if not self.isDefined("inputCols"):
+            raise SettingsError("Name the categorical columns in inputCols.")
+        options = {key: self.getOrDefault(p) for p, key in _OPTIONS.items() if self.isDefined(p)}
+        if self.getMethod() == "entity":
+            options["label"] = self.getLabelCol()
+        model = gce.fit(dataset, self.getInputCols(), quiet=True, **options)
+        return CategoricalEmbedderModel(model).setOutputCol(self.getOutputCol())
+
+
+class CategoricalEmbedderModel(Model, _Stage):
+    """A fitted stage. `CategoricalEmbedderModel(gce.load(path))` wraps a saved model."""
+
+    def __init__(self, model: gce.Model | None = None) -> None:
+        super().__init__()
+        self._model = model
+        if model is not None:
+            self._set(inputCols=model.columns)
+
+    @property
+    def model(self) -> gce.Model:
+        if self._model is None:
+            raise SettingsError("This stage has no model. Fit a CategoricalEmbedder, or pass one.")
+        return self._model
+
+    def _transform(self, dataset: DataFrame) -> DataFrame:
+        return gce.encode(dataset, self.model, layout="vector", output_column=self.getOutputCol())

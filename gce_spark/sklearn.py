@@ -1,0 +1,258 @@
+"""scikit-learn estimators: a transformer for any method, and the entity embedding network.
+
+pipeline = make_pipeline(CategoricalEmbedder(dim=16), LogisticRegression())
+network = EntityClassifier(columns=["Sex", "Title"]).fit(X, y)
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from scipy.special import expit, softmax
+
+from gce_spark._api.training import fit
+from gce_spark._core import names
+from gce_spark._core.cells import cells_of
+from gce_spark._core.extras import require
+from gce_spark._core.layouts import feature_names
+from gce_spark._core.loading import ModelLike, as_model
+from gce_spark._core.vocabulary import Limits, vocabulary_of
+from gce_spark._learn import methods
+from gce_spark._learn.targets import Target, numbers_of
+from gce_spark._settings import Counting, Training, build
+
+require("sklearn", "sklearn", "gce_spark.sklearn")
+
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, TransformerMixin  # noqa: E402
+from sklearn.utils import multiclass, validation  # noqa: E402
+
+if TYPE_CHECKING:
+    from gce_spark._learn.network import EntityNetwork
+
+__all__ = ["CategoricalEmbedder", "EntityClassifier", "EntityNetwork", "EntityRegressor"]
+
+_Names = Sequence[str | int] | None
+
+
+def __getattr__(name: str) -> Any:
+    if name != "EntityNetwork":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    require("torch", "train", name)
+    from gce_spark._learn.network import EntityNetwork
+
+    return EntityNetwork
+
+
+class _Tabular(BaseEstimator):
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.string = True
+        return tags
+
+    def _frame(self, X: Any, *, reset: bool, fewest: int = 1) -> pd.DataFrame:
+        """X under the names that it had in `fit`. A frame's dtypes are left as they are."""
+        if not isinstance(X, pd.DataFrame) and not hasattr(X, "columns"):
+            cells = np.array(X, object) if isinstance(X, list | tuple) else X
+            limits = {"ensure_min_features": fewest, "ensure_min_samples": fewest}
+            X = validation.check_array(cells, dtype=None, ensure_all_finite=False, **limits)
+        validation.validate_data(self, X, reset=reset, skip_check_array=True)
+        frame = X.to_pandas() if hasattr(X, "to_pandas") else pd.DataFrame(X)
+        return frame.set_axis(self._input_names(), axis=1)
+
+    def _input_names(self) -> list[str]:
+        return list(validation._check_feature_names_in(self))
+
+    def _named(self, columns: _Names) -> list[str]:
+        known = self._input_names()
+        return names.resolve((c if isinstance(c, str) else known[c] for c in columns or []), known)
+
+
+class CategoricalEmbedder(TransformerMixin, _Tabular):
+    """Replace categorical columns by their embeddings.
+
+    Method entity learns from `y`, so the rows that it was fitted on are encoded with some
+    knowledge of their labels. Its defaults keep that small; a low `min_count` does not.
+
+    Args:
+        columns: names or positions of the columns to embed; by default all but `numeric`.
+            Only their embeddings are returned.
+        numeric: columns that method entity also learns from.
+        options: any further options of `gce_spark.fit`. The others are as there.
+
+    Attributes:
+        model_: the fitted `gce_spark.Model`, which can be saved and used on Spark.
+    """
+
+    def __init__(
+        self,
+        *,
+        columns: _Names = None,
+        method: str = "diffpool",
+        dim: int | Mapping[str, int] = 32,
+        pad: bool = False,
+        min_count: int | None = None,
+        max_values: int = 100_000,
+        normalization: str | None = None,
+        epochs: int | None = None,
+        numeric: _Names = None,
+        device: str = "auto",
+        seed: int = 0,
+        options: Mapping[str, Any] | None = None,
+    ) -> None:
+        self.columns = columns
+        self.method = method
+        self.dim = dim
+        self.pad = pad
+        self.min_count = min_count
+        self.max_values = max_values
+        self.normalization = normalization
+        self.epochs = epochs
+        self.numeric = numeric
+        self.device = device
+        self.seed = seed
+        self.options = options
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.categorical = True
+        tags.target_tags.required = self.method == "entity"
+        tags.transformer_tags.preserves_dtype = ["float32"]
+        return tags
+
+    def fit(self, X: Any, y: Any = None) -> CategoricalEmbedder:
+        supervised = self.method == "entity"
+        frame = self._frame(X, reset=True, fewest=1 if supervised else 2)
+        options = self.get_params(deep=False)
+        options["numeric"] = self._named(self.numeric)
+        columns = self._named(options.pop("columns"))
+        columns = columns or [name for name in frame.columns if name not in options["numeric"]]
+        options |= {"quiet": True, **(options.pop("options") or {})}
+        if supervised:
+            options["label"] = "y" + "_" * max(map(len, frame.columns))  # Longer than any name.
+            frame = frame.assign(**{options["label"]: _labels(self, frame, y)})
+        self.model_ = fit(frame, columns, **options)
+        return self
+
+    def transform(self, X: Any) -> NDArray[np.float32]:
+        validation.check_is_fitted(self)
+        return self.model_.lookup(self._frame(X, reset=False))
+
+    def get_feature_names_out(self, input_features: Any = None) -> NDArray[np.object_]:
+        validation.check_is_fitted(self)
+        given = validation._check_feature_names_in(self, input_features)
+        renamed = dict(zip(self._input_names(), given, strict=True))
+        parts = (name.rpartition("_") for name in feature_names(self.model_))
+        return np.array([f"{renamed[column]}_{at}" for column, _, at in parts], object)
+
+
+class _Entity(_Tabular):
+    def __init__(
+        self,
+        *,
+        columns: _Names = None,
+        dim: int | Mapping[str, int] = 32,
+        hidden: int = 64,
+        min_count: int | None = None,
+        max_values: int = 100_000,
+        epochs: int | None = None,
+        batch_size: int | None = None,
+        learning_rate: float | None = None,
+        start: ModelLike | None = None,
+        device: str = "auto",
+        seed: int = 0,
+    ) -> None:
+        self.columns = columns
+        self.dim = dim
+        self.hidden = hidden
+        self.min_count = min_count
+        self.max_values = max_values
+        self.epochs = epochs
+        self.batch_size = batch_size
+        self.learning_rate = learning_rate
+        self.start = start
+        self.device = device
+        self.seed = seed
+
+    def _fit(self, frame: pd.DataFrame, target: Target) -> None:
+        options = {**self.get_params(deep=False), "method": "entity"}
+        counting, settings = build(Counting, options), build(Training, options)
+        methods.check_installed(settings)
+        from gce_spark._learn.entity import train_entity
+
+        text = frame.infer_objects().select_dtypes(exclude="number").columns
+        self.columns_ = list(text) if self.columns is None else self._named(self.columns)
+        self.numeric_ = [name for name in frame.columns if name not in self.columns_]
+        limits = Limits(methods.min_count(counting, settings), counting.max_values, 0)
+        vocabularies = [
+            vocabulary_of(name, cells, limits)
+            for name, cells in zip(self.columns_, cells_of(frame, self.columns_), strict=True)
+        ]
+        self._entity = train_entity(
+            vocabularies,
+            methods.nodes_of(frame, vocabularies),
+            numbers_of(frame, self.numeric_),
+            target,
+            settings,
+            start=as_model(self.start) if self.start else None,
+            update=lambda done, total: None,
+        )
+        self.network_ = self._entity.network
+
+    def _outputs(self, X: Any) -> NDArray[Any]:
+        validation.check_is_fitted(self)
+        frame = self._frame(X, reset=False)
+        nodes = methods.nodes_of(frame, self._entity.vocabularies)
+        return self._entity.predict(nodes, numbers_of(frame, self.numeric_))
+
+
+class EntityClassifier(ClassifierMixin, _Entity):
+    """A classifier with an embedding for each categorical column, stopped early.
+
+    `columns` names the categorical columns, by default those that are not numbers. The rest are
+    imputed and scaled. Other parameters are as in `gce_spark.fit`. `network_` is the trained
+    `EntityNetwork`.
+    """
+
+    def fit(self, X: Any, y: Any) -> EntityClassifier:
+        frame = self._frame(X, reset=True)
+        labels = _labels(self, frame, y)
+        multiclass.check_classification_targets(labels)
+        self.classes_, numbers = np.unique(labels, return_inverse=True)
+        if len(self.classes_) < 2:
+            raise ValueError("y holds one class, and a classifier needs two or more.")
+        self._fit(frame, Target(numbers, list(map(str, self.classes_))))
+        return self
+
+    def predict_proba(self, X: Any) -> NDArray[np.float64]:
+        logits = self._outputs(X)
+        return softmax(logits, axis=1) if logits.shape[1] > 1 else expit(logits * [-1, 1])
+
+    def predict(self, X: Any) -> NDArray[Any]:
+        chosen = self.predict_proba(X).argmax(axis=1)
+        return self.classes_[chosen]
+
+
+class EntityRegressor(RegressorMixin, _Entity):
+    """`EntityClassifier` for a numeric target."""
+
+    def fit(self, X: Any, y: Any) -> EntityRegressor:
+        frame = self._frame(X, reset=True)
+        self._fit(frame, Target(_labels(self, frame, y).astype(np.float64), []))
+        return self
+
+    def predict(self, X: Any) -> NDArray[np.float64]:
+        return self._outputs(X)[:, 0]
+
+
+def _labels(estimator: BaseEstimator, frame: pd.DataFrame, y: Any) -> NDArray[Any]:
+    if y is None:
+        name = type(estimator).__name__
+        raise ValueError(f"This {name} requires y to be passed, but the target y is None.")
+    labels = validation.column_or_1d(y, warn=True)
+    validation.assert_all_finite(labels, input_name="y")
+    validation.check_consistent_length(frame, labels)
+    return labels
