@@ -98,7 +98,7 @@ class _Stage(HasInputCols, HasOutputCol, MLWritable, MLReadable[Any]):
 
     @classmethod
     def read(cls) -> _Reader:
-        return _Reader(cls)
+        return _Reader(cls)  # type: ignore[arg-type]
 
 
 class CategoricalEmbedder(Estimator["CategoricalEmbedderModel"], _Stage, HasLabelCol, HasSeed):

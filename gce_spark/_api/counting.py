@@ -34,7 +34,7 @@ def read(
     """
     with frames.accepting(options, Reading):
         settings = build(Reading, options)
-        spark = spark or any_session()
+        spark = spark or any_session(source)
         from gce_spark._spark import reading
 
         return reading.read(spark, source, settings)
@@ -54,11 +54,12 @@ def count(df: Frame, columns: Columns = None, **options: Any) -> Counts:
         return counts
 
 
-def any_session() -> SparkSession:
+def any_session(table: str | os.PathLike[str]) -> SparkSession:
     require("pyspark", "local", "This")
-    from gce_spark._spark import session
+    from gce_spark._spark import places, session
 
-    return session.existing_session() or session.start(Session())
+    catalog = isinstance(table, str) and places.is_name(table)
+    return session.existing_session() or session.start(Session(), catalog=catalog)
 
 
 def counted(

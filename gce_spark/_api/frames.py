@@ -111,7 +111,7 @@ def _automatic(df: Frame, reserved: Sequence[str]) -> tuple[list[str], str]:
     head = _head(df, candidates) if candidates else None
     from_csv = (source_of(df) or {}).get("format") == "csv"
     skipped: dict[str, list[str]] = {}
-    chosen = []
+    chosen: list[str] = []
     for name, kind in kinds.items():
         reason = "not text, boolean or integer"
         if head is not None and kind != "other":

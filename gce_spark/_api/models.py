@@ -64,7 +64,7 @@ def export(
             pq.write_table(table, sink, compression="zstd")
             storage.write_file(output, sink.getvalue())
             return
-        spark = spark or any_session()
+        spark = spark or any_session(output)
         from gce_spark._spark import failures, guards, places, transfer, writing
 
         with failures.explained(f"Writing {output}"):

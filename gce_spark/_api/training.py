@@ -38,7 +38,7 @@ def train(counts: CountsLike | Sequence[CountsLike], **options: Any) -> Model:
         if settings.method in ROW_METHODS:
             raise SettingsError(f"Method {settings.method} learns from rows, not counts. Use fit.")
         methods.check_installed(settings)
-        parts = counts if isinstance(counts, list | tuple) else [counts]
+        parts: Any = counts if isinstance(counts, list | tuple) else [counts]
         return _train(_summed(list(map(as_counts, parts)), own(options, Folding)), settings)
 
 

@@ -96,7 +96,8 @@ def check(name: str, command: Command, options: Mapping[str, Any]) -> None:
         if not options.get(key):
             shown = key.upper() if key in command.positional else flag(key)
             raise SettingsError(f"{name} needs {shown}, or the key {key!r} in --config.")
-    for group in (Job, *command.groups):
+    _settings.build(Job, options)
+    for group in command.groups:
         _settings.build(group, options)
 
 
@@ -112,7 +113,7 @@ def _parser(commands: Mapping[str, Command]) -> argparse.ArgumentParser:
         for key in (*command.required, *command.optional):
             _add(sub, key, Job.model_fields[key])
         sub.add_argument("--config", metavar="FILE", help="YAML file of options; flags win")
-        for group in (*command.groups, Common):
+        for group in [*command.groups, Common]:
             section = sub.add_argument_group(group.__name__.lower())
             for key, field in group.model_fields.items():
                 _add(section, key, field)

@@ -104,8 +104,8 @@ def extend(run: Run) -> None:
     with run.timed("extend"):
         model = gce.extend(df, base, **run.options(Extending, Counting))
     model.save(str(run.job.model), overwrite=run.job.overwrite_model)
-    step = model.info["extension"]
-    run.report |= {"rows": step["rows"], "added": step["added"], "model": _identity(model, run)}
+    added = {name: size - base.sizes[name] for name, size in model.sizes.items()}
+    run.report |= {"added": added, "model": _identity(model, run)}
 
 
 def evaluate(run: Run) -> None:

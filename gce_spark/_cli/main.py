@@ -36,29 +36,32 @@ def main(argv: Sequence[str] | None = None) -> None:
         "warnings": [],
     }
     common = arguments.Common()
-    try:
-        name, options = arguments.parse(argv, COMMANDS)
-        report["command"], common = name, build(arguments.Common, options)
-        if common.report:
-            storage.check_file(common.report)
-        arguments.check(name, COMMANDS[name], options)
-        with (
-            ExitStack() as stack,
-            silenced(common.quiet),
-            _noting(report["warnings"], common.debug),
-        ):
-            COMMANDS[name].run(Run(options, report, stack))
-        print(summary(report), end="", flush=True)
-        _write_report(common.report, {"status": "ok", "exit_code": 0, **report})
-    except (Exception, KeyboardInterrupt) as error:
-        message, code = _explained(error)
-        if common.debug:
-            traceback.print_exc()
-        print(f"error: {message}", file=sys.stderr)
-        with suppress(GceError):
-            failure = {"status": "failed", "exit_code": code, "error": message}
-            _write_report(common.report, failure | report)
-        raise SystemExit(code) from None
+    # Spark stops last, since a report on an object store may need its credentials.
+    with ExitStack() as stack:
+        try:
+            name, options = arguments.parse(argv, COMMANDS)
+            report["command"], common = name, build(arguments.Common, options)
+            arguments.check(name, COMMANDS[name], options)
+            with silenced(common.quiet), _noting(report["warnings"], common.debug):
+                run = Run(options, report, stack)
+                if common.report:
+                    storage.check_file(common.report)
+                COMMANDS[name].run(run)
+            print(summary(report), end="", flush=True)
+            _write_report(common.report, {"status": "ok", "exit_code": 0, **report})
+        except (Exception, KeyboardInterrupt) as error:
+            raise SystemExit(_fail(error, common, report)) from None
+
+
+def _fail(error: BaseException, common: arguments.Common, report: dict[str, Any]) -> int:
+    message, code = _explained(error)
+    if common.debug:
+        traceback.print_exc()
+    print(f"error: {message}", file=sys.stderr)
+    with suppress(GceError):
+        failure = {"status": "failed", "exit_code": code, "error": message}
+        _write_report(common.report, failure | report)
+    return code
 
 
 def _explained(error: BaseException) -> tuple[str, int]:

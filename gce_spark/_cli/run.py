@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -23,6 +24,11 @@ class Run:
         self.report = report
         self._options = options
         self._stack = stack
+        # Spark otherwise starts once the cheap checks have passed. But paths may need its S3
+        # settings, and YARN fails a submitted job that never makes a context.
+        properties = build(Session, options).spark_conf
+        if "PYSPARK_GATEWAY_PORT" in os.environ or any("fs.s3a." in key for key in properties):
+            _ = self.spark
 
     def options(self, *groups: type[Group]) -> dict[str, Any]:
         return own(self._options, *groups)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -14,7 +14,7 @@ from gce_spark._core import names
 from gce_spark._core.keys import Key, key_of, keys_of, unsupported
 from gce_spark.errors import InputError
 
-Rows = pd.DataFrame | pa.Table | pa.RecordBatch | Sequence[Mapping[str, Any]]
+Rows: TypeAlias = pd.DataFrame | pa.Table | pa.RecordBatch | Sequence[Mapping[str, Any]]
 
 _CATEGORY_TYPES = (
     pa.types.is_string,
@@ -94,9 +94,9 @@ def _from_arrow(array: pa.Array | pa.ChunkedArray, column: str) -> Cells:
     if array.null_count == len(array):
         return Cells(np.zeros(len(array), np.int32), [None])
     coded = array.dictionary_encode(null_encoding="encode")
-    if isinstance(coded, pa.ChunkedArray):
-        coded = coded.combine_chunks()
-    return Cells(coded.indices.to_numpy(), keys_of(coded.dictionary, column))
+    chunks = coded.chunks if isinstance(coded, pa.ChunkedArray) else [coded]  # One dictionary.
+    codes = np.concatenate([chunk.indices.to_numpy() for chunk in chunks])
+    return Cells(codes, keys_of(chunks[-1].dictionary, column))
 
 
 def _from_objects(values: list[Any], column: str) -> Cells:

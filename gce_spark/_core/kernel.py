@@ -34,7 +34,7 @@ def count_pairs(columns: Sequence[NDArray[np.int32]], offsets: Ints) -> Iterator
             yield _nonzero(np.triu(weighted @ pack.members, 1), pack, pack)
     for left, right in combinations(packs, 2):
         bins = left.size * right.size
-        joint = left.codes.astype(np.uint32 if bins < 2**32 else np.int64)
+        joint: NDArray[Any] = left.codes.astype(np.uint32 if bins < 2**32 else np.int64)
         joint *= right.size
         np.add(joint, right.codes, out=joint, casting="unsafe")
         packed = left.members is not None or right.members is not None

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -89,25 +88,35 @@ def _p_value(gaps: pd.Series) -> float:
 
 
 def _verdict(row: Mapping[str, Any], metric: str) -> str:
-    def outcome(kind: str) -> tuple[int, str]:
-        gain, p = row[f"gain_{kind}"], row[f"p_{kind}"]
-        clear = p < _SIGNIFICANT and abs(gain) >= _NOTICEABLE
-        return int(math.copysign(clear, gain)), f"({gain:+.3f}, p = {p:.2g})"
-
     method, baseline = row["encoder"], _BASELINES.get(row["baseline"], row["baseline"])
-    (over_baseline, first), (over_control, second) = outcome("baseline"), outcome("control")
-    against_baseline = {
-        1: f"{method} beats the best baseline, {baseline} {first}",
-        0: f"{baseline} is as good as {method}, as far as these folds can tell {first}",
-        -1: f"{baseline} is better than {method} {first}",
-    }[over_baseline]
-    against_control = {
-        1: f"It beats random vectors {second}, so what it learned helps here.",
-        0: f"Random vectors do as well {second}, so no gain from learning is shown.",
-        -1: f"Random vectors do better {second}.",
-    }[over_control]
+    wordings = {
+        "baseline": {
+            "better": f"{method} beats the best baseline, {baseline}",
+            "same": f"{baseline} is as good as {method}",
+            "worse": f"{baseline} is better than {method}",
+            "unclear": f"these folds cannot tell {method} from {baseline}",
+        },
+        "control": {
+            "better": "What it learned helps: it beats random vectors",
+            "same": "What it learned adds nothing: random vectors do as well",
+            "worse": "What it learned hurts: random vectors do better",
+            "unclear": "It is not shown to differ from random vectors",
+        },
+    }
+    sentences = []
+    for kind, wording in wordings.items():
+        gain, p = row[f"gain_{kind}"], row[f"p_{kind}"]
+        sentences.append(f"{wording[_outcome(gain, p)]} ({gain:+.3f}, p = {p:.2g}).")
     measure = {"roc_auc": "ROC-AUC", "r2": "R²"}[metric]
-    return f"Under {_CLASSIFIERS[row['classifier']]}, by {measure}: {against_baseline}. {against_control}"
+    return f"Under {_CLASSIFIERS[row['classifier']]}, by {measure}: {' '.join(sentences)}"
+
+
+def _outcome(gain: float, p: float) -> str:
+    if abs(gain) < _NOTICEABLE:
+        return "same"
+    if p >= _SIGNIFICANT:
+        return "unclear"
+    return "better" if gain > 0 else "worse"
 
 
 def _shown(row: pd.Series) -> dict[str, Any]:

@@ -61,6 +61,8 @@ def predict_lightgbm(
     objective: dict[str, Any] = {"objective": "binary" if target.classes else "regression"}
     if target.outputs > 1:
         objective = {"objective": "multiclass", "num_class": target.outputs}
+    if sp.issparse(train):  # Leaves of 20 rows, the default, would hide most indicators.
+        objective |= {"min_data_in_leaf": 1, "min_data_in_bin": 1}
     categories = list(range(encoded[0].shape[1])) if categorical else []
     data = lightgbm.Dataset(train, target.values, categorical_feature=categories)
     model = lightgbm.train({**LIGHTGBM, **objective, "seed": seed % 2**31}, data, LIGHTGBM_ROUNDS)

@@ -39,6 +39,8 @@ def extend_model(base: Model, counts: Counts, anchor: float) -> Model:
     groups = np.full(offsets[-1], -1, np.int32)
     groups[moved] = base._groups
     added = {new.name: len(new) - base.sizes[new.name] for new in vocabularies}
+    if anchor == 1 and not any(added.values()):  # As when a refresh is retried.
+        return base
     step = {"source": counts.info["source"], "rows": counts.rows, "anchor": anchor, "added": added}
     return Model(
         vocabularies,

@@ -19,6 +19,7 @@ from gce_spark._settings import Training
 _SENTENCES_AT_ONCE = 50_000
 _WALK_WINDOW = 5
 _CELLS_TO_SEE = 10_000_000  # Small tables get more epochs.
+_SMALL_TABLE_CELLS = 100_000  # And all of their cells: frequent values are not thinned out.
 
 Blocks = Callable[[], Iterator[NDArray[Any]]]
 
@@ -34,9 +35,9 @@ def word2vec(counts: Counts, nodes: NDArray[np.int32], settings: Training) -> Le
             yield sentences[start : start + _SENTENCES_AT_ONCE]
 
     # Column order means nothing, so the window is the whole row and is never shrunk.
-    return _learn(
-        counts, blocks, settings, window=nodes.shape[1], shrink_windows=False, epochs=epochs
-    )
+    window = {"window": nodes.shape[1], "shrink_windows": False}
+    thinning = 1e-3 if sentences.size > _SMALL_TABLE_CELLS else 0
+    return _learn(counts, blocks, settings, sample=thinning, epochs=epochs, **window)
 
 
 def node2vec(counts: Counts, settings: Training) -> Learned:
@@ -92,8 +93,9 @@ def _learn(counts: Counts, blocks: Blocks, settings: Training, **options: Any) -
         **options,
     )
     tables = np.split(network.wv[words.tolist()], counts._offsets[1:-1])
-    matrices = [
-        outputs.with_fallback(outputs.principal(table, outputs.width_of(v, dim)), v)
-        for table, v, dim in zip(tables, counts._vocabularies, dims, strict=True)
-    ]
+    matrices = []
+    for table, vocabulary, dim in zip(tables, counts._vocabularies, dims, strict=True):
+        width = outputs.width_of(vocabulary, dim)
+        block = table if width == table.shape[1] else outputs.principal(table, width)
+        matrices.append(outputs.with_fallback(block, vocabulary))
     return Learned(matrices, {"device": "cpu", "epochs": options["epochs"]})

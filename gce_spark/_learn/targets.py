@@ -43,7 +43,7 @@ def target_of(frame: pd.DataFrame, label: str, task: str) -> Target:
     (cells,) = cells_of(frame, [label])
     classes = sorted({str(cells.keys[code]) for code in np.unique(cells.codes)})
     if len(classes) < 2:
-        raise InputError(f"The label {label!r} has fewer than two values. Check the filter.")
+        raise InputError(f"The label {label!r} has just one class. Check the column and filter.")
     if task == "auto":
         parsed = pd.to_numeric(pd.Series(classes), errors="coerce")
         few = len(classes) <= _MOST_INTEGER_CLASSES and (parsed % 1 == 0).all()

@@ -23,8 +23,8 @@ MOST_BYTES = 256 << 20
 _BATCH_ROWS = 50_000
 
 
-class TooLargeError(Exception):
-    pass
+class TooLargeError(InputError):
+    """The files are over what the driver converts."""
 
 
 def layout_of(files: Files, settings: Reading) -> tuple[str, Layout]:
@@ -46,7 +46,11 @@ def convert(files: Files, settings: Reading) -> DataFrame:
         data = files.content(path, room + 1)
         room -= len(data)
         if room < 0:
-            raise TooLargeError
+            raise TooLargeError(
+                f"Spark cannot read {files.place} as it is, and it is over the {MOST_BYTES >> 20} "
+                "MB that are converted on the driver. Save it as UTF-8 with no rows above the "
+                "header, plain or as .gz."
+            )
         if not data.strip():
             continue
         encoding = settings.encoding or detect_encoding(data, shown(path))

@@ -181,6 +181,7 @@ def _has_header(cells: list[str], rest: Sequence[Record], settings: Reading) -> 
 def _is_header(cells: list[str], rest: Sequence[Record], margin: float) -> bool:
     """Each column votes on whether its first cell is like those below it."""
     votes = 0.0
+    rest = [record for record in rest if record.cells != cells]  # A header may be repeated.
     for at, cell in enumerate(cells):
         column = _column(rest, at)
         if not cell or not column:

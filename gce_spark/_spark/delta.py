@@ -14,6 +14,9 @@ from pyspark.sql import types as T
 
 from gce_spark._spark.places import Place
 
+# Delta drops userMetadata from the commit that creates a catalog table, so it goes in here.
+CREATION_NOTE = "gce_spark.created"
+
 
 @dataclass(frozen=True)
 class Table:
@@ -51,9 +54,12 @@ def latest_version(spark: SparkSession, place: Place) -> int:
 def find_commit(spark: SparkSession, place: Place, key: str, value: str, most: int) -> int | None:
     """The latest of the last `most` versions whose userMetadata holds this entry."""
     history = spark.sql(f"DESCRIBE HISTORY {place.sql} LIMIT {most}")
-    for version, text in history.select("version", "userMetadata").collect():
-        if _parsed(text).get(key) == value:
-            return int(version)
+    for commit in history.select("version", "userMetadata", "operationParameters").collect():
+        note = commit["userMetadata"]
+        if commit["version"] == 0 and note is None:
+            note = _parsed(commit["operationParameters"].get("properties")).get(CREATION_NOTE)
+        if _parsed(note).get(key) == value:
+            return int(commit["version"])
     return None
 
 

@@ -21,7 +21,7 @@ def sample(df: DataFrame, columns: Sequence[str], most: int, seed: int) -> pd.Da
     """All the rows if there are at most `most`, or else a seeded sample of that many."""
     wire, most, total = wire_of(df, columns), min(most, _MOST_CELLS // len(columns)), df.count()
     if total > most:
-        df = df.sample(min(1.0, (most + 5 * most**0.5) / total), seed=seed)
+        df = df.sample(fraction=min(1.0, (most + 5 * most**0.5) / total), seed=seed)
     frame = _keys(df, wire)
     return frame.sample(most, random_state=seed, ignore_index=True) if len(frame) > most else frame
 

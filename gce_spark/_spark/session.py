@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import locale
 import os
 import shutil
@@ -9,6 +10,7 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from importlib import metadata
 from pathlib import Path
 
@@ -48,13 +50,21 @@ def is_connect(spark: SparkSession) -> bool:
 
 
 def is_local(spark: SparkSession) -> bool:
-    return not is_connect(spark) and spark.sparkContext.master.startswith("local")
+    return not is_connect(spark) and str(spark.sparkContext.master).startswith("local")
 
 
 def version_of(spark: SparkSession) -> tuple[int, int]:
     """The older of the server's and the client's: a feature needs both."""
     releases = (text.split(".") for text in (spark.version, pyspark.__version__))
     return min((int(parts[0]), int(parts[1])) for parts in releases)
+
+
+@cache
+def scratch() -> Path:
+    """A folder on the driver that lasts as long as the process."""
+    folder = tempfile.mkdtemp(prefix="gce_spark-")
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    return Path(folder)
 
 
 def existing_session() -> SparkSession | None:
@@ -91,13 +101,8 @@ def start(settings: Session, *, catalog: bool = False, verbose: bool = False) ->
     """`catalog` gives a local Spark a metastore on disk, so that its tables outlive it."""
     if "PYSPARK_GATEWAY_PORT" in os.environ:
         return _create({**_submitted_conf(), **settings.spark_conf})
-    if not shutil.which("java") and not os.environ.get("JAVA_HOME"):
-        raise SettingsError(
-            "Spark needs Java 17 or later, and there is none on PATH or in JAVA_HOME. "
-            "Install it, for example with: sudo apt-get install openjdk-17-jre-headless"
-        )
     conf = {**_DELTA, **_jar_conf(settings), **_own_conf(settings, catalog), **settings.spark_conf}
-    variables = {"PYSPARK_PYTHON": os.environ.get("PYSPARK_PYTHON", sys.executable)}
+    variables = {"PYSPARK_PYTHON": os.environ.get("PYSPARK_PYTHON", sys.executable), **_java()}
     if conf["spark.master"].startswith("local"):
         variables["SPARK_LOCAL_IP"] = "127.0.0.1"
     if locale.getpreferredencoding(False).lower() != "utf-8" or sys.flags.utf8_mode:
@@ -116,6 +121,18 @@ def delta_package() -> str:
     major, minor = map(int, version.split(".")[:2])
     spark = "_" + ".".join(pyspark.__version__.split(".")[:2]) if (major, minor) >= (4, 1) else ""
     return f"io.delta:delta-spark{spark}_{'2.13' if major >= 4 else '2.12'}:{version}"
+
+
+def _java() -> dict[str, str]:
+    own = Path(sys.prefix, "java", "lib", "jvm")  # `make setup` puts one there if it has to.
+    if own.is_dir():
+        return {"JAVA_HOME": str(own)}
+    if not shutil.which("java") and not os.environ.get("JAVA_HOME"):
+        raise SettingsError(
+            "Spark needs Java 17 or 21, and there is none on PATH or in JAVA_HOME. "
+            "Install it, for example with: sudo apt-get install openjdk-17-jre-headless"
+        )
+    return {}
 
 
 def _create(conf: dict[str, str]) -> SparkSession:
@@ -167,6 +184,8 @@ def _own_conf(settings: Session, catalog: bool) -> dict[str, str]:
         }
     if catalog:
         conf["spark.sql.catalogImplementation"] = "hive"
+    elif conf["spark.master"].startswith("local"):  # Or Spark litters the working directory.
+        conf["spark.sql.warehouse.dir"] = (scratch() / "warehouse").as_uri()
     return conf
 
 

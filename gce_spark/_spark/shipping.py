@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-import atexit
 import hashlib
 import pickle
-import shutil
-import tempfile
 import uuid
 import zipfile
 from collections.abc import Iterator
@@ -20,7 +17,7 @@ from pyspark.sql import SparkSession
 
 from gce_spark._core.lookup import Lookup
 from gce_spark._core.parcels import Artifact, Inline
-from gce_spark._spark.session import is_connect
+from gce_spark._spark.session import is_connect, scratch
 
 # A closure is sent again with every query and task; an artifact once a session.
 _INLINE_BYTES = 1 << 20
@@ -81,14 +78,6 @@ def ship_lookup(spark: SparkSession, lookup: Lookup) -> Parcel:
 def release(parcel: Parcel) -> None:
     if not isinstance(parcel, Inline | Artifact):
         parcel.destroy()  # type: ignore[attr-defined]
-
-
-@cache
-def scratch() -> Path:
-    """A folder on the driver that lasts as long as the process."""
-    folder = tempfile.mkdtemp(prefix="gce_spark-")
-    atexit.register(shutil.rmtree, folder, ignore_errors=True)
-    return Path(folder)
 
 
 def _owner(spark: SparkSession) -> Any:

@@ -9,8 +9,7 @@ import pyarrow.parquet as pq
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.pandas.types import from_arrow_schema
 
-from gce_spark._spark.session import is_local, version_of
-from gce_spark._spark.shipping import scratch
+from gce_spark._spark.session import is_local, scratch, version_of
 
 
 def to_arrow(df: DataFrame, schema: pa.Schema) -> pa.Table:
@@ -18,7 +17,7 @@ def to_arrow(df: DataFrame, schema: pa.Schema) -> pa.Table:
     if hasattr(type(df), "toArrow"):
         table = df.toArrow()
     elif hasattr(type(df), "_collect_as_arrow"):  # Classic Spark 3.5
-        batches = df._collect_as_arrow()
+        batches = df._collect_as_arrow()  # type: ignore[operator]
         table = pa.Table.from_batches(batches) if batches else schema.empty_table()
     else:  # Spark Connect 3.5
         table = pa.Table.from_pandas(df.toPandas(), schema, preserve_index=False)

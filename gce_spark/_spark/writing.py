@@ -16,13 +16,14 @@ from gce_spark._core.reports import WriteReport
 from gce_spark._progress import say
 from gce_spark._settings import Encoding, Writing
 from gce_spark._spark import delta, encoding, guards
-from gce_spark._spark.columns import column, quoted
+from gce_spark._spark.columns import column
 from gce_spark._spark.failures import explain, from_spark
 from gce_spark._spark.guards import Target
 from gce_spark._spark.places import Place, sources
 from gce_spark._spark.watching import watched
 from gce_spark.errors import StorageError, WriteError
 
+_MAPPING = "delta.columnMapping.mode"
 _NEEDS_MAPPING = re.compile(r"[ ,;{}()\n\t=]")
 _CONFLICT = re.compile(
     r"Concurrent\w+Exception|(Metadata|Protocol)ChangedException|DELTA_CONCURRENT"
@@ -88,33 +89,45 @@ def commit(df: DataFrame, target: Target, settings: Writing, note: dict[str, Any
         options |= {"txnAppId": f"gce_spark:{settings.run_id}", "txnVersion": "0"}
     partitions = names.resolve(_partitions(target, settings), df.columns)
     needs_mapping = any(map(_NEEDS_MAPPING.search, df.columns))
-    mapping = {"delta.columnMapping.mode": "name"} if needs_mapping else {}
     if table is None:
-        # Not an append: were the table created meanwhile, that would skip its checks.
-        mode, options = "errorifexists", options | mapping
-    elif settings.mode == "append":
-        mode = "append"
-    else:
-        # A session's dynamic mode would leave other partitions with the old model's vectors.
-        mode, options = "overwrite", options | {"partitionOverwriteMode": "static"}
-        if settings.replace_where:
-            options["replaceWhere"] = settings.replace_where
-        else:
-            options["overwriteSchema"] = "true"
-            if mapping and table.properties.get("delta.columnMapping.mode", "none") == "none":
-                raise StorageError(
-                    f"A column name needs column mapping, which {place} lacks. Run ALTER TABLE "
-                    f"{place.sql} SET TBLPROPERTIES ('delta.columnMapping.mode' = 'name')."
-                )
-    writer = df.write.format("delta").mode(mode).options(**options)
-    if partitions and (table is None or not guards.is_partial(settings)):
-        writer = writer.partitionBy(
-            *(quoted(p) if re.search(r"[.`]", p) else p for p in partitions)
+        _create(df, place, partitions, options, {_MAPPING: "name"} if needs_mapping else {})
+        return
+    if needs_mapping and table.properties.get(_MAPPING, "none") == "none":
+        raise StorageError(
+            f"A column name needs column mapping, which {place} lacks. Run ALTER TABLE "
+            f"{place.sql} SET TBLPROPERTIES ('{_MAPPING}' = 'name')."
         )
+    # A session's dynamic mode would leave other partitions with the old model's vectors.
+    writer = df.write.format("delta").options(partitionOverwriteMode="static", **options)
+    if settings.mode == "append":
+        writer = writer.mode("append")
+    elif settings.replace_where:
+        writer = writer.mode("overwrite").option("replaceWhere", settings.replace_where)
+    else:
+        writer = writer.mode("overwrite").option("overwriteSchema", True).partitionBy(partitions)
     if place.is_path:
         writer.save(place.text)
     else:
         writer.saveAsTable(place.text)
+
+
+def _create(
+    df: DataFrame,
+    place: Place,
+    partitions: list[str],
+    options: dict[str, str],
+    properties: dict[str, str],
+) -> None:
+    """Fails if the table was created meanwhile, where an append would skip its checks."""
+    if place.is_path:
+        df.write.save(place.text, "delta", "errorifexists", partitions, **options, **properties)
+        return
+    writer = df.writeTo(place.text).using("delta").options(**options)
+    for key, value in {**properties, delta.CREATION_NOTE: options["userMetadata"]}.items():
+        writer = writer.tableProperty(key, value)
+    if partitions:
+        writer = writer.partitionedBy(*map(column, partitions))
+    writer.create()
 
 
 def _commit_with_retries(
@@ -139,7 +152,7 @@ def _commit_with_retries(
     except Exception as error:
         if _is_conflict(error):
             raise WriteError(
-                f"Other writers to {place} won {settings.retries + 1} time(s) in a row, and nothing "
+                f"Other writers to {place} won {settings.retries + 1} time(s) in a row. Nothing "
                 "was written. Raise --retries, or partition the table by the replaced column."
             ) from error
         if from_spark(error):

@@ -1,0 +1,48 @@
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/.ready
+PLATFORMS := $(addsuffix /.ready,.venv-spark35 .venv-executor .venv-airflow .venv-s3)
+
+.PHONY: setup demo test test-platforms lint bench zip wheel jars
+
+setup: $(READY)
+
+$(READY): setup.py conf/requirements/dev.txt .ci/setup
+	PYTHON="$(PYTHON)" bash .ci/setup
+	touch $@
+
+.venv-%/.ready: conf/requirements/%.txt .ci/setup | $(READY)
+	bash .ci/setup $*
+	touch $@
+
+demo: $(READY)
+	$(BIN)/python jobs/demo.py
+
+test: $(READY)
+	$(BIN)/python -m pytest
+
+test-platforms: $(READY) $(PLATFORMS) zip
+	$(BIN)/python -m pytest -o addopts=-ra --durations=10 tests/platforms
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(READY)
+	$(BIN)/python -m benchmarks.speed
+	$(BIN)/python -m benchmarks.training
+	$(BIN)/python -m benchmarks.serving
+
+# For spark-submit --py-files, which takes no wheels.
+zip:
+	mkdir -p dist
+	find gce_spark -name __pycache__ -prune -exec rm -r {} +
+	$(PYTHON) -m zipfile -c dist/gce_spark.zip gce_spark
+
+wheel: $(READY)
+	$(BIN)/python -m build --wheel --outdir dist
+
+jars: $(READY)
+	$(BIN)/python jobs/fetch_jars.py dist/jars

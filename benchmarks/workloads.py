@@ -1,0 +1,95 @@
+"""Generated tables. Each is written once, as Parquet under out/bench, and then reused."""
+
+from __future__ import annotations
+
+import shutil
+from collections.abc import Callable, Sequence
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+_FOLDER = Path("out/bench")
+_FILE_ROWS = 1_000_000
+_LATENT = 200_000
+# The number of values, and their mean length, in Census-Income's 31 text columns.
+# fmt: off
+_WIDE_SIZES = (9, 17, 3, 7, 24, 15, 5, 10, 2, 3, 6, 8, 6, 6, 51, 38, 8, 10, 9, 10, 3, 4, 5, 43, 43,
+               43, 5, 3, 3, 3, 2)
+_WIDE_LENGTHS = (13, 19, 15, 20, 23, 20, 6, 10, 5, 14, 15, 22, 12, 14, 14, 25, 19, 5, 5, 5, 18, 7,
+                 16, 12, 12, 12, 34, 1, 15, 1, 2)
+# fmt: on
+_HIGHCARD_SIZES = (5, 8, 20, 50, 100, 300, 1_000, 3_000, 10_000, 30_000, 50_000, 100_000)
+
+Random = np.random.Generator
+
+
+def zipf(random: Random, size: int, count: int, exponent: float = 1.1) -> np.ndarray:
+    weights = np.arange(1, size + 1) ** -exponent
+    return random.choice(size, count, p=weights / weights.sum()).astype(np.int32)
+
+
+@cache
+def _latent(column: int, size: int, exponent: float) -> np.ndarray:
+    return zipf(np.random.default_rng([1, column]), size, _LATENT, exponent)
+
+
+def _text(codes: np.ndarray, words: Sequence[str]) -> pa.Array:
+    return pa.DictionaryArray.from_arrays(codes, words)
+
+
+def wide(random: Random, rows: int) -> dict[str, pa.Array]:
+    """31 text columns and 412 values: 200,000 skewed rows, resampled."""
+    who = random.integers(_LATENT, size=rows)
+    return {
+        f"c{at}": _text(
+            _latent(at, size, 2.0)[who], [f"{n}".rjust(length, "v") for n in range(size)]
+        )
+        for at, (size, length) in enumerate(zip(_WIDE_SIZES, _WIDE_LENGTHS, strict=True))
+    }
+
+
+def highcard(random: Random, rows: int) -> dict[str, pa.Array]:
+    """12 Zipf columns of up to 100,000 values. Six cells in ten follow a latent user."""
+    who, columns = random.integers(_LATENT, size=rows), {}
+    for at, size in enumerate(_HIGHCARD_SIZES):
+        follows = random.random(rows) < 0.6
+        codes = np.where(follows, _latent(at, size, 1.1)[who], zipf(random, size, rows))
+        columns[f"c{at}"] = _text(codes, [f"c{at}_value_{n}" for n in range(size)])
+    return columns
+
+
+def many_columns(random: Random, rows: int) -> dict[str, pa.Array]:
+    """200 columns of 2 to 41 values."""
+    words = [f"value_{n}" for n in range(41)]
+    return {f"c{at}": _text(zipf(random, 2 + at % 40, rows), words) for at in range(200)}
+
+
+def with_ids(random: Random, rows: int) -> dict[str, pa.Array]:
+    """WIDE, and a column in which every row has a value of its own."""
+    return {**wide(random, rows), "id": pa.array(random.integers(2**62, size=rows)).cast("string")}
+
+
+WORKLOADS: dict[str, Callable[[Random, int], dict[str, pa.Array]]] = {
+    "WIDE": wide,
+    "HIGHCARD": highcard,
+    "200-COLUMNS": many_columns,
+    "WITH-IDS": with_ids,
+}
+
+
+def table(name: str, rows: int, files: int | None = None) -> str:
+    """The path of a workload's table, which is generated if it is not there."""
+    files = files or max(2, rows // _FILE_ROWS)
+    folder = (_FOLDER / f"{name}-{rows}-{files}").resolve()
+    if not folder.exists():
+        draft = folder.with_suffix(".draft")
+        shutil.rmtree(draft, ignore_errors=True)
+        draft.mkdir(parents=True)
+        for at in range(files):
+            columns = WORKLOADS[name](np.random.default_rng([2, at]), rows // files)
+            pq.write_table(pa.table(columns), draft / f"{at}.parquet", store_schema=False)
+        draft.rename(folder)
+    return str(folder)

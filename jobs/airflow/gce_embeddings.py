@@ -1,0 +1,99 @@
+"""Keep a Delta table of embeddings up to date, one day's partition at a time.
+
+- Every day, `encode` replaces that day's partition, so retries and backfills double no row.
+- Once a week, `extend` first adds new values to the model. Old vectors stay as they are.
+- With no model yet, or when triggered with `refit`, `rebuild` fits one. That makes a new space,
+  so it rewrites the whole table, and models downstream have to be retrained.
+
+Airflow Variables:
+    gce_home        a clone of gce_spark on the workers, after `make zip`
+    gce_config      the job's YAML, like conf/nightly.yaml, readable by the Spark driver
+    gce_properties  a file of Spark properties, like those in conf/spark
+    gce_model       the model's folder
+
+The master comes from the connection `spark_default`.
+"""
+
+from __future__ import annotations
+
+from datetime import date, datetime, timedelta, timezone
+from typing import Any
+
+from airflow.providers.apache.spark.operators.spark_submit import SparkSubmitOperator
+from airflow.sdk import DAG, ObjectStoragePath, Param, Variable, task
+from airflow.timetables.interval import CronDataIntervalTimetable
+
+DAY_COLUMN = "day"
+REFRESH_WEEKDAY = 6  # Sunday
+REFRESH_DAYS = 28
+
+HOME, CONFIG, MODEL = (f"{{{{ var.value.gce_{name} }}}}" for name in ("home", "config", "model"))
+DAY, WINDOW_START = (f"'{{{{ day_of(dag_run, {days}) }}}}'" for days in (0, REFRESH_DAYS - 1))
+THE_DAY = f"{DAY_COLUMN} = {DAY}"
+RECENT_DAYS = f"{DAY_COLUMN} BETWEEN {WINDOW_START} AND {DAY}"
+
+
+def day_of(dag_run: Any, days_before: int = 0) -> date:
+    """A run triggered by hand may have no logical date, and then takes yesterday."""
+    moment = dag_run.logical_date or dag_run.run_after - timedelta(days=1)
+    return moment.date() - timedelta(days=days_before)
+
+
+def submit(name: str, script: str, *arguments: str, **options: Any) -> SparkSubmitOperator:
+    return SparkSubmitOperator(
+        task_id=name,
+        name=f"gce_spark {name}",
+        application=f"{HOME}/jobs/{script}.py",
+        py_files=f"{HOME}/dist/gce_spark.zip",
+        properties_file="{{ var.value.gce_properties }}",
+        application_args=["--config", CONFIG, "--model", MODEL, *arguments],
+        **options,
+    )
+
+
+with DAG(
+    "gce_embeddings",
+    schedule=CronDataIntervalTimetable("0 0 * * *", "UTC"),  # A day's run starts once it is over.
+    start_date=datetime(2026, 1, 1, tzinfo=timezone.utc),
+    catchup=False,
+    max_active_runs=1,
+    default_args={"retries": 2, "retry_delay": timedelta(minutes=10)},
+    params={"refit": Param(False, type="boolean", description="Fit anew and rewrite the table")},
+    user_defined_macros={"day_of": day_of},
+    doc_md=__doc__,
+) as dag:
+
+    @task.branch
+    def plan(dag_run: Any = None, params: Any = None) -> str:
+        manifest = ObjectStoragePath(Variable.get("gce_model")) / "manifest.json"
+        if params["refit"] or not manifest.exists():
+            return "rebuild"
+        return "extend" if day_of(dag_run).weekday() == REFRESH_WEEKDAY else "keep_model"
+
+    @task
+    def keep_model() -> None:
+        """Most days the model stays as it is."""
+
+    # A backfill runs days side by side, but the model must be changed by one at a time.
+    rebuild = submit(
+        "rebuild", "run", "--mode=overwrite", "--overwrite-model", max_active_tis_per_dag=1
+    )
+    extend = submit(
+        "extend",
+        "extend",
+        f"--base={MODEL}",
+        f"--where={RECENT_DAYS}",
+        "--overwrite-model",
+        max_active_tis_per_dag=1,
+    )
+    encode = submit(
+        "encode",
+        "encode",
+        f"--where={THE_DAY}",
+        f"--replace-where={THE_DAY}",
+        trigger_rule="none_failed_min_one_success",
+    )
+
+    kept = keep_model()
+    plan() >> [rebuild, extend, kept]
+    [extend, kept] >> encode

@@ -1,0 +1,59 @@
+# From this folder: databricks bundle deploy, then databricks bundle run embed
+bundle:
+  name: gce_spark
+
+sync:
+  paths: [../..]
+
+artifacts:
+  gce_spark:
+    type: whl
+    path: ../..
+    build: python3 -m pip wheel --no-deps --wheel-dir dist .
+
+variables:
+  catalog: {default: main}
+  schema: {default: default}
+  columns: {default: "sku,shop"}
+  spark_version:
+    description: An ML runtime, which has torch. For a GPU driver, take its gpu-ml twin.
+    default: 16.4.x-cpu-ml-scala2.12
+  worker_type: {default: i3.xlarge}
+  driver_type: {default: i3.xlarge}
+
+resources:
+  jobs:
+    embed:
+      name: gce_spark embed
+      max_concurrent_runs: 1
+      tasks:
+        - task_key: run
+          max_retries: 1
+          python_wheel_task:
+            package_name: gce_spark
+            entry_point: gce-spark
+            parameters:
+              - run
+              - ${var.catalog}.${var.schema}.sales
+              - --columns=${var.columns}
+              - --model=/Volumes/${var.catalog}/${var.schema}/gce/sales_model
+              - --output=${var.catalog}.${var.schema}.sales_embeddings
+              - --mode=overwrite
+              - --overwrite-model
+          libraries:
+            - whl: ../../dist/*.whl
+          new_cluster:
+            spark_version: ${var.spark_version}
+            node_type_id: ${var.worker_type}
+            driver_node_type_id: ${var.driver_type}
+            num_workers: 2
+            data_security_mode: SINGLE_USER
+
+targets:
+  dev:
+    mode: development
+    default: true
+  prod:
+    mode: production
+    workspace:
+      root_path: /Workspace/Users/${workspace.current_user.userName}/.bundle/${bundle.name}/prod

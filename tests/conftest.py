@@ -1,0 +1,87 @@
+import os
+import shutil
+import sys
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+import pytest
+
+import gce_spark as gce
+from gce_spark._cli.main import main
+from tests import support
+
+
+@pytest.fixture(scope="session")
+def spark(tmp_path_factory):
+    """The one session that all tests share. Its odd time zone must not reach any key."""
+    from gce_spark._settings import Session
+    from gce_spark._spark.session import start
+
+    conf = {
+        **support.QUICK_SPARK,
+        "spark.sql.session.timeZone": "Asia/Kolkata",
+        "spark.sql.warehouse.dir": str(tmp_path_factory.mktemp("warehouse")),
+        "spark.sql.execution.arrow.maxRecordsPerBatch": "700",
+    }
+    session = start(Session(master="local[2]", driver_memory="3g", spark_conf=conf))
+    yield session
+    session.stop()
+
+
+@pytest.fixture(scope="session")
+def jars(spark, tmp_path_factory):
+    """Delta's jars in a folder, which spares other processes the look-up in Maven."""
+    folder = tmp_path_factory.mktemp("jars")
+    for jar in spark.conf.get("spark.jars").split(","):
+        shutil.copy(unquote(urlsplit(jar).path), folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def sales():
+    return support.sales()
+
+
+@pytest.fixture(scope="session")
+def model(sales):
+    return gce.fit(sales, ["sku", "shop"], method="spectral", dim=4, quiet=True)
+
+
+@pytest.fixture(scope="session")
+def frame(spark, sales, tmp_path_factory):
+    """The sales as a Spark frame."""
+    path = tmp_path_factory.mktemp("sales") / "sales.parquet"
+    sales.to_parquet(path)
+    return spark.read.parquet(str(path))
+
+
+@pytest.fixture(scope="session")
+def data():
+    folder = os.environ.get("GCE_SPARK_DATA")
+    if not folder:
+        pytest.skip("GCE_SPARK_DATA names no folder of real data")
+    return Path(folder)
+
+
+@pytest.fixture
+def local_mlflow(tmp_path, monkeypatch):
+    monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
+    monkeypatch.setenv("MLFLOW_ALLOW_FILE_STORE", "true")
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", (tmp_path / "mlruns").as_uri())
+    monkeypatch.setattr(sys, "path", sys.path.copy())  # MLflow adds the logged code to it.
+
+
+@pytest.fixture
+def cli(capsys):
+    """Run a command in this process."""
+
+    def run(*arguments):
+        capsys.readouterr()
+        try:
+            main([str(argument) for argument in arguments])
+            code = 0
+        except SystemExit as stop:
+            code = stop.code
+        return support.Outcome(code, *capsys.readouterr())
+
+    return run

@@ -1,0 +1,133 @@
+"""Small tables, and plain references to compare the product with."""
+
+import os
+import subprocess
+import sys
+import time
+from collections import Counter
+from itertools import combinations
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+ROOT = Path(__file__).parents[1]
+# Tests are many short queries, for which Java's optimising compiler never pays.
+QUICK_JAVA = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -XX:ReservedCodeCacheSize=256m"
+QUICK_SPARK = {
+    "spark.driver.extraJavaOptions": QUICK_JAVA,
+    "spark.sql.shuffle.partitions": "2",
+    "spark.databricks.delta.snapshotPartitions": "1",
+    "spark.sql.codegen.wholeStage": "false",
+}
+QUICK_FLAGS = [f"--spark-conf={key}={value}" for key, value in QUICK_SPARK.items()]
+
+
+class Outcome(NamedTuple):
+    code: int
+    out: str
+    err: str
+
+
+def sales(rows=600, groups=6, seed=0):
+    """Disjoint groups of five products and two shops, over four days."""
+    random = np.random.default_rng(seed)
+    group = random.integers(groups, size=rows)
+    return pd.DataFrame(
+        {
+            "id": np.arange(rows),
+            "day": np.arange(rows) % 4 + 1,
+            "sku": [
+                f"g{g}-p{p}" for g, p in zip(group, random.integers(5, size=rows), strict=True)
+            ],
+            "shop": [
+                f"g{g}-s{s}" for g, s in zip(group, random.integers(2, size=rows), strict=True)
+            ],
+            "y": (random.random(rows) < np.where(group % 2, 0.9, 0.1)).astype(int),
+        }
+    )
+
+
+def zipf_table(seed, rows, sizes):
+    random = np.random.default_rng(seed)
+    columns = {f"c{at}": random.zipf(1.2, rows) % size for at, size in enumerate(sizes)}
+    return pd.DataFrame(columns).astype(str)
+
+
+def brute_force(columns, rows):
+    """Rows of keys to {node: count} and {(node, node): count}, where a node is (column, key)."""
+    nodes = [list(zip(columns, row, strict=True)) for row in rows]
+    pairs = Counter(pair for row in nodes for pair in combinations(row, 2))
+    return dict(Counter(node for row in nodes for node in row)), dict(pairs)
+
+
+def as_dicts(counts):
+    """Counts in the form that `brute_force` gives. The rare node's key is Ellipsis."""
+    nodes = [
+        (v.name, ... if kind == "rare" else key)
+        for v in counts._vocabularies
+        for key, kind in zip(v.keys.to_pylist(), v.kinds, strict=True)
+    ]
+    edges = zip(counts._pairs.first, counts._pairs.second, counts._pairs.counts, strict=True)
+    pairs = {(nodes[a], nodes[b]): n for a, b, n in edges}
+    assert len(pairs) == counts.n_pairs
+    return dict(zip(nodes, counts._node_counts, strict=True)), pairs
+
+
+def stacked(vectors):
+    return np.array([np.asarray(vector) for vector in vectors], np.float32)
+
+
+def same_bits(a, b):
+    return a.shape == b.shape and a.dtype == b.dtype and a.tobytes() == b.tobytes()
+
+
+def groups_are_separate(model, column="sku"):
+    """Whether each value's nearest neighbour is of its own group."""
+    values = model.vectors(column).query("kind == 'value'")["value"]
+    return all(model.neighbors(column, v, k=1)["value"][0][:2] == v[:2] for v in values)
+
+
+def read_delta(spark, table):
+    rows = spark.read.format("delta").load(str(table)).collect()
+    return pd.DataFrame([row.asDict() for row in rows])
+
+
+def versions(table):
+    return len(list(Path(table, "_delta_log").glob("*.json")))
+
+
+def clean_environment(**more):
+    """This process's environment, without what ties a child to its Spark or its Python."""
+    dropped = ("PYSPARK_", "SPARK_", "PYTHONPATH", "VIRTUAL_ENV")
+    kept = {key: value for key, value in os.environ.items() if not key.startswith(dropped)}
+    java = Path(ROOT, ".venv/java/lib/jvm")
+    own_java = {"JAVA_HOME": str(java)} if java.is_dir() else {}
+    return kept | own_java | {"SPARK_LOCAL_IP": "127.0.0.1"} | {k: str(v) for k, v in more.items()}
+
+
+def run(*command, cwd=ROOT, timeout=600, **variables):
+    """Run a program to its end, and fail with its output if it fails."""
+    done = subprocess.run(
+        list(map(str, command)),
+        cwd=cwd,
+        env=clean_environment(**variables),
+        capture_output=True,
+        text=True,
+        timeout=timeout,
+    )
+    assert done.returncode == 0, f"{done.stdout[-6000:]}\n{done.stderr[-6000:]}"
+    return done
+
+
+def python(code, *arguments, **options):
+    return run(sys.executable, "-c", code, *arguments, **options).stdout
+
+
+def wait_for(condition, what, seconds=180):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline, f"Timed out waiting for {what}"
+        time.sleep(0.02)
+    return found

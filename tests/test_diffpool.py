@@ -1,0 +1,149 @@
+import tracemalloc
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+import gce_spark as gce
+from gce_spark._learn import diffpool
+from gce_spark._learn.graph import Graph, build_graph
+from gce_spark._learn.operators import Operators
+from gce_spark._learn.spectral import spectrum
+from gce_spark.errors import SettingsError, TrainingError
+from tests.support import groups_are_separate, stacked, zipf_table
+
+NORMALIZATIONS = ["lift", "log", "ppmi", "symmetric", "row"]
+
+
+@pytest.fixture(scope="module")
+def counts():
+    return gce.count(zipf_table(0, 400, [3, 9, 25]), ["c0", "c1", "c2"])
+
+
+def dense_parts(counts, normalization):
+    """The graph in float64, with M and P as dense tensors."""
+    graph = build_graph(counts, normalization, 0.1)
+    graph = Graph(graph.matrix.astype(np.float64), graph.offsets, graph.symmetric)
+    means = (torch.full((n, n), 1 / n, dtype=torch.float64) for n in counts.sizes.values())
+    centring = torch.eye(graph.nodes) - torch.block_diag(*means)
+    return graph, torch.from_numpy(graph.matrix.toarray()), centring
+
+
+@pytest.mark.parametrize("normalization", NORMALIZATIONS)
+def test_weights_follow_their_formulas(normalization):
+    table = zipf_table(1, 300, [4, 11])
+    counts = gce.count(table, ["c0", "c1"])
+    hot = np.hstack(
+        [
+            table[[c]].to_numpy() == counts._vocabularies[at].values.to_pylist()
+            for at, c in enumerate(table)
+        ]
+    ).astype(float)
+    seen = hot.T @ hot
+    lift = seen * len(table) / np.outer(seen.diagonal(), seen.diagonal())
+    weights = {
+        "lift": np.log1p(lift) * np.sqrt(np.log1p(seen)),
+        "log": np.log1p(seen),
+        "ppmi": np.log(np.maximum(lift, 1)),
+    }.get(normalization, seen) * (1 - 0.9 * np.eye(len(seen)))
+    norms, sums = np.linalg.norm(weights, axis=1), weights.sum(axis=1)
+    divisor = {
+        "lift": np.outer(norms, norms),
+        "symmetric": np.outer(sums, sums) ** 0.5,
+        "row": sums[:, None],
+    }
+    found = build_graph(counts, normalization, 0.1).matrix.toarray()
+    np.testing.assert_allclose(found, weights / divisor.get(normalization, 1), rtol=1e-5)
+
+
+@pytest.mark.parametrize("normalization", NORMALIZATIONS)
+def test_loss_and_gradient_equal_a_dense_computation(counts, normalization):
+    graph, m, p = dense_parts(counts, normalization)
+    assert torch.allclose(m, m.T) == (normalization != "row")
+    generator = torch.Generator().manual_seed(0)
+    encoder = diffpool.Encoder(
+        torch.randn(graph.nodes, 8, generator=generator), 5, generator
+    ).double()
+    encoder.output.data += 0.3 * torch.randn(24, 5, generator=generator)
+    table, weight, output = parameters = list(encoder.parameters())
+
+    operators = Operators(graph, torch.device("cpu"))
+    sparse = diffpool.reconstruction_loss(operators, encoder(operators).softmax(dim=1))
+
+    looped = m + torch.eye(len(m))
+    smooth = looped / torch.outer(looped.sum(dim=1), looped.sum(dim=1)).sqrt()
+    first = torch.tanh(smooth @ table)
+    logits = p @ torch.cat([table, first, torch.tanh(smooth @ first @ weight)], dim=1) @ output
+    u = p @ (logits / logits.square().mean().sqrt()).softmax(dim=1)
+    decoder = u @ torch.linalg.inv(u.T @ u + 1e-4 * (u.T @ u).trace() / 5 * torch.eye(5))
+    dense = (m - decoder @ (u.T @ m @ u) @ decoder.T).square().sum() / m.square().sum()
+
+    torch.testing.assert_close(sparse, dense, rtol=1e-7, atol=0)
+    gradients = (torch.autograd.grad(loss, parameters) for loss in (sparse, dense))
+    torch.testing.assert_close(*gradients, rtol=1e-5, atol=1e-10)
+    assert graph.centred_energy() == pytest.approx((p @ m @ p).square().sum().item())
+
+
+@pytest.mark.parametrize("normalization", ["lift", "row"])
+def test_pooling_agrees_with_pytorch_geometric(counts, normalization):
+    from torch_geometric.nn import dense_diff_pool
+
+    graph, m, _ = dense_parts(counts, normalization)
+    logits = torch.randn(graph.nodes, 6, dtype=torch.float64, generator=torch.manual_seed(0))
+    _, expected, _, _ = dense_diff_pool(torch.eye(graph.nodes).double(), m, logits)
+    pooled = diffpool.pool(Operators(graph, torch.device("cpu")), logits.softmax(dim=1))
+    torch.testing.assert_close(pooled, expected[0])
+
+
+def test_the_spectral_start_finds_the_leading_eigenvalues(counts):
+    _, m, p = dense_parts(counts, "log")
+    exact = sorted(torch.linalg.eigvalsh(p @ m @ p).abs().tolist(), reverse=True)
+    found = spectrum(build_graph(counts, "log", 0.1), 5, seed=0).values
+    np.testing.assert_allclose(np.abs(found), exact[:5], rtol=1e-3)
+
+
+@pytest.mark.parametrize("options", [{"init": "random", "dim": 8}, {"preset": "paper"}])
+def test_a_random_start_lowers_the_loss_and_separates_groups(sales, options):
+    model = gce.fit(sales, ["sku", "shop"], **options)
+    losses = model.info["training"]["losses"]
+    assert 1 - losses[-1] > 1.2 * (1 - losses[0])
+    assert groups_are_separate(model)
+
+
+def test_the_paper_preset_gives_the_assignment(sales):
+    model = gce.fit(sales, ["sku", "shop"], preset="paper")
+    assert model.slices == {"sku": slice(0, 30), "shop": slice(30, 60)}
+    np.testing.assert_allclose(stacked(model.vectors("sku")["vector"]).sum(axis=1), 1, rtol=1e-5)
+
+
+def test_a_collapsed_model_is_refused():
+    rows = pd.DataFrame({"a": np.arange(2_000), "b": np.arange(2_000) // 20})
+    with pytest.raises(TrainingError, match="collapsed"):
+        gce.fit(rows, ["a", "b"], init="random", epochs=1, dim=8)
+
+
+def test_no_dense_square_is_built():
+    rows = pd.DataFrame({"a": np.arange(100_000), "b": np.arange(100_000) * 7 % 100_000})
+    tracemalloc.start()
+    model = gce.fit(rows, ["a", "b"], dim=4, epochs=1)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert sum(model.sizes.values()) == 200_000  # Its square would be 160 GB.
+    assert peak < 400e6
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
+@pytest.mark.parametrize("normalization", ["lift", "row"])
+def test_cuda_agrees_with_the_cpu(counts, normalization):
+    cpu, cuda = (gce.train(counts, device=d, normalization=normalization) for d in ("cpu", "auto"))
+    assert cuda.info["training"]["device"] == "cuda"
+    np.testing.assert_allclose(*(m.info["training"]["losses"] for m in (cpu, cuda)), rtol=1e-3)
+    a, b = (stacked(model.vectors("c2")["vector"]) for model in (cpu, cuda))
+    np.testing.assert_allclose(a @ a.T, b @ b.T, atol=2e-2)
+
+
+def test_cuda_is_refused_where_there_is_none(counts, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    with pytest.raises(SettingsError, match="sees no GPU"):
+        gce.train(counts, device="cuda")

@@ -1,0 +1,87 @@
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+import gce_spark as gce
+from gce_spark._evaluation import folds, scoring
+from gce_spark._learn.targets import Target
+from gce_spark._settings import Evaluating
+from gce_spark.errors import InputError, SettingsError
+from tests import support
+
+QUICK = {"label": "y", "method": "spectral", "folds": 3}
+
+
+@pytest.fixture(autouse=True)
+def few_rounds(monkeypatch):
+    monkeypatch.setattr(scoring, "LIGHTGBM_ROUNDS", 20)
+
+
+def test_every_encoder_is_scored_and_the_verdict_is_plain(sales):
+    found = gce.evaluate(sales, "sku,shop", numeric=["day"], **QUICK)
+    encoders = found.scores.groupby("classifier")["encoder"].agg(list)
+    assert encoders["linear"] == ["spectral", "random", "one-hot", "label", "target"]
+    assert encoders["lightgbm"] == [*encoders["linear"], "native"]
+    linear = found.scores.query("classifier == 'linear'").set_index("encoder")
+    assert list(linear["width"]) == [40, 40, 42, 2, 2]
+    by_fold = found.folds.query("classifier == 'linear'").pivot(
+        index="fold", columns="encoder", values="roc_auc"
+    )
+    assert linear.loc["spectral", "p_control"] == pytest.approx(
+        stats.ttest_rel(by_fold["spectral"], by_fold["random"]).pvalue
+    )
+    assert "beats" not in found.verdict.splitlines()[0]  # Full-width vectors are one-hot, turned.
+    assert json.loads(json.dumps(found.to_dict()))["verdict"] in str(found)
+
+
+def test_learning_that_helps_is_told_from_the_control():
+    rows = support.sales(3_000, groups=2).assign(
+        sku=lambda t: t["sku"] + (t["id"] % 40).astype(str)
+    )
+    rows["shop"] += (rows["id"] % 37).astype(str)
+    found = gce.evaluate(rows, "sku,shop", classifiers="linear", dims=[2, 3], **QUICK)
+    assert list(found.scores["control"].dropna()) == ["random (dim 2)", "random (dim 3)"]
+    assert found.verdict.count("it beats random vectors") == 2
+
+
+def test_no_encoder_sees_the_labels_of_its_test_rows():
+    random = np.random.default_rng(0)
+    rows = pd.DataFrame({"a": np.arange(1_500) // 3, "b": 1, "y": random.integers(2, size=1_500)})
+    found = gce.evaluate(rows, "a,b", methods="entity", min_count=1, **QUICK)
+    assert found.scores["roc_auc"].max() < 0.56
+
+
+@pytest.mark.parametrize(("label", "metric"), [("amount", "r2"), ("group", "roc_auc")])
+def test_regression_and_many_classes_on_a_spark_sample(frame, label, metric):
+    df = frame.selectExpr(
+        "*", "substr(sku, 1, 2) AS `group`", "substr(sku, 2, 1) + id / 1e3 AS amount"
+    )
+    found = gce.evaluate(df, "sku,shop", sample_rows=400, **{**QUICK, "label": label})
+    assert (found.rows, found.metric) == (400, metric)
+    assert found.scores.query("classifier == 'linear'").iloc[0][metric] > 0.9
+
+
+def test_time_folds_train_on_the_past():
+    random = np.random.default_rng(0)
+    for times in (
+        random.integers(1, 13, 200),
+        pd.Timestamp("2024-01-01") + pd.to_timedelta(random.integers(90, size=200), "h"),
+    ):
+        rows, target = pd.DataFrame({"t": times}), Target(np.arange(200) % 2, ["a", "b"])
+        splits = folds.split(rows, target, Evaluating(time_column="t", folds=3), 0)
+        assert [rows["t"][train].max() < rows["t"][test].min() for train, test in splits] == [
+            True
+        ] * 3
+        assert sum(map(len, splits[-1])) == 200
+
+
+def test_refusals(sales):
+    with pytest.raises(SettingsError, match="--label"):
+        gce.evaluate(sales, "sku,shop")
+    with pytest.raises(SettingsError, match="named twice"):
+        gce.evaluate(sales, "sku,y", **QUICK)
+    with pytest.raises(InputError, match="ISO 8601"):
+        gce.evaluate(sales, "sku,shop", time_column="shop", **QUICK)

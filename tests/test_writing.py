@@ -1,0 +1,200 @@
+import json
+from concurrent.futures import ThreadPoolExecutor
+
+import pyarrow.parquet as pq
+import pytest
+from pyspark.sql import functions as F
+
+import gce_spark as gce
+from gce_spark._spark import writing
+from gce_spark.errors import DataCheckError, SettingsError, StorageError, WriteError
+from tests.support import read_delta, same_bits, stacked, versions
+
+
+@pytest.fixture(scope="module")
+def refit(sales):
+    return gce.fit(sales[100:], ["sku", "shop"], method="spectral", dim=4)
+
+
+@pytest.fixture(scope="module")
+def guarded(frame, model, tmp_path_factory):
+    """A table that no test may succeed in changing."""
+    table = tmp_path_factory.mktemp("guarded") / "table"
+    report = gce.write(frame, model, table, partition_by=["day"])
+    assert (report.version, report.rows, report.skipped) == (0, 600, False)
+    yield table
+    assert versions(table) == 1
+
+
+def write_day(frame, model, table, day, **options):
+    condition = f"day = {day}"
+    return gce.write(frame.where(condition), model, table, replace_where=condition, **options)
+
+
+def test_one_commit_holds_the_vectors_and_their_provenance(spark, guarded, sales, model):
+    rows = read_delta(spark, guarded).sort_values("id")
+    assert same_bits(stacked(rows["embedding"]), model.lookup(sales))
+    actions = {}
+    for line in next((guarded / "_delta_log").glob("*.json")).read_text().splitlines():
+        actions |= json.loads(line)
+    assert json.loads(actions["commitInfo"]["userMetadata"])["model_id"] == model.id
+    assert model.space_id in actions["metaData"]["schemaString"]
+    footer = pq.read_metadata(guarded / actions["add"]["path"])
+    assert footer.row_group(0).column(0).compression == "ZSTD"
+
+
+@pytest.mark.parametrize(
+    ("options", "error", "message"),
+    [
+        ({}, StorageError, "exists. Say what to do"),
+        ({"mode": "append", "keep": ["id"]}, StorageError, "Only in the table: shop string"),
+        ({"mode": "append", "layout": "flat"}, StorageError, "Check --output-column"),
+        ({"mode": "append", "partition_by": ["y"]}, StorageError, "partitioned by day"),
+        ({"replace_where": "day = 1"}, DataCheckError, "outside --replace-where"),
+        ({"replace_where": "dya = 1"}, SettingsError, "--replace-where failed"),
+        ({"replace_where": "day = 1", "mode": "append"}, SettingsError, "drop mode"),
+    ],
+)
+def test_refusals(frame, model, guarded, options, error, message):
+    with pytest.raises(error, match=message):
+        gce.write(frame, model, guarded, **options)
+
+
+@pytest.mark.parametrize("options", [{"mode": "append"}, {"replace_where": "day > 0"}])
+def test_two_spaces_never_share_a_table(frame, refit, guarded, options):
+    with pytest.raises(StorageError, match="incompatible"):
+        gce.write(frame, refit, guarded, **options)
+
+
+def test_the_input_is_never_the_output(spark, model, guarded):
+    df = spark.read.format("delta").load(str(guarded)).drop("embedding")
+    with pytest.raises(StorageError, match="is the input"):
+        gce.write(df, model, f"{guarded}/../table/", mode="overwrite")
+
+
+def test_other_files_are_left_alone(frame, model, tmp_path):
+    (tmp_path / "notes.txt").write_text("mine")
+    with pytest.raises(StorageError, match="not a Delta table"):
+        gce.write(frame, model, tmp_path, mode="overwrite")
+
+
+def test_an_empty_input_wipes_nothing(frame, model, guarded):
+    with pytest.raises(DataCheckError, match="--allow-empty"):
+        write_day(frame.where("id < 0"), model, guarded, 1)
+    with pytest.raises(DataCheckError, match="wipe all of"):
+        gce.write(frame.where("id < 0"), model, guarded, mode="overwrite")
+
+
+def test_rates_and_their_limit(spark, sales, tmp_path):
+    model = gce.fit(sales, ["sku", "shop"], method="spectral", max_values=29)
+    (rare,) = set(sales["sku"]) - set(model.vectors("sku")["value"])
+    cells = f"'{rare}', NULL, NULL, 'new', 'new', 'newer', 'newest', '{sales['sku'].mode()[0]}'"
+    df = spark.sql(f"SELECT explode(array({cells})) AS sku, 'g0-s0' AS shop")
+    with pytest.raises(DataCheckError, match=r"sku 50\.00%"):
+        gce.write(df, model, tmp_path / "t", max_unseen_rate=0.4)
+    assert not (tmp_path / "t").exists()
+    report = gce.write(df, model, tmp_path / "t", max_unseen_rate=0.5)
+    assert report.rates["sku"] == {"missing": 0.25, "rare": 0.125, "unseen": 0.5}
+
+
+def test_backfills_and_the_null_partition(spark, frame, sales, model, tmp_path):
+    df, table = frame.withColumn("day", F.expr("nullif(day, 4)")), tmp_path / "t"
+    for day in (3, 3, 2):
+        write_day(df, model, table, day, partition_by=["day"])
+    for rows in (df.where("day IS NULL"), df.where("day IS NULL AND id < 100")):
+        gce.write(rows, model, table, replace_where="day IS NULL")
+    write_day(df.where("id < 0"), model, table, 2, allow_empty=True)
+    expected = sales.query("day == 3 or (day == 4 and id < 100)")["id"]
+    assert sorted(read_delta(spark, table)["id"]) == list(expected)
+
+
+def test_a_repeated_append_is_skipped(spark, frame, sales, model, monkeypatch, capsys):
+    spark.sql("CREATE DATABASE shop_data")
+    extended = gce.extend(sales.assign(sku=sales["sku"].replace("g0-p0", "g0-new")), model)
+
+    def append(run_id, model):
+        return gce.write(frame, model, "shop_data.appended", mode="append", run_id=run_id)
+
+    assert [append(*run).skipped for run in (("9", model), ("9", model), ("2", extended))] == [
+        False,
+        True,
+        False,
+    ]
+    assert "Skipped: run '9'" in capsys.readouterr().err
+    monkeypatch.setattr(writing, "_RECENT_COMMITS", 1)  # As if the history had expired.
+    assert append("9", model).skipped
+    assert spark.table("shop_data.appended").count() == 1_200
+    assert write_day(frame.where("id < 8"), model, "shop_data.appended", 1).version == 2
+    assert spark.table("shop_data.appended").count() == 902
+
+
+def test_overwriting_replaces_every_partition(spark, frame, model, refit, tmp_path):
+    gce.write(frame, model, tmp_path / "t", partition_by=["day"])
+    spark.conf.set("spark.sql.sources.partitionOverwriteMode", "dynamic")
+    try:
+        gce.write(frame.where("day = 1"), refit, tmp_path / "t", mode="overwrite")
+    finally:
+        spark.conf.unset("spark.sql.sources.partitionOverwriteMode")
+    assert set(read_delta(spark, tmp_path / "t")["day"]) == {1}
+    with pytest.raises(StorageError, match="incompatible"):
+        write_day(frame, model, tmp_path / "t", 2)
+
+
+@pytest.mark.parametrize("in_catalog", [False, True])
+def test_awkward_names_are_written_and_appended_to(spark, frame, sales, tmp_path, in_catalog):
+    names = ["id", "the.day", "pack size", "back`tick", "y"]
+    model = gce.fit(sales.set_axis(names, axis=1), names[2:4], method="spectral")
+    table = "default.awkward" if in_catalog else tmp_path / "it's a `table` (1)"
+    for _ in range(2):
+        gce.write(
+            frame.toDF(*names),
+            model,
+            table,
+            mode="append",
+            partition_by=["the.day"],
+            layout="columns",
+        )
+    rows = gce.read(table, spark=spark).toPandas()
+    assert list(rows.columns) == [*names, "embedding_pack size", "embedding_back`tick"]
+    assert len(rows) == 1_200
+
+
+@pytest.mark.parametrize("partition_by", [["day"], []])
+def test_four_parallel_backfills_all_land(spark, frame, sales, model, tmp_path, partition_by):
+    def backfill(day):
+        return write_day(frame, model, tmp_path / "t", day, partition_by=partition_by).version
+
+    with ThreadPoolExecutor(4) as pool:
+        assert sorted(pool.map(backfill, [1, 2, 3, 4])) == [0, 1, 2, 3]
+    assert sorted(read_delta(spark, tmp_path / "t")["id"]) == list(sales["id"])
+
+
+@pytest.mark.parametrize(("retries", "error"), [(0, WriteError), (3, StorageError)])
+def test_a_lost_race_is_checked_again(frame, model, refit, tmp_path, monkeypatch, retries, error):
+    commit = writing.commit
+
+    def lose(*arguments):
+        monkeypatch.setattr(writing, "commit", commit)
+        gce.write(frame, refit, tmp_path / "t")
+        commit(*arguments)
+
+    monkeypatch.setattr(writing, "commit", lose)
+    with pytest.raises(error):
+        gce.write(frame, model, tmp_path / "t", mode="append", retries=retries)
+    assert versions(tmp_path / "t") == 1
+
+
+def test_the_exported_table_joins_to_the_same_vectors(spark, sales, model, tmp_path):
+    gce.export(model, tmp_path / "delta")
+    gce.export(model, tmp_path / "lookup.parquet")
+    rows = [{"sku": sku, "shop": None} for sku in ("g2-p3", None, "new")]
+    for table in (
+        read_delta(spark, tmp_path / "delta"),
+        pq.read_table(tmp_path / "lookup.parquet").to_pandas(),
+    ):
+        found = table.query("column == 'sku' and (value == 'g2-p3' or kind != 'value')")
+        found = found.set_index("kind").loc[["value", "missing", "unseen"], "vector"]
+        assert same_bits(stacked(found), model.lookup(rows)[:, model.slices["sku"]])
+    for output in ("delta", "lookup.parquet"):
+        with pytest.raises(StorageError, match="--mode overwrite"):
+            gce.export(model, tmp_path / output)
