@@ -41,7 +41,7 @@ def _text(codes: np.ndarray, words: Sequence[str]) -> pa.Array:
 
 
 def wide(random: Random, rows: int) -> dict[str, pa.Array]:
-    """31 text columns and 412 values: 200,000 skewed rows, resampled."""
+    """31 text columns and 404 values: 200,000 skewed rows, resampled."""
     who = random.integers(_LATENT, size=rows)
     return {
         f"c{at}": _text(

@@ -40,7 +40,9 @@ def test_a_kill_during_a_write_leaves_the_old_version(
     table = tmp_path / "t"
     gce.write(frame, model, table)
     old_files = set(table.glob("*.parquet"))
-    pd.concat([sales] * 200).assign(id=np.arange(600, 120_600)).to_parquet(tmp_path / "new.parquet", index=False)
+    pd.concat([sales] * 200).assign(id=np.arange(600, 120_600)).to_parquet(
+        tmp_path / "new.parquet", index=False
+    )
     model.save(tmp_path / "m")
     arguments = [
         "encode",

@@ -40,9 +40,8 @@ _WIDE = np.dtype([("code", "<i8"), ("count", "<i8")])
 def survey(batches: Batches, wire: Wire) -> Iterator[pa.RecordBatch]:
     """The first pass: count values by key, and pairs too while the vocabulary stays small."""
     tally = _Tally(wire.columns)
-    for batch in batches:
-        if batch.num_rows:
-            tally.add(wire.split(batch.column(0)))
+    for cells in wire.split_all(batches):
+        tally.add(cells)
         if tally.sizes.sum() > _SURVEY_KEYS:
             yield from tally.rows()
             tally = _Tally(wire.columns)
@@ -143,9 +142,9 @@ def reduce_pairs(batches: Batches, quota: int | None, keep: int | None) -> Itera
     Past `quota` pairs a shard, only the summary is sent, which spares the driver.
     """
     total, shards = Accumulator(), set()
-    for batch in batches:
+    for batch in filter(len, batches):
         shards.update(batch.column(0).unique().to_pylist())
-        total.add(read_blobs(batch.column(1), _NARROW))
+        total.add(read_blobs(_bytes_of(batch.column(1)), _NARROW))
     pairs = total.total()
     summary = Pairs(np.array([pairs.size]), pairs.counts.sum(keepdims=True))
     if keep is not None:
@@ -155,15 +154,16 @@ def reduce_pairs(batches: Batches, quota: int | None, keep: int | None) -> Itera
     yield _blobs(summary, np.array([1]), _WIDE, 1, first_shard=SUMMARY)
 
 
-def read_blobs(blobs: pa.Array, layout: np.dtype[np.void] = _WIDE) -> Pairs:
-    """The pairs in an array of blobs, without a copy."""
-    if not len(blobs):
-        return summed([])
+def read_blobs(data: pa.Buffer, layout: np.dtype[np.void] = _WIDE) -> Pairs:
+    """The pairs in one blob, or in several that lie side by side, without a copy."""
+    records = np.frombuffer(data, layout)
+    return Pairs(records["code"], records["count"])
+
+
+def _bytes_of(blobs: pa.Array) -> pa.Buffer:
     _, offsets, data = blobs.buffers()
     bounds = np.frombuffer(offsets, np.int64 if blobs.type == pa.large_binary() else np.int32)
-    start, stop = bounds[blobs.offset], bounds[blobs.offset + len(blobs)]
-    records = np.frombuffer(data[int(start) : int(stop)], layout)
-    return Pairs(records["code"], records["count"])
+    return data[int(bounds[blobs.offset]) : int(bounds[blobs.offset + len(blobs)])]
 
 
 def _blocks(
@@ -172,8 +172,7 @@ def _blocks(
     """Node numbers for a block of rows at a time, in a buffer that the next block reuses."""
     block, filled = np.empty((len(vocabularies), BLOCK_CELLS // len(vocabularies)), np.int32), 0
     sizes = np.array([[len(vocabulary)] for vocabulary in vocabularies])
-    for batch in batches:
-        cells = wire.split(batch.column(0))
+    for cells in wire.split_all(batches):
         nodes = np.stack([v.nodes(c, v.rare) for v, c in zip(vocabularies, cells, strict=True)])
         known = (nodes < sizes).all(axis=0)
         if not known.all():  # The input has changed. The driver sees that from the total.

@@ -45,9 +45,9 @@ def measure_coverage(
     batches: Iterable[pa.RecordBatch], wire: Wire, vocabularies: Sequence[Vocabulary]
 ) -> Iterator[pa.RecordBatch]:
     rows, totals = 0, np.zeros((len(vocabularies), 3), np.int64)
-    for batch in batches:
-        rows += batch.num_rows
-        totals += list(map(coverage, vocabularies, wire.split(batch.column(0))))
+    for columns in wire.split_all(batches):
+        rows += len(columns[0].codes)
+        totals += list(map(coverage, vocabularies, columns))
     yield pa.RecordBatch.from_pydict(
         {
             "column": np.arange(len(totals), dtype=np.int32),

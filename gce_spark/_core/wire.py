@@ -6,7 +6,7 @@ column. It also keeps pandas from turning big integers into floats or shifting t
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
@@ -22,6 +22,7 @@ from gce_spark.errors import InputError
 # UTF-8 never uses these bytes, so text needs no escaping.
 SEPARATOR = b"\xff"
 NULL = b"\xfe\xc0\xfe"
+_BYTES_AT_ONCE = 8 << 20
 
 # How to read back what Spark printed. Text, integers, booleans and dates are their own keys.
 _PARSERS: dict[str, Callable[[str], Any]] = {
@@ -63,6 +64,19 @@ class Wire:
             renumbered[used] = np.arange(len(used))
             result.append(Cells(renumbered[codes], self.keys(index, text.take(used))))
         return result
+
+    def split_all(self, batches: Iterable[pa.RecordBatch]) -> Iterator[list[Cells]]:
+        """Split several batches at a time: the more rows, the fewer distinct cells for each."""
+        held: list[pa.Array] = []
+        size = 0
+        for batch in filter(len, batches):
+            held.append(batch.column(0))
+            size += batch.nbytes
+            if size >= _BYTES_AT_ONCE:
+                yield self.split(pa.concat_arrays(held) if len(held) > 1 else held[0])
+                held, size = [], 0
+        if held:
+            yield self.split(pa.concat_arrays(held))
 
     def keys(self, index: int, text: pa.Array) -> list[Key]:
         """The keys of a column's cells, as Spark printed them."""

@@ -132,14 +132,13 @@ def _second_pass(
         if expected <= max_pairs:
             whole = _reduce(rows, wire, vocabularies, parcel, expected, max_pairs)
             if whole.sent.size == whole.distinct:
-                return sparse.pruned(sparse.summed([whole.sent]), vocabularies, max_pairs)
+                return sparse.pruned(whole.sent, vocabularies, max_pairs)
             expected = whole.distinct
         keep = sparse.edges_per_node(vocabularies, max_pairs)
         best = _reduce(rows, wire, vocabularies, parcel, 2 * expected, max_pairs, keep)
         if best.distinct > 2 * max_pairs or best.sent.size == best.distinct:
             return sparse.unmirrored(best.sent, max_pairs)
-        whole = _reduce(rows, wire, vocabularies, parcel, best.distinct // 2, None)
-        return sparse.summed([whole.sent])
+        return _reduce(rows, wire, vocabularies, parcel, best.distinct // 2, None).sent
     finally:
         release(parcel)
 
@@ -166,10 +165,9 @@ def _reduce(
         .mapInArrow(lambda batches: tasks.reduce_pairs(batches, quota, keep), tasks.BLOB_SCHEMA)
     )
     blobs = to_arrow(reduced, _BLOBS)
-    is_summary = pc.equal(blobs["shard"], tasks.SUMMARY)
-    summary, sent = (
-        sparse.concatenated(map(tasks.read_blobs, blobs["pairs"].filter(which).chunks))
-        for which in (is_summary, pc.invert(is_summary))
-    )
+    parts: tuple[list[Pairs], list[Pairs]] = [], []
+    for at, shard in enumerate(blobs["shard"].to_pylist()):
+        parts[shard == tasks.SUMMARY].append(tasks.read_blobs(blobs["pairs"][at].as_buffer()))
+    sent, summary = sparse.summed(parts[0]), sparse.concatenated(parts[1])
     check_total(int(summary.counts.sum()) // (1 + mirror), vocabularies)
     return _Reduced(sent, int(summary.codes.sum()))

@@ -120,7 +120,7 @@ def _create(
 ) -> None:
     """Fails if the table was created meanwhile, where an append would skip its checks."""
     if place.is_path:
-        df.write.save(place.text, "delta", "errorifexists", partitions, **options, **properties)
+        df.write.save(place.text, "delta", "error", partitions, **options, **properties)
         return
     writer = df.writeTo(place.text).using("delta").options(**options)
     for key, value in {**properties, delta.CREATION_NOTE: options["userMetadata"]}.items():

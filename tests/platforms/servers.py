@@ -1,0 +1,60 @@
+"""Servers that the tests start on loopback, and stop by their process group."""
+
+import os
+import signal
+import socket
+import subprocess
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import pyspark
+
+from tests import support
+from tests.support import ROOT
+
+LOOPBACK = "127.0.0.1"
+SPARK_HOME = Path(pyspark.__file__).parent
+EXECUTOR_PYTHON = ROOT / ".venv-executor/bin/python"  # It has neither torch nor this package.
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind((LOOPBACK, 0))
+        return probe.getsockname()[1]
+
+
+@contextmanager
+def background(*command, log, **variables):
+    with log.open("w") as output:
+        process = subprocess.Popen(
+            list(map(str, command)),
+            cwd=log.parent,
+            env=support.clean_environment(**variables),
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=subprocess.STDOUT,
+            start_new_session=True,
+        )
+    try:
+        yield process
+    finally:
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+
+
+def wait_for_port(port, process, log):
+    def listening():
+        assert process.poll() is None, log.read_text()[-4000:]
+        with socket.socket() as probe:
+            return probe.connect_ex((LOOPBACK, port)) == 0
+
+    support.wait_for(listening, f"port {port}")
+
+
+def jar_list(jars):
+    return ",".join(map(str, sorted(jars.glob("*.jar"))))
+
+
+def conf_options(properties):
+    return [word for key, value in properties.items() for word in ("--conf", f"{key}={value}")]

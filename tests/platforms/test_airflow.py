@@ -1,0 +1,78 @@
+"""Real Airflow, in its own venv, submitting to a local Spark."""
+
+import json
+import os
+import sys
+
+from deltalake import DeltaTable
+
+import gce_spark as gce
+from tests import support
+from tests.platforms import servers
+from tests.support import ROOT, same_bits, stacked
+
+AIRFLOW = ROOT / ".venv-airflow/bin"
+SATURDAY, SUNDAY = "2026-01-03", "2026-01-04"
+RUN_ONE_DAY = """
+import json, sys, pendulum
+from gce_embeddings import dag
+run = dag.test(logical_date=pendulum.parse(sys.argv[1]))
+ran = sorted(task.task_id for task in run.get_task_instances() if task.state == "success")
+print("\\nRESULT", json.dumps([run.state, ran]))
+"""
+
+
+def test_two_days_and_a_rerun_double_no_row(jars, tmp_path):
+    rows = support.sales(1_200).assign(day=[SATURDAY, SUNDAY] * 600)
+    rows.loc[(rows["day"] == SUNDAY) & (rows["sku"] == "g0-p0"), "sku"] = "g0-new"
+    (tmp_path / "in").mkdir()
+    config = {
+        "input": f"{tmp_path}/in",
+        "columns": ["sku", "shop"],
+        "output": f"{tmp_path}/t",
+        "partition_by": ["day"],
+        "method": "spectral",
+    }
+    (tmp_path / "job.yaml").write_text(json.dumps(config))
+    properties = {
+        **support.QUICK_SPARK,
+        "spark.jars.packages": "",
+        "spark.jars": servers.jar_list(jars),
+    }
+    lines = "".join(f"{key} {value}\n" for key, value in properties.items())
+    (tmp_path / "spark.conf").write_text((ROOT / "conf/spark/local.conf").read_text() + lines)
+    variables = {
+        "PATH": os.pathsep.join([f"{servers.SPARK_HOME}/bin", str(AIRFLOW), os.environ["PATH"]]),
+        "SPARK_HOME": servers.SPARK_HOME,
+        "PYSPARK_PYTHON": sys.executable,
+        "PYTHONPATH": ROOT / "jobs/airflow",
+        "AIRFLOW_HOME": tmp_path / "airflow",
+        "AIRFLOW__CORE__DAGS_FOLDER": ROOT / "jobs/airflow",
+        "AIRFLOW__CORE__LOAD_EXAMPLES": "false",
+        "AIRFLOW_CONN_SPARK_DEFAULT": json.dumps({"conn_type": "spark", "host": "local[2]"}),
+        "AIRFLOW_VAR_GCE_HOME": ROOT,
+        "AIRFLOW_VAR_GCE_CONFIG": tmp_path / "job.yaml",
+        "AIRFLOW_VAR_GCE_PROPERTIES": tmp_path / "spark.conf",
+        "AIRFLOW_VAR_GCE_MODEL": tmp_path / "m",
+    }
+    support.run(AIRFLOW / "airflow", "db", "migrate", cwd=tmp_path, **variables)
+
+    def run(day):
+        rows[rows["day"] == day].to_parquet(tmp_path / f"in/{day}.parquet", index=False)
+        out = support.run(
+            AIRFLOW / "python", "-c", RUN_ONE_DAY, day, cwd=tmp_path, timeout=300, **variables
+        ).stdout
+        state, ran = json.loads(out.rpartition("\nRESULT")[2].splitlines()[0])
+        assert state == "success", out[-8000:]
+        return ran
+
+    assert run(SATURDAY) == ["plan", "rebuild"]
+    assert run(SUNDAY) == ["encode", "extend", "plan"]
+    assert run(SATURDAY) == ["encode", "keep_model", "plan"]
+    model, written = (
+        gce.load(tmp_path / "m"),
+        DeltaTable(tmp_path / "t").to_pandas().sort_values("id"),
+    )
+    assert list(written["id"]) == list(rows["id"])
+    assert "g0-new" in set(model.vectors("sku")["value"])
+    assert same_bits(stacked(written["embedding"]), model.lookup(rows))

@@ -1,0 +1,151 @@
+"""A real Spark Connect server, whose Python has neither torch nor this package."""
+
+import runpy
+import sys
+from types import SimpleNamespace
+
+import numpy as np
+import pandas as pd
+import pytest
+import yaml
+from deltalake import DeltaTable
+from pyspark.sql import SparkSession
+
+import gce_spark as gce
+from gce_spark import ml
+from tests import support
+from tests.platforms import servers
+from tests.platforms.servers import EXECUTOR_PYTHON, LOOPBACK, SPARK_HOME
+from tests.support import ROOT, same_bits, stacked
+
+SET_BY_DELTA = {
+    "spark.databricks.delta.lastCommitVersionInSession",
+    "spark.sql.parquet.fieldId.read.enabled",
+    "spark.sql.parquet.fieldId.write.enabled",
+}
+
+
+@pytest.fixture(scope="module")
+def spark(jars, tmp_path_factory):
+    log, port = tmp_path_factory.mktemp("connect") / "server.log", servers.free_port()
+    properties = {
+        **support.QUICK_SPARK,
+        "spark.connect.grpc.binding.address": LOOPBACK,
+        "spark.connect.grpc.binding.port": port,
+        "spark.jars.packages": "",
+    }
+    command = [
+        SPARK_HOME / "bin/spark-submit",
+        *("--class", "org.apache.spark.sql.connect.service.SparkConnectServer"),
+        *("--properties-file", ROOT / "conf/spark/local.conf"),
+        *("--driver-class-path", f"{jars}/*"),
+        *servers.conf_options(properties),
+    ]
+    with servers.background(
+        *command, log=log, SPARK_HOME=SPARK_HOME, PYSPARK_PYTHON=EXECUTOR_PYTHON
+    ) as server:
+        servers.wait_for_port(port, server, log)
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setenv("SPARK_CONNECT_MODE_ENABLED", "1")  # pyspark would leave it set.
+            session = SparkSession.builder.remote(f"sc://{LOOPBACK}:{port}").getOrCreate()
+            settings = session.conf.getAll
+            yield session
+            changed = dict(session.conf.getAll.items() ^ settings.items())
+            session.stop()
+            assert set(changed) <= SET_BY_DELTA
+
+
+class Widgets(dict):
+    """The one part of Databricks that has no local counterpart."""
+
+    def text(self, name, default, *_):
+        self.setdefault(name, default)
+
+    dropdown = text
+
+
+def test_the_notebook(spark, sales, tmp_path):
+    spark.createDataFrame(sales).write.format("delta").saveAsTable("sales")
+    source, output = "spark_catalog.default.sales", "spark_catalog.default.sales_embeddings"
+    widgets, shown = Widgets(input=source, output=output, model=f"{tmp_path}/m"), []
+    names = {
+        "spark": spark,
+        "dbutils": SimpleNamespace(widgets=widgets),
+        "display": shown.append,
+        "displayHTML": shown.append,
+    }
+    runpy.run_path(str(ROOT / "jobs/databricks/notebook.py"), names)
+    model, rows = gce.load(tmp_path / "m"), spark.table(output).orderBy("id").toPandas()
+    assert model.id == gce.fit(sales, ["sku", "shop"]).id
+    assert same_bits(stacked(rows["embedding"]), model.lookup(sales))
+    assert len(shown) == 3
+
+
+def test_the_bundles_task(spark, cli, sales, tmp_path):
+    bundle = yaml.safe_load((ROOT / "jobs/databricks/databricks.yml").read_text())
+    task = bundle["resources"]["jobs"]["embed"]["tasks"][0]["python_wheel_task"]
+    spark.sql("CREATE DATABASE bundled")
+    spark.createDataFrame(sales).write.format("delta").saveAsTable("bundled.sales")
+    line = "\n".join(task["parameters"]).replace("/Volumes", str(tmp_path))
+    for name, value in {
+        "catalog": "spark_catalog",
+        "schema": "bundled",
+        "columns": "sku,shop",
+    }.items():
+        line = line.replace(f"${{var.{name}}}", value)
+    assert [cli(*line.split("\n")).code for _ in range(2)] == [0, 0]
+    assert spark.table("bundled.sales_embeddings").count() == 600
+
+
+def test_files_engines_and_backfills(spark, sales, model, tmp_path):
+    sales.to_csv(tmp_path / "plain.csv", index=False)
+    sales.to_csv(tmp_path / "wide.csv", index=False, encoding="utf-16")
+    expected = gce.count(sales, "sku,shop").id
+    for name, engine in (("plain.csv", "explode"), ("wide.csv", "arrow")):
+        df = gce.read(tmp_path / name, spark=spark)
+        assert gce.count(df, "sku,shop", count_engine=engine).id == expected
+    for engine in ("arrow", "pandas"):
+        gce.write(
+            df.where("day = 1"),
+            model,
+            tmp_path / "t",
+            replace_where="day = 1",
+            encode_engine=engine,
+        )
+    rows = DeltaTable(tmp_path / "t").to_pandas()
+    assert (len(rows), same_bits(stacked(rows["embedding"]), model.lookup(rows))) == (150, True)
+
+
+def test_the_ml_stage(spark, sales, model, tmp_path):
+    df = spark.createDataFrame(sales)
+    stage = ml.CategoricalEmbedder(inputCols=["sku", "shop"], method="spectral", dim=4).fit(df)
+    for _ in range(2):
+        stage.write().overwrite().save(f"{tmp_path}/stage")
+    rows = (
+        ml.CategoricalEmbedderModel.load(f"{tmp_path}/stage").transform(df).orderBy("id").collect()
+    )
+    assert same_bits(stacked(row["features"].toArray() for row in rows), model.lookup(sales))
+
+
+def test_a_million_values_give_the_classic_sessions_results(spark, jars, tmp_path):
+    ids = np.arange(600_000)
+    pd.DataFrame({"id": ids, "a": ids % 500_000, "b": ids * 7 % 500_009, "c": ids % 5}).to_parquet(
+        tmp_path / "in.parquet"
+    )
+    options = {"method": "spectral", "dim": 4, "max_values": 600_000}
+    flags = [f"--{key.replace('_', '-')}={value}" for key, value in options.items()]
+    support.run(
+        *(sys.executable, "-m", "gce_spark", "run", "in.parquet", "--columns=a,b,c", *flags),
+        *("--model=m", "--output=./classic", f"--jars={jars}", *support.QUICK_FLAGS),
+        cwd=tmp_path,
+    )
+    df = gce.read(tmp_path / "in.parquet", spark=spark)
+    model = gce.fit(df, "a,b,c", **options)
+    assert sum(model.sizes.values()) > 1_000_000
+    assert model.id == gce.load(tmp_path / "m").id
+    gce.write(df, model, tmp_path / "connect")
+    classic, connect = (
+        DeltaTable(tmp_path / name).to_pyarrow_table().sort_by("id")
+        for name in ("classic", "connect")
+    )
+    assert (len(connect), connect.equals(classic)) == (600_000, True)

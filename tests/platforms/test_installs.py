@@ -1,0 +1,72 @@
+"""The package as users get it: in a new venv, outside the checkout."""
+
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+from deltalake import DeltaTable
+
+from tests import support
+from tests.support import ROOT
+
+UV = Path(sys.executable).with_name("uv")
+
+
+@pytest.fixture(scope="module")
+def source(tmp_path_factory):
+    """A git repository of the package as it stands, committed or not."""
+    folder = tmp_path_factory.mktemp("source")
+    shutil.copytree(
+        ROOT / "gce_spark", folder / "gce_spark", ignore=shutil.ignore_patterns("__pycache__")
+    )
+    for name in ("setup.py", "pyproject.toml"):
+        shutil.copy(ROOT / name, folder)
+    identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
+    for command in (["init"], ["add", "."], [*identity, "commit", "-m", "Snapshot"]):
+        support.run("git", *command, cwd=folder)
+    support.run(UV, "build", "--wheel", cwd=folder, UV_SYSTEM_CERTS=1)
+    return folder
+
+
+def install(requirement, folder):
+    support.run(UV, "venv", "--python", sys._base_executable, folder / "venv")
+    pins = ["--constraint", ROOT / "conf/requirements/dev.txt"]
+    support.run(
+        UV, "pip", "install", "--python", folder / "venv", *pins, requirement, UV_SYSTEM_CERTS=1
+    )
+    return folder / "venv/bin"
+
+
+@pytest.mark.parametrize("origin", ["wheel", "git"])
+def test_the_local_extra_runs_the_main_job(source, sales, tmp_path, origin):
+    url = (
+        next(source.glob("dist/*.whl")).as_uri() if origin == "wheel" else f"git+{source.as_uri()}"
+    )
+    scripts = install(f"gce-spark[local] @ {url}", tmp_path)
+    sales.to_parquet(tmp_path / "in.parquet")
+    arguments = [
+        "in.parquet",
+        "--columns=sku,shop",
+        "--model=m",
+        "--output=./t",
+        *support.QUICK_FLAGS,
+    ]
+    support.run(scripts / "gce-spark", "run", *arguments, cwd=tmp_path)
+    assert len(DeltaTable(tmp_path / "t").to_pandas()) == 600
+    shutil.rmtree(tmp_path / "venv")
+
+
+def test_the_base_install_serves(source, model, tmp_path):
+    scripts = install(next(source.glob("dist/*.whl")), tmp_path)
+    model.save(tmp_path / "m")
+    code = (
+        "import importlib.util as u, gce_spark as gce\n"
+        "assert not any(map(u.find_spec, ['pyspark', 'delta', 'torch']))\n"
+        "print(gce.load('m').lookup([{'sku': 'g1-p1', 'shop': 'new'}]).tobytes().hex())"
+    )
+    out = support.run(scripts / "python", "-c", code, cwd=tmp_path, PATH="").stdout
+    assert out.strip() == model.lookup([{"sku": "g1-p1", "shop": "new"}]).tobytes().hex()
+    support.run(scripts / "gce-spark", "inspect", "m", "--html=m.html", cwd=tmp_path)
+    with pytest.raises(AssertionError, match=r"error: .* pip install '\.\[local\]'"):
+        support.run(scripts / "gce-spark", "count", "in.csv", "--counts=c", cwd=tmp_path)

@@ -1,0 +1,24 @@
+"""The core tests again, on Spark 3.5 with delta-spark 3.3 and pandas 1.5."""
+
+from tests import support
+
+CORE = ["keys", "counting", "encoding", "reading", "writing", "storage", "cli"]
+NEED_MORE = "evaluate_prints"  # scikit-learn is not installed there.
+
+
+def test_the_core_tests_pass():
+    python = support.ROOT / ".venv-spark35/bin/python"
+    files = [f"tests/test_{name}.py" for name in CORE]
+    done = support.run(
+        python,
+        "-m",
+        "pytest",
+        "-q",
+        "--tb=short",
+        "--show-capture=no",
+        "-k",
+        f"not {NEED_MORE}",
+        *files,
+        timeout=900,
+    )
+    assert " passed" in done.stdout
