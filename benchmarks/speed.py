@@ -15,7 +15,7 @@ from gce_spark._settings import Session
 from gce_spark._spark.session import start
 
 _WARM_UP_ROWS = 20_000
-_WORD2VEC_SAMPLES = (20_000, 60_000)
+_WORD2VEC_SAMPLES = (10_000, 40_000)
 
 
 def counting(df: DataFrame, small: DataFrame, repeats: int) -> dict[str, float]:
@@ -85,7 +85,7 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", choices=stages, default=stages)
     parser.add_argument("--workloads", nargs="+", default=["WIDE", "HIGHCARD"])
     parser.add_argument("--rows", type=int, default=2_000_000)
-    parser.add_argument("--encode-rows", type=int, default=1_000_000)
+    parser.add_argument("--encode-rows", type=int, default=500_000)
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
     spark = start(Session())

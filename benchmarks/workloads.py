@@ -13,6 +13,7 @@ import pyarrow.parquet as pq
 
 _FOLDER = Path("out/bench")
 _FILE_ROWS = 1_000_000
+_WIDE_FILES = 10  # WIDE is resampled anyway, so further files repeat these.
 _LATENT = 200_000
 # The number of values, and their mean length, in Census-Income's 31 text columns.
 # fmt: off
@@ -89,6 +90,9 @@ def table(name: str, rows: int, files: int | None = None) -> str:
         shutil.rmtree(draft, ignore_errors=True)
         draft.mkdir(parents=True)
         for at in range(files):
+            if name == "WIDE" and at >= _WIDE_FILES:
+                (draft / f"{at}.parquet").hardlink_to(draft / f"{at % _WIDE_FILES}.parquet")
+                continue
             columns = WORKLOADS[name](np.random.default_rng([2, at]), rows // files)
             pq.write_table(pa.table(columns), draft / f"{at}.parquet", store_schema=False)
         draft.rename(folder)

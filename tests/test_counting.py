@@ -162,6 +162,11 @@ def test_warnings(sales):
         count(pd.DataFrame({"a": ["New York", "new  york"], "b": [1, 2]}))
 
 
+def test_whole_numbers_saved_with_a_point_get_a_warning():
+    with pytest.warns(GceWarning, match=r"text such as '12\.0'"):
+        count(pd.DataFrame({"a": ["12.0", "13.0"], "b": [1, 2]}))
+
+
 def test_the_sum_of_counts_is_the_count_of_the_union():
     table = zipf_table(3, 2_000, [5, 60, 400])
     table.loc[1_500::7, "c1"] = None

@@ -26,6 +26,11 @@ def advise(counts: Counts) -> None:
                 f"Column {name!r} has values that differ only in case, spacing or a final period, "
                 f"such as {twins[0][:60]!r} and {twins[1][:60]!r}. Each gets its own vector."
             )
+        elif pc.all(pc.match_substring_regex(vocabulary.values, r"^-?\d+\.0+$")).as_py():
+            warn(
+                f"Column {name!r} is text such as {vocabulary.values[0].as_py()!r}, which does not "
+                "match the same number without its point. Save it as integers."
+            )
     if counts.dropped_share:
         warn(
             f"Pruning to max_pairs kept {counts.n_pairs:,} pairs and dropped "
