@@ -113,7 +113,8 @@ def _parser(commands: Mapping[str, Command]) -> argparse.ArgumentParser:
         for key in (*command.required, *command.optional):
             _add(sub, key, Job.model_fields[key])
         sub.add_argument("--config", metavar="FILE", help="YAML file of options; flags win")
-        for group in [*command.groups, Common]:
+        groups: list[type[Group]] = [*command.groups, Common]
+        for group in groups:
             section = sub.add_argument_group(group.__name__.lower())
             for key, field in group.model_fields.items():
                 _add(section, key, field)
