@@ -15,7 +15,7 @@ from gce_spark._settings import Session
 from gce_spark._spark.session import start
 
 _WARM_UP_ROWS = 20_000
-_WORD2VEC_SAMPLES = (10_000, 40_000)
+_WORD2VEC_SAMPLES = (20_000, 100_000)
 
 
 def counting(df: DataFrame, small: DataFrame, repeats: int) -> dict[str, float]:
@@ -59,9 +59,12 @@ def encoding(df: DataFrame, small: DataFrame, repeats: int) -> dict[str, float]:
         def write(frame: DataFrame) -> None:
             gce.write(frame, model, f"{folder}/ours", mode="overwrite", quiet=True)
 
-        def write_udf(frame: DataFrame) -> None:
-            writer = by_udf(frame).write.format("delta").option("compression", "zstd")
+        def to_delta(frame: DataFrame) -> None:
+            writer = frame.write.format("delta").option("compression", "zstd")
             writer.mode("overwrite").save(f"{folder}/theirs")
+
+        def write_udf(frame: DataFrame) -> None:
+            to_delta(by_udf(frame))
 
         for warm_up in (write, write, write_udf, lambda rows: peers.to_noop(by_one_hot(rows))):
             warm_up(small)
@@ -72,9 +75,12 @@ def encoding(df: DataFrame, small: DataFrame, repeats: int) -> dict[str, float]:
         udf = median("scalar pandas UDF to noop", lambda: peers.to_noop(by_udf(df)), repeats)
         written = median("write to Delta, with its checks", partial(write, df), repeats)
         udf_written = median("scalar pandas UDF to Delta", partial(write_udf, df), repeats)
+        constant = peers.constant(df, model)
+        floor = median("a constant vector to Delta", partial(to_delta, constant), repeats)
     return {
         "encoding to noop: times faster than the UDF": udf / ours,
         "encoding to Delta: times faster than the UDF": udf_written / written,
+        "encoding to Delta: times a constant vector's time": written / floor,
         "encoding to noop: times one-hot's time": ours / hot,
     }
 
@@ -85,24 +91,23 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", choices=stages, default=stages)
     parser.add_argument("--workloads", nargs="+", default=["WIDE", "HIGHCARD"])
     parser.add_argument("--rows", type=int, default=2_000_000)
-    parser.add_argument("--encode-rows", type=int, default=500_000)
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
     spark = start(Session())
     print(f"{hardware()}, Spark {spark.version}")
     for name in options.workloads:
-        df, fewer, small = (
+        df, small = (
             spark.read.parquet(workloads.table(name, rows))
-            for rows in (options.rows, options.encode_rows, _WARM_UP_ROWS)
+            for rows in (options.rows, _WARM_UP_ROWS)
         )
-        print(f"\n{name}: {options.rows:,} rows; encoding {options.encode_rows:,}")
+        print(f"\n{name}: {options.rows:,} rows")
         ratios: dict[str, float] = {}
         if "counting" in options.only:
             ratios |= counting(df, small, options.repeats)
         if "fitting" in options.only:
             ratios |= fitting(spark, name, options.rows, small)
         if "encoding" in options.only:
-            ratios |= encoding(fewer, small, options.repeats)
+            ratios |= encoding(df, small, options.repeats)
         for measure, ratio in ratios.items():
             print(f"{name} {measure}: {ratio:.2f}", flush=True)
 

@@ -96,6 +96,14 @@ def test_pooling_agrees_with_pytorch_geometric(counts, normalization):
     torch.testing.assert_close(pooled, expected[0])
 
 
+@pytest.mark.parametrize("normalization", ["lift", "ppmi", "row"])
+def test_bands_of_rows_do_not_change_the_spectral_start(counts, monkeypatch, normalization):
+    graph = build_graph(counts, normalization, 0)
+    whole = spectrum(graph, 5, seed=0).table
+    monkeypatch.setattr("gce_spark._learn.spectral._BAND_ENTRIES", 7)
+    assert np.array_equal(spectrum(graph, 5, seed=0).table, whole)
+
+
 def test_the_spectral_start_finds_the_leading_eigenvalues(counts):
     _, m, p = dense_parts(counts, "log")
     exact = sorted(torch.linalg.eigvalsh(p @ m @ p).abs().tolist(), reverse=True)

@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+import os
+from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 import scipy.linalg
+import scipy.sparse as sp
 
 from gce_spark._learn.graph import Floats, Graph
 
 _ITERATIONS = 8
 _EXTRA_PROBES = 16
+_BAND_ENTRIES = 1_000_000
 
 
 class Spectrum(NamedTuple):
@@ -23,7 +28,7 @@ def spectrum(graph: Graph, rank: int, seed: int) -> Spectrum:
 
     def apply(x: Floats) -> Floats:
         x = graph.centre(np.ascontiguousarray(x))
-        product = graph.matrix @ x
+        product = _times(graph.matrix, x)
         return graph.centre(product if graph.symmetric else (product + graph.matrix.T @ x) / 2)
 
     probes = min(graph.nodes, rank + _EXTRA_PROBES)
@@ -37,3 +42,17 @@ def spectrum(graph: Graph, rank: int, seed: int) -> Spectrum:
     mixing = np.zeros((probes, rank), np.float32)
     mixing[:, : len(top)] = rotation[:, top] * np.abs(values[top]) ** 0.5
     return Spectrum(basis @ mixing, values[top])
+
+
+def _times(matrix: sp.csr_matrix, x: Floats) -> Floats:
+    """`matrix @ x`, bit for bit, in bands of rows on all cores. scipy alone would use one."""
+    out = np.empty_like(x)
+
+    def fill(rows: slice) -> None:
+        out[rows] = matrix[rows] @ x
+
+    cuts = np.searchsorted(matrix.indptr, np.arange(0, matrix.nnz, _BAND_ENTRIES))
+    bands = (slice(*ends) for ends in pairwise(np.union1d(cuts, [0, len(x)])))
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        list(pool.map(fill, bands))
+    return out

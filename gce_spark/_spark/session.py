@@ -179,6 +179,8 @@ def _own_conf(settings: Session, catalog: bool) -> dict[str, str]:
             "spark.driver.host": "127.0.0.1",
             "spark.driver.extraJavaOptions": "-XX:+UseParallelGC",
             "spark.ui.enabled": "false",
+            # Over TCP, a kernel that overfills a receive buffer can stall a Python worker for good.
+            "spark.python.unix.domain.socket.enabled": "true",
             "spark.sql.shuffle.partitions": str(4 * cores),
             "spark.databricks.delta.snapshotPartitions": str(min(cores, 4)),
         }
