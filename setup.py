@@ -1,4 +1,4 @@
-"""What gce_spark needs. Tested versions are pinned in conf/requirements.txt."""
+"""What gce_spark needs. Tested versions are pinned in conf/requirements/dev.txt."""
 
 import re
 from pathlib import Path

@@ -38,7 +38,9 @@ def fitting(spark: SparkSession, name: str, rows: int, small: DataFrame) -> dict
     df = spark.read.parquet(workloads.table(name, rows))
     gce.fit(small, df.columns, quiet=True)
     peers.word2vec(small.limit(2_000))
-    ours = median("fit", partial(gce.fit, df, df.columns, quiet=True), 1)
+    fit = partial(gce.fit, df, df.columns, quiet=True)
+    spectral = median("fit, method spectral", partial(fit, method="spectral"), 1)
+    ours = median("fit", fit, 1)
     (few, first), (more, second) = (
         (n, median(f"Word2Vec on {n:,} rows", partial(peers.word2vec, sample), 1))
         for n in _WORD2VEC_SAMPLES
@@ -46,7 +48,11 @@ def fitting(spark: SparkSession, name: str, rows: int, small: DataFrame) -> dict
     )
     # A line through both samples, so that Word2Vec's fixed costs are not multiplied.
     theirs = second + (second - first) / (more - few) * (rows - more)
-    return {"fit: times faster than Word2Vec (extrapolated)": theirs / ours}
+    print(f"  Word2Vec on {rows:,} rows, extrapolated: {theirs:.0f} s")
+    return {
+        "fit: times faster than Word2Vec": theirs / ours,
+        "fit, method spectral: times faster than Word2Vec": theirs / spectral,
+    }
 
 
 def encoding(df: DataFrame, small: DataFrame, repeats: int) -> dict[str, float]:

@@ -96,7 +96,9 @@ def _by_arrow_udf(rows: DataFrame, wire: Wire, parcel: Parcel) -> DataFrame:
     def embed(batches: Iterator[pa.Array]) -> Iterator[pa.Array]:
         return tasks.encode_arrow(batches, wire, parcel.value)
 
-    return rows.withColumn("row", F.arrow_udf(embed, _EMBEDDING)("row"))  # type: ignore[call-overload]
+    # Spark then copies the floats without asking each whether it is null. The cast is free.
+    udf = F.arrow_udf(embed, T.ArrayType(T.FloatType(), containsNull=False))  # type: ignore[call-overload]
+    return rows.withColumn("row", udf("row").cast(_EMBEDDING))
 
 
 def _by_map_in_arrow(rows: DataFrame, wire: Wire, parcel: Parcel) -> DataFrame:
