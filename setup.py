@@ -19,7 +19,10 @@ BASE = [
     "tqdm>=4.60",
     "tenacity>=8.1",
     "clevercsv>=0.8",
-    "chardet>=4",
+    "chardet>=7.7",
+    "xopen>=2",
+    "psutil>=5.9",
+    "typing-extensions>=4.6",
     "jinja2>=3.1",
 ]
 TRAIN = ["torch>=2.0"]
@@ -32,7 +35,7 @@ setup(
     description="Graph-based embeddings for the categorical columns of very large Spark tables",
     python_requires=">=3.10",
     packages=find_packages(include=["gce_spark*"]),
-    package_data={"gce_spark": ["py.typed", "_html/page.html"]},
+    package_data={"gce_spark": ["py.typed", "_inspect/page.html"]},
     install_requires=BASE,
     extras_require={
         "local": ["pyspark>=4.1,<4.2", "delta-spark>=4.4,<4.5", "pandas>=2.2,<3", *TRAIN],

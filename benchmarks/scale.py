@@ -13,8 +13,8 @@ import time
 import gce_spark as gce
 from benchmarks import peers, workloads
 from benchmarks.measuring import hardware, peaks
-from gce_spark._settings import Session
-from gce_spark._spark.session import start
+from gce_spark._options.groups import Session
+from gce_spark._spark.runtime.session import start
 
 CASES = {  # workload, rows, partitions
     "wide-1m": ("WIDE", 1_000_000, None),

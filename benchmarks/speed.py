@@ -11,8 +11,8 @@ from pyspark.sql import DataFrame, SparkSession
 import gce_spark as gce
 from benchmarks import peers, workloads
 from benchmarks.measuring import hardware, median
-from gce_spark._settings import Session
-from gce_spark._spark.session import start
+from gce_spark._options.groups import Session
+from gce_spark._spark.runtime.session import start
 
 _WARM_UP_ROWS = 20_000
 _WORD2VEC_SAMPLES = (20_000, 100_000)

@@ -13,11 +13,14 @@ from torch import Tensor, nn
 
 import gce_spark as gce
 from benchmarks.measuring import hardware, median
-from gce_spark._core.pairs import Pairs, summed
-from gce_spark._core.vocabulary import Vocabulary
+from gce_spark._counts.pairs import Pairs, summed
+from gce_spark._counts.record import CountsRecord
+from gce_spark._faces.counts import counts_record
 from gce_spark._learn import memory
-from gce_spark._learn.graph import build_graph
-from gce_spark._learn.operators import pick_device
+from gce_spark._learn.devices import pick_device
+from gce_spark._learn.graph.weights import build_graph
+from gce_spark._options.methods import METHODS
+from gce_spark._values.vocabulary import Vocabulary
 
 _COLUMNS = 4
 _EPOCHS = 50
@@ -40,7 +43,7 @@ def synthetic_counts(values: int, edges: int) -> gce.Counts:
         Vocabulary(f"c{at}", keys, counts.astype(np.int64))
         for at, counts in enumerate(np.split(own, _COLUMNS))
     ]
-    return gce.Counts(vocabularies, pairs, {"settings": {}, "source": None})
+    return gce.Counts(CountsRecord(tuple(vocabularies), pairs, {"settings": {}, "source": None}))
 
 
 class DenseAutoencoder(nn.Module):
@@ -63,7 +66,7 @@ class DenseAutoencoder(nn.Module):
 
 
 def against_dense(counts: gce.Counts, device: torch.device) -> None:
-    graph = build_graph(counts, "row", diagonal=0)
+    graph = build_graph(counts_record(counts), "row", diagonal=0)
     adjacency = torch.from_numpy(graph.matrix.toarray())[None].to(device)
     features = torch.eye(graph.nodes, device=device)[None]
     network = DenseAutoencoder(graph.nodes).to(device)
@@ -88,7 +91,7 @@ def against_dense(counts: gce.Counts, device: torch.device) -> None:
 def alone(counts: gce.Counts, device: torch.device, epochs: int | None) -> None:
     median("gce.train", partial(gce.train, counts, epochs=epochs, device=device.type), 1)
     nodes, on_gpu = sum(counts.sizes.values()), device.type == "cuda"
-    host, gpu = memory.estimate(nodes, counts.n_pairs, _HIDDEN, "diffpool", on_gpu)
+    host, gpu = memory.estimate(nodes, counts.n_pairs, _HIDDEN, METHODS["diffpool"], on_gpu)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
     print(f"peak memory {peak / 1e9:.2f} GB, estimated {host / 1e9:.2f} GB")
     if on_gpu:

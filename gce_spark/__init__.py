@@ -18,11 +18,11 @@ if TYPE_CHECKING:
     from gce_spark._api.evaluating import evaluate
     from gce_spark._api.models import diff, export, inspect
     from gce_spark._api.training import extend, fit, train
-    from gce_spark._core.counts import Counts
-    from gce_spark._core.loading import load
-    from gce_spark._core.model import Model
-    from gce_spark._core.reports import WriteReport
     from gce_spark._evaluation.results import Evaluation
+    from gce_spark._faces.counts import Counts
+    from gce_spark._faces.loading import load
+    from gce_spark._faces.model import Model
+    from gce_spark._spark.delta.report import WriteReport
 
 __version__ = "0.1.0"
 
@@ -52,10 +52,10 @@ _HOMES = {
     "_api.evaluating": ("evaluate",),
     "_api.models": ("diff", "export", "inspect"),
     "_api.training": ("extend", "fit", "train"),
-    "_core.counts": ("Counts",),
-    "_core.loading": ("load",),
-    "_core.model": ("Model",),
-    "_core.reports": ("WriteReport",),
+    "_faces.counts": ("Counts",),
+    "_faces.loading": ("load",),
+    "_faces.model": ("Model",),
+    "_spark.delta.report": ("WriteReport",),
     "_evaluation.results": ("Evaluation",),
 }
 

@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import Any
 
 import gce_spark as gce
-from gce_spark._core.extras import require
+from gce_spark._host.extras import require
+from gce_spark._options.methods import is_supervised
 from gce_spark.errors import SettingsError
 
 require("pyspark", "local", "gce_spark.ml")
@@ -155,7 +156,7 @@ class CategoricalEmbedder(Estimator["CategoricalEmbedderModel"], _Stage, HasLabe
         if not self.isDefined("inputCols"):
             raise SettingsError("Name the categorical columns in inputCols.")
         options = {key: self.getOrDefault(p) for p, key in _OPTIONS.items() if self.isDefined(p)}
-        if self.getMethod() == "entity":
+        if is_supervised(self.getMethod()):
             options["label"] = self.getLabelCol()
         model = gce.fit(dataset, self.getInputCols(), quiet=True, **options)
         return CategoricalEmbedderModel(model).setOutputCol(self.getOutputCol())

@@ -7,11 +7,12 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from gce_spark._core.extras import require
-from gce_spark._core.loading import ModelLike, as_model
-from gce_spark._core.lookup import Matrix
+from gce_spark._faces.loading import ModelLike, as_model
+from gce_spark._host.extras import require
+from gce_spark._model.block import Matrix
 
 __all__ = ["log_model"]
 
@@ -31,7 +32,7 @@ def log_model(model: ModelLike, name: str = "model", **options: Any) -> Any:
     model = as_model(model)
     # Any type, because 4, 4.0 and "4" are one value, and MLflow would refuse or cast them.
     inputs = Schema([ColSpec(AnyType(), column) for column in model.columns])
-    outputs = Schema([TensorSpec(model._lookup.matrices[0].dtype, (-1, model.width))])
+    outputs = Schema([TensorSpec(np.dtype(np.float32), (-1, model.width))])
     defaults = {
         "signature": mlflow.models.ModelSignature(inputs, outputs),
         "code_paths": [str(Path(__file__).parent)],

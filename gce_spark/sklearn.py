@@ -15,15 +15,17 @@ from numpy.typing import NDArray
 from scipy.special import expit, softmax
 
 from gce_spark._api.training import fit
-from gce_spark._core import names
-from gce_spark._core.cells import cells_of
-from gce_spark._core.extras import require
-from gce_spark._core.layouts import feature_names
-from gce_spark._core.loading import ModelLike, as_model
-from gce_spark._core.vocabulary import Limits, vocabulary_of
-from gce_spark._learn import methods
-from gce_spark._learn.targets import Target, numbers_of
-from gce_spark._settings import Counting, Training, build
+from gce_spark._faces.loading import ModelLike, open_model
+from gce_spark._host.extras import require
+from gce_spark._learn.labels import Labels, numbers_of
+from gce_spark._learn.learning import check_installed
+from gce_spark._learn.lesson import nodes_of
+from gce_spark._options.calls import ForFit
+from gce_spark._options.methods import is_supervised
+from gce_spark._options.resolving import build
+from gce_spark._values import names
+from gce_spark._values.cells import pandas_cells
+from gce_spark._values.vocabulary import vocabulary_of
 
 require("sklearn", "sklearn", "gce_spark.sklearn")
 
@@ -31,7 +33,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, Transfo
 from sklearn.utils import multiclass, validation  # noqa: E402
 
 if TYPE_CHECKING:
-    from gce_spark._learn.network import EntityNetwork
+    from gce_spark._learn.entity.network import EntityNetwork
 
 __all__ = ["CategoricalEmbedder", "EntityClassifier", "EntityNetwork", "EntityRegressor"]
 
@@ -42,7 +44,7 @@ def __getattr__(name: str) -> Any:
     if name != "EntityNetwork":
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     require("torch", "train", name)
-    from gce_spark._learn.network import EntityNetwork
+    from gce_spark._learn.entity.network import EntityNetwork
 
     return EntityNetwork
 
@@ -119,12 +121,12 @@ class CategoricalEmbedder(TransformerMixin, _Tabular):
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.categorical = True
-        tags.target_tags.required = self.method == "entity"
+        tags.target_tags.required = is_supervised(self.method)
         tags.transformer_tags.preserves_dtype = ["float32"]
         return tags
 
     def fit(self, X: Any, y: Any = None) -> CategoricalEmbedder:
-        supervised = self.method == "entity"
+        supervised = is_supervised(self.method)
         frame = self._frame(X, reset=True, fewest=1 if supervised else 2)
         options = self.get_params(deep=False)
         options["numeric"] = self._named(self.numeric)
@@ -145,7 +147,7 @@ class CategoricalEmbedder(TransformerMixin, _Tabular):
         validation.check_is_fitted(self)
         given = validation._check_feature_names_in(self, input_features)
         renamed = dict(zip(self._input_names(), given, strict=True))
-        parts = (name.rpartition("_") for name in feature_names(self.model_))
+        parts = (name.rpartition("_") for name in open_model(self.model_).lookup.feature_names)
         return np.array([f"{renamed[column]}_{at}" for column, _, at in parts], object)
 
 
@@ -177,27 +179,26 @@ class _Entity(_Tabular):
         self.device = device
         self.seed = seed
 
-    def _fit(self, frame: pd.DataFrame, target: Target) -> None:
+    def _fit(self, frame: pd.DataFrame, target: Labels) -> None:
         options = {**self.get_params(deep=False), "method": "entity"}
-        counting, settings = build(Counting, options), build(Training, options)
-        methods.check_installed(settings)
-        from gce_spark._learn.entity import train_entity
+        settings = build(ForFit, options)
+        check_installed(settings)
+        from gce_spark._learn.entity.training import train_entity
 
         text = frame.infer_objects().select_dtypes(exclude="number").columns
         self.columns_ = list(text) if self.columns is None else self._named(self.columns)
         self.numeric_ = [name for name in frame.columns if name not in self.columns_]
-        limits = Limits(methods.min_count(counting, settings), counting.max_values, 0)
         vocabularies = [
-            vocabulary_of(name, cells, limits)
-            for name, cells in zip(self.columns_, cells_of(frame, self.columns_), strict=True)
+            vocabulary_of(name, cells, settings.limits)
+            for name, cells in zip(self.columns_, pandas_cells(frame, self.columns_), strict=True)
         ]
         self._entity = train_entity(
             vocabularies,
-            methods.nodes_of(frame, vocabularies),
+            nodes_of(frame, vocabularies),
             numbers_of(frame, self.numeric_),
             target,
             settings,
-            start=as_model(self.start) if self.start else None,
+            start=open_model(self.start) if self.start else None,
             update=lambda done, total: None,
         )
         self.network_ = self._entity.network
@@ -205,7 +206,7 @@ class _Entity(_Tabular):
     def _outputs(self, X: Any) -> NDArray[Any]:
         validation.check_is_fitted(self)
         frame = self._frame(X, reset=False)
-        nodes = methods.nodes_of(frame, self._entity.vocabularies)
+        nodes = nodes_of(frame, self._entity.vocabularies)
         return self._entity.predict(nodes, numbers_of(frame, self.numeric_))
 
 
@@ -224,7 +225,7 @@ class EntityClassifier(ClassifierMixin, _Entity):
         self.classes_, numbers = np.unique(labels, return_inverse=True)
         if len(self.classes_) < 2:
             raise ValueError("y holds one class, and a classifier needs two or more.")
-        self._fit(frame, Target(numbers, list(map(str, self.classes_))))
+        self._fit(frame, Labels(numbers, list(map(str, self.classes_))))
         return self
 
     def predict_proba(self, X: Any) -> NDArray[np.float64]:
@@ -241,7 +242,7 @@ class EntityRegressor(RegressorMixin, _Entity):
 
     def fit(self, X: Any, y: Any) -> EntityRegressor:
         frame = self._frame(X, reset=True)
-        self._fit(frame, Target(_labels(self, frame, y).astype(np.float64), []))
+        self._fit(frame, Labels(_labels(self, frame, y).astype(np.float64), []))
         return self
 
     def predict(self, X: Any) -> NDArray[np.float64]:

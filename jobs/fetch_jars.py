@@ -5,8 +5,8 @@ import sys
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
-from gce_spark._settings import Session
-from gce_spark._spark.session import start
+from gce_spark._options.groups import Session
+from gce_spark._spark.runtime.session import start
 
 if __name__ == "__main__":
     folder, spark = Path(sys.argv[1]), start(Session())

@@ -14,8 +14,8 @@ from tests import support
 @pytest.fixture(scope="session")
 def spark(tmp_path_factory):
     """The one session that all tests share. Its odd time zone must not reach any key."""
-    from gce_spark._settings import Session
-    from gce_spark._spark.session import start
+    from gce_spark._options.groups import Session
+    from gce_spark._spark.runtime.session import start
 
     conf = {
         **support.QUICK_SPARK,

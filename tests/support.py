@@ -12,6 +12,8 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from gce_spark._faces.counts import counts_record
+
 ROOT = Path(__file__).parents[1]
 # Tests are many short queries, for which Java's optimising compiler never pays.
 QUICK_JAVA = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -XX:ReservedCodeCacheSize=256m"
@@ -64,15 +66,16 @@ def brute_force(columns, rows):
 
 def as_dicts(counts):
     """Counts in the form that `brute_force` gives. The rare node's key is Ellipsis."""
+    counts = counts_record(counts)
     nodes = [
         (v.name, ... if kind == "rare" else key)
-        for v in counts._vocabularies
+        for v in counts.vocabularies
         for key, kind in zip(v.keys.to_pylist(), v.kinds, strict=True)
     ]
-    edges = zip(counts._pairs.first, counts._pairs.second, counts._pairs.counts, strict=True)
+    edges = zip(counts.pairs.first, counts.pairs.second, counts.pairs.counts, strict=True)
     pairs = {(nodes[a], nodes[b]): n for a, b, n in edges}
-    assert len(pairs) == counts.n_pairs
-    return dict(zip(nodes, counts._node_counts, strict=True)), pairs
+    assert len(pairs) == counts.pairs.size
+    return dict(zip(nodes, counts.node_counts, strict=True)), pairs
 
 
 def stacked(vectors):

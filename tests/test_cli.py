@@ -3,7 +3,7 @@ import json
 import pytest
 
 import gce_spark as gce
-from gce_spark._core import extras
+from gce_spark._host import extras
 from tests.support import ROOT, read_delta, same_bits, stacked, versions
 
 FIT = ["--columns", "sku,shop", "--method", "spectral", "--dim", "4"]

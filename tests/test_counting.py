@@ -7,7 +7,7 @@ import pytest
 from pyspark.sql import functions as F
 
 import gce_spark as gce
-from gce_spark._core import pairs as sparse
+from gce_spark._counts import pairs as sparse
 from gce_spark.errors import DataCheckError, GceWarning, InputError, SettingsError
 from tests.support import as_dicts, brute_force, zipf_table
 from tests.typed_tables import to_pandas, to_spark, typed_table
@@ -40,7 +40,7 @@ def test_every_path_equals_brute_force_over_all_types(spark, tmp_path, seed, par
 
 @pytest.mark.parametrize("seed", range(25))
 def test_the_kernel_equals_brute_force_at_any_cardinality(seed, monkeypatch):
-    monkeypatch.setattr("gce_spark._core.counts.BLOCK_CELLS", 3_000)
+    monkeypatch.setattr("gce_spark._counts.in_memory.BLOCK_CELLS", 3_000)
     random = np.random.default_rng(seed)
     sizes = random.choice([1, 2, 3, 16, 17, 128, 256, 257, 5_000], random.integers(2, 9))
     table = zipf_table(seed, random.integers(1, 3_000), sizes)
@@ -73,7 +73,7 @@ def test_a_wrong_guess_about_pruning_changes_nothing(large, monkeypatch, guess, 
         table = zipf_table(1, 3_000, [2_000] * 6)
         df = df.sparkSession.createDataFrame(table)
     monkeypatch.setattr(sparse, "expected_pairs", lambda *_: guess)
-    monkeypatch.setattr("gce_spark._spark.count_arrow._PAIRS_A_REDUCER", 10**7)
+    monkeypatch.setattr("gce_spark._spark.count.arrow._PAIRS_A_REDUCER", 10**7)
     assert count(df, max_pairs=max_pairs).id == count(table, max_pairs=max_pairs).id
 
 

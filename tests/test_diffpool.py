@@ -6,10 +6,11 @@ import pytest
 import torch
 
 import gce_spark as gce
-from gce_spark._learn import diffpool
-from gce_spark._learn.graph import Graph, build_graph
-from gce_spark._learn.operators import Operators
-from gce_spark._learn.spectral import spectrum
+from gce_spark._faces.counts import counts_record
+from gce_spark._learn.graph import diffpool
+from gce_spark._learn.graph.operators import Operators
+from gce_spark._learn.graph.spectral import spectrum
+from gce_spark._learn.graph.weights import Graph, build_graph
 from gce_spark.errors import SettingsError, TrainingError
 from tests.support import groups_are_separate, stacked, zipf_table
 
@@ -23,7 +24,7 @@ def counts():
 
 def dense_parts(counts, normalization):
     """The graph in float64, with M and P as dense tensors."""
-    graph = build_graph(counts, normalization, 0.1)
+    graph = build_graph(counts_record(counts), normalization, 0.1)
     graph = Graph(graph.matrix.astype(np.float64), graph.offsets, graph.symmetric)
     means = (torch.full((n, n), 1 / n, dtype=torch.float64) for n in counts.sizes.values())
     centring = torch.eye(graph.nodes) - torch.block_diag(*means)
@@ -36,7 +37,7 @@ def test_weights_follow_their_formulas(normalization):
     counts = gce.count(table, ["c0", "c1"])
     hot = np.hstack(
         [
-            table[[c]].to_numpy() == counts._vocabularies[at].values.to_pylist()
+            table[[c]].to_numpy() == counts_record(counts).vocabularies[at].values.to_pylist()
             for at, c in enumerate(table)
         ]
     ).astype(float)
@@ -53,7 +54,7 @@ def test_weights_follow_their_formulas(normalization):
         "symmetric": np.outer(sums, sums) ** 0.5,
         "row": sums[:, None],
     }
-    found = build_graph(counts, normalization, 0.1).matrix.toarray()
+    found = build_graph(counts_record(counts), normalization, 0.1).matrix.toarray()
     np.testing.assert_allclose(found, weights / divisor.get(normalization, 1), rtol=1e-5)
 
 
@@ -98,16 +99,16 @@ def test_pooling_agrees_with_pytorch_geometric(counts, normalization):
 
 @pytest.mark.parametrize("normalization", ["lift", "ppmi", "row"])
 def test_bands_of_rows_do_not_change_the_spectral_start(counts, monkeypatch, normalization):
-    graph = build_graph(counts, normalization, 0)
+    graph = build_graph(counts_record(counts), normalization, 0)
     whole = spectrum(graph, 5, seed=0).table
-    monkeypatch.setattr("gce_spark._learn.spectral._BAND_ENTRIES", 7)
+    monkeypatch.setattr("gce_spark._learn.graph.spectral._BAND_ENTRIES", 7)
     assert np.array_equal(spectrum(graph, 5, seed=0).table, whole)
 
 
 def test_the_spectral_start_finds_the_leading_eigenvalues(counts):
     _, m, p = dense_parts(counts, "log")
     exact = sorted(torch.linalg.eigvalsh(p @ m @ p).abs().tolist(), reverse=True)
-    found = spectrum(build_graph(counts, "log", 0.1), 5, seed=0).values
+    found = spectrum(build_graph(counts_record(counts), "log", 0.1), 5, seed=0).values
     np.testing.assert_allclose(np.abs(found), exact[:5], rtol=1e-3)
 
 
@@ -133,12 +134,14 @@ def test_a_collapsed_model_is_refused():
 
 def test_no_dense_square_is_built():
     rows = pd.DataFrame({"a": np.arange(100_000), "b": np.arange(100_000) * 7 % 100_000})
-    tracemalloc.start()
-    model = gce.fit(rows, ["a", "b"], dim=4, epochs=1)
+    tracemalloc.start()  # It sees numpy's arrays, and the profiler sees torch's.
+    with torch.profiler.profile(profile_memory=True) as profile:
+        model = gce.fit(rows, ["a", "b"], dim=4, epochs=1)
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert sum(model.sizes.values()) == 200_000  # Its square would be 160 GB.
     assert peak < 400e6
+    assert 1e6 < max(event.self_cpu_memory_usage for event in profile.events()) < 400e6
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")

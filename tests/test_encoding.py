@@ -4,7 +4,10 @@ import pytest
 from pyspark.sql import functions as F
 
 import gce_spark as gce
+from gce_spark._faces.model import model_record
 from gce_spark._spark import encoding
+from gce_spark._spark.columns import joined, wire_of
+from gce_spark._workers import encoding as tasks
 from gce_spark.errors import SettingsError
 from tests.support import same_bits, stacked
 from tests.typed_tables import to_pandas, to_spark, typed_table
@@ -52,6 +55,16 @@ def test_wide_output_is_cut_into_bounded_batches(frame, sales):
     df = frame.withColumns({f"c{at}": F.col("id") % 3 for at in range(7)})
     found = gce.encode(df, model).select("id", F.col("embedding")[1_024]).collect()
     assert same_bits(stacked(row[1] for row in sorted(found)), model.lookup(wide)[:, 1_024].copy())
+
+    wire, lookup = wire_of(df, model.columns), model_record(model).lookup
+    rows = pa.array([row[0] for row in df.select(joined(wire)).collect()], pa.binary())
+    for batches in (
+        tasks.encode_arrow([rows], wire, lookup),
+        tasks.encode_pandas([rows.to_pandas()], wire, lookup),
+        tasks.encode_batches([pa.record_batch([rows], ["row"])], wire, lookup),
+    ):
+        sizes = [len(batch) * model.width * 4 for batch in batches]
+        assert max(sizes) <= 16 << 20 < sum(sizes) == len(sales) * model.width * 4
 
 
 def test_an_empty_frame_and_a_void_column(frame, model):

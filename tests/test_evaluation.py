@@ -7,8 +7,8 @@ from scipy import stats
 
 import gce_spark as gce
 from gce_spark._evaluation import folds, scoring
-from gce_spark._learn.targets import Target
-from gce_spark._settings import Evaluating
+from gce_spark._learn.labels import Labels
+from gce_spark._options.groups import Evaluating
 from gce_spark.errors import InputError, SettingsError
 from tests import support
 
@@ -70,7 +70,7 @@ def test_time_folds_train_on_the_past():
         random.integers(1, 13, 200),
         pd.Timestamp("2024-01-01") + pd.to_timedelta(random.integers(90, size=200), "h"),
     ):
-        rows, target = pd.DataFrame({"t": times}), Target(np.arange(200) % 2, ["a", "b"])
+        rows, target = pd.DataFrame({"t": times}), Labels(np.arange(200) % 2, ["a", "b"])
         splits = folds.split(rows, target, Evaluating(time_column="t", folds=3), 0)
         assert [rows["t"][train].max() < rows["t"][test].min() for train, test in splits] == [
             True

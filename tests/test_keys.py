@@ -8,8 +8,8 @@ import pyarrow as pa
 import pytest
 
 import gce_spark as gce
-from gce_spark._core.cells import cells_of
-from gce_spark._core.keys import key_of
+from gce_spark._frames.rows import cells_of
+from gce_spark._values.keys import key_of
 from gce_spark.errors import GceWarning, InputError
 from tests.support import same_bits
 from tests.typed_tables import to_pandas, typed_table

@@ -25,6 +25,7 @@ def test_the_papers_pipeline_end_to_end(jars, sales, tmp_path):
         f"--jars={jars}",
     ]
     done = support.run(*COMMAND, "run", *arguments, *QUICK_FLAGS, cwd=tmp_path)
+    assert "Writing: done" in done.stderr
     assert "WARN" not in done.stdout + done.stderr
     model = gce.load(tmp_path / "out/paper/model")
     rows = DeltaTable(tmp_path / "out/paper/embeddings").to_pandas().sort_values("id")

@@ -5,7 +5,7 @@ import zipfile
 import pytest
 
 import gce_spark as gce
-from gce_spark._spark import csv_converting
+from gce_spark._spark.read.csv import on_driver
 from gce_spark.errors import GceWarning, InputError, SettingsError
 
 CLEAN = 'code,item,price\n042,"9"" pan, red",1.5\n42,café,2\n7,,2\n7,café,3\n'
@@ -84,7 +84,7 @@ def test_no_header_and_null_values(read, tmp_path, capsys):
 
 @pytest.mark.parametrize("limit", [1 << 20, 10], ids=["on the driver", "on Spark"])
 def test_line_breaks_in_cells(read, tmp_path, monkeypatch, limit):
-    monkeypatch.setattr(csv_converting, "MOST_BYTES", limit)
+    monkeypatch.setattr(on_driver, "MOST_BYTES", limit)
     df = read(save(tmp_path, CLEAN + '9,"two\nlines, ""quoted""",4\n'))
     assert rows_of(df) == [*ROWS, ("9", 'two\nlines, "quoted"', "4")]
 
@@ -99,7 +99,7 @@ def test_a_malformed_row_is_shown(read, tmp_path, row):
 
 
 def test_large_files_are_never_converted(read, tmp_path, monkeypatch):
-    monkeypatch.setattr(csv_converting, "MOST_BYTES", 10)
+    monkeypatch.setattr(on_driver, "MOST_BYTES", 10)
     assert rows_of(read(save(tmp_path, CLEAN))) == ROWS
     with pytest.raises(InputError, match="converted on the driver"):
         read(save(tmp_path, CLEAN.encode("utf-16"), "wide.csv"))

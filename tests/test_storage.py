@@ -3,13 +3,16 @@ import shutil
 import signal
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
 
 import gce_spark as gce
-from gce_spark._core.locations import local_path
+from gce_spark._faces.counts import counts_record
+from gce_spark._faces.model import model_record
+from gce_spark._store.paths import local_path
 from gce_spark.errors import StorageError
 from tests import support
 from tests.support import ROOT, as_dicts, same_bits
@@ -43,6 +46,9 @@ def test_a_round_trip_loses_nothing(seed, tmp_path):
         counts.info,
     )
     assert same_bits(again.lookup(table), model.lookup(table))
+    # A loaded id is the manifest's. That of a copy is a hash of what was really read.
+    assert replace(model_record(again)).id == model.id
+    assert replace(counts_record(counts_again)).id == counts.id
     assert (again.id, again.space_id, again.slices, again.info) == (
         model.id,
         model.space_id,

@@ -6,7 +6,7 @@ import pytest
 from pyspark.sql import functions as F
 
 import gce_spark as gce
-from gce_spark._spark import writing
+from gce_spark._spark.delta import tables, writing
 from gce_spark.errors import DataCheckError, SettingsError, StorageError, WriteError
 from tests.support import read_delta, same_bits, stacked, versions
 
@@ -121,7 +121,7 @@ def test_a_repeated_append_is_skipped(spark, frame, sales, model, monkeypatch, c
         False,
     ]
     assert "Skipped: run '9'" in capsys.readouterr().err
-    monkeypatch.setattr(writing, "_RECENT_COMMITS", 1)  # As if the history had expired.
+    monkeypatch.setattr(tables, "_RECENT_COMMITS", 1)  # As if the history had expired.
     assert append("9", model).skipped
     assert spark.table("shop_data.appended").count() == 1_200
     assert write_day(frame.where("id < 8"), model, "shop_data.appended", 1).version == 2

@@ -5,14 +5,14 @@ from __future__ import annotations
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gce_spark._api.frames import FEWEST_ROWS_TO_JUDGE, ID_LIKE
-from gce_spark._core.counts import Counts
-from gce_spark._core.vocabulary import Vocabulary
-from gce_spark._progress import warn
+from gce_spark._api.choosing import FEWEST_ROWS_TO_JUDGE, ID_LIKE
+from gce_spark._counts.record import CountsRecord
+from gce_spark._host.progress import warn
+from gce_spark._values.vocabulary import Vocabulary
 
 
-def advise(counts: Counts) -> None:
-    for vocabulary in counts._vocabularies:
+def advise(counts: CountsRecord) -> None:
+    for vocabulary in counts.vocabularies:
         name = vocabulary.name
         if len(vocabulary) == 1 and vocabulary.has_missing:
             warn(f"Column {name!r} is empty: every cell is missing. Later values will be unseen.")
@@ -33,7 +33,7 @@ def advise(counts: Counts) -> None:
             )
     if counts.dropped_share:
         warn(
-            f"Pruning to max_pairs kept {counts.n_pairs:,} pairs and dropped "
+            f"Pruning to max_pairs kept {counts.pairs.size:,} pairs and dropped "
             f"{counts.dropped_share:.1%} of the count. Raise max_pairs to keep more."
         )
 

@@ -3,90 +3,50 @@
 from __future__ import annotations
 
 import os
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-import pandas as pd
+from typing_extensions import Unpack
 
-from gce_spark._api import frames
-from gce_spark._api.frames import Frame
-from gce_spark._core import layouts, names
-from gce_spark._core.loading import ModelLike, as_model
-from gce_spark._core.model import Model
-from gce_spark._core.reports import WriteReport
-from gce_spark._settings import Encoding, Writing, build
-from gce_spark.errors import InputError, SettingsError
+from gce_spark._faces.loading import ModelLike, open_model
+from gce_spark._frames.frame import AnyFrame, frame_of
+from gce_spark._model import layouts
+from gce_spark._options.calls import ForEncode, ForWrite
+from gce_spark._options.keywords import EncodeOptions, WriteOptions
+from gce_spark._options.resolving import resolved
+from gce_spark._spark.delta.report import WriteReport
 
 if TYPE_CHECKING:
-    from gce_spark._spark.places import Place
+    from gce_spark._spark.delta.writing import Write
 
 
-def encode(df: Frame, model: ModelLike, **options: Any) -> Frame:
-    """The same kind of frame, with an `embedding` column added. On Spark it is lazy.
-
-    Options: output_column, layout (array, columns, flat or vector), keep, encode_engine.
-    """
-    with frames.accepting(options, Encoding):
-        model, settings = as_model(model), build(Encoding, options)
-        on_spark = frames.is_spark(df)
-        kept = layouts.kept_columns(list(df.columns), settings.keep)
-        if not on_spark:
-            return _encode_pandas(df, model, kept, settings)
-        from gce_spark._spark import encoding, failures
-
-        with failures.explained("Encoding"):
-            return encoding.encode(df, model, kept, settings)
+def encode(df: AnyFrame, model: ModelLike, **options: Unpack[EncodeOptions]) -> AnyFrame:
+    """The same kind of frame, with an `embedding` column added. On Spark it is lazy."""
+    with resolved(ForEncode, options) as settings:
+        record, frame = open_model(model), frame_of(df)
+        return frame.encode(record, layouts.kept_columns(frame.columns, settings.keep), settings)
 
 
 def write(
-    df: Frame, model: ModelLike, table: str | os.PathLike[str], **options: Any
+    df: AnyFrame, model: ModelLike, table: str | os.PathLike[str], **options: Unpack[WriteOptions]
 ) -> WriteReport:
     """Check, encode and commit a Spark frame to a Delta path or catalog table, atomically.
 
     It refuses to mix vectors of two spaces, to write over its input, and to wipe rows with an
     empty frame. A commit that loses a race is tried again.
-
-    Options: those of `encode`; mode, replace_where, partition_by, run_id, max_unseen_rate,
-    allow_empty, retries.
     """
-    with frames.accepting(options, Encoding, Writing):
-        shape, settings = build(Encoding, options), build(Writing, options)
-        model, place = as_model(model), _output(df, table)
-        from gce_spark._spark import failures, writing
+    with resolved(ForWrite, options) as settings:
+        record, prepared = open_model(model), prepare_write(df, table, settings)
+        from gce_spark._spark.delta.writing import carry_out
+        from gce_spark._spark.runtime.failures import explained
 
-        with failures.explained(f"Writing {place}"):
-            return writing.write(df, model, place, shape, settings)
-
-
-def check_write(df: Frame, model: Model | None, table: str, **options: Any) -> None:
-    """Refuse now what `write` would, as far as that can be told without a pass over the rows."""
-    from gce_spark._spark import encoding, writing
-
-    shape, settings = build(Encoding, options), build(Writing, options)
-    target, kept = writing.check(df, _output(df, table), shape, settings)
-    if model is not None and not settings.run_id:
-        writing.check_table(encoding.encode(df, model, kept, shape), target, settings)
+        with explained(f"Writing {prepared.plan.address}"):
+            return carry_out(prepared, record)
 
 
-def _output(df: Frame, table: str | os.PathLike[str]) -> Place:
-    if not frames.is_spark(df):
-        raise InputError("write needs a Spark DataFrame. Use spark.createDataFrame, or encode.")
-    from gce_spark._spark.places import output_place
+def prepare_write(df: AnyFrame, table: str | os.PathLike[str], settings: ForWrite) -> Write:
+    """Refuse now what `write` would, as far as that can be told without a model."""
+    rows = frame_of(df).for_writing()
+    from gce_spark._spark.addresses import output_address
+    from gce_spark._spark.delta.writing import prepare
 
-    return output_place(df.sparkSession, table)
-
-
-def _encode_pandas(
-    df: pd.DataFrame, model: Model, kept: list[str], settings: Encoding
-) -> pd.DataFrame:
-    if settings.layout == "vector":
-        raise SettingsError("Layout 'vector' is Spark ML's. For pandas, use 'array' or 'flat'.")
-    parts = layouts.output_parts(model, settings.layout, settings.output_column)
-    layouts.check_clash(kept, list(parts))
-    matrix = model.lookup(df)
-    if settings.layout == "flat":
-        added = pd.DataFrame(matrix, df.index, list(parts))
-    else:
-        lists = {name: list(matrix[:, part]) for name, part in parts.items()}
-        added = pd.DataFrame(lists, df.index, dtype=object)
-    carried = df.iloc[:, [names.position(name, list(df.columns)) for name in kept]]
-    return pd.concat([carried, added], axis=1)
+    return prepare(rows, output_address(rows.sparkSession, table), settings)

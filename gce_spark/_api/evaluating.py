@@ -2,55 +2,55 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing_extensions import Unpack
 
-from gce_spark._api import frames
-from gce_spark._api.frames import Columns, Frame
-from gce_spark._core.extras import require
+from gce_spark._api.choosing import Columns, choose, sample
 from gce_spark._evaluation.results import Evaluation
-from gce_spark._learn.methods import check_installed
-from gce_spark._learn.targets import labelled_rows
-from gce_spark._progress import stage
-from gce_spark._settings import Counting, Evaluating, Training, build
+from gce_spark._frames.frame import AnyFrame, frame_of
+from gce_spark._host.extras import require
+from gce_spark._host.progress import stage
+from gce_spark._learn.labels import labelled_rows
+from gce_spark._learn.learning import check_installed
+from gce_spark._options.calls import ForEvaluate, ForFit
+from gce_spark._options.keywords import EvaluateOptions
+from gce_spark._options.resolving import build, resolved
 from gce_spark.errors import SettingsError
 
 
-def evaluate(df: Frame, columns: Columns = None, **options: Any) -> Evaluation:
+def evaluate(
+    df: AnyFrame, columns: Columns = None, **options: Unpack[EvaluateOptions]
+) -> Evaluation:
     """Do these embeddings help to predict `label`? Print the result for a table and a verdict.
 
     Each method is compared with one-hot, label and target encoding, LightGBM's own categoricals
     and random vectors. All share the folds and the `numeric` columns, and every encoder is fitted
     on the training rows of each fold. At most `sample_rows` rows are used.
-
-    Options: label, numeric, methods, classifiers, dims, folds, time_column, and those of `fit`.
     """
-    with frames.accepting(options, Counting, Training, Evaluating):
-        counting, plan = build(Counting, options), build(Evaluating, options)
-        candidates = check_evaluation(options)
-        supervised = all(settings.method == "entity" for settings in candidates)
-        chosen = frames.choose(df, columns, counting, fewest=1 if supervised else 2)
-        label, first = str(counting.label), candidates[0]
-        others = [label, *counting.numeric, *filter(None, [plan.time_column])]
-        rows = frames.sample(df, [*chosen, *others], first.sample_rows, first.seed)
-        from gce_spark._evaluation.comparing import compare
+    with resolved(ForEvaluate, options) as settings:
+        candidates, frame = check_evaluation(settings), frame_of(df)
+        supervised = all(candidate.entry.supervised for candidate in candidates)
+        chosen = choose(frame, columns, settings, fewest=1 if supervised else 2)
+        label = str(settings.label)
+        others = [label, *settings.numeric, *filter(None, [settings.time_column])]
+        rows = labelled_rows(sample(frame, [*chosen, *others], settings), label)
+        from gce_spark._evaluation.contest import hold_contest
 
         with stage("Evaluating") as update:
-            return compare(labelled_rows(rows, label), chosen, counting, candidates, plan, update)
+            return hold_contest(rows, chosen, candidates, settings, update)
 
 
-def check_evaluation(options: dict[str, Any]) -> list[Training]:
+def check_evaluation(settings: ForEvaluate) -> list[ForFit]:
     """Refuse what cannot run, and return the settings of each method at each dimension."""
-    plan, training = build(Evaluating, options), build(Training, options)
-    if not build(Counting, options).label:
+    if not settings.label:
         raise SettingsError("evaluate needs the column to predict. Name it in --label.")
     require("sklearn", "evaluate", "evaluate")
-    if "lightgbm" in plan.classifiers:
+    if "lightgbm" in settings.classifiers:
         require("lightgbm", "evaluate", "Classifier lightgbm")
     candidates = [
-        build(Training, {**options, "method": method, "dim": dim})
-        for dim in dict.fromkeys(plan.dims or []) or [training.dim]
-        for method in dict.fromkeys(plan.methods or [training.method])
+        build(ForFit, {**settings.of(ForFit, given_only=True), "method": method, "dim": dim})
+        for dim in dict.fromkeys(settings.dims or []) or [settings.dim]
+        for method in dict.fromkeys(settings.methods or [settings.method])
     ]
-    for settings in candidates:
-        check_installed(settings)
+    for candidate in candidates:
+        check_installed(candidate)
     return candidates

@@ -3,21 +3,25 @@
 from __future__ import annotations
 
 import os
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
+from typing_extensions import Unpack
 
-from gce_spark._api import frames
 from gce_spark._api.counting import any_session
-from gce_spark._core import formats, storage
-from gce_spark._core.loading import ModelLike, as_model
-from gce_spark._core.model import Model
-from gce_spark._html.page import render
-from gce_spark._html.text import describe
-from gce_spark._learn.comparison import compare
-from gce_spark._settings import Exporting, Writing, build
+from gce_spark._faces.loading import ModelLike, open_model
+from gce_spark._inspect.diff import differences
+from gce_spark._inspect.page import render
+from gce_spark._inspect.text import describe
+from gce_spark._model.exported import export_table
+from gce_spark._model.record import ModelRecord
+from gce_spark._options.calls import ForExport
+from gce_spark._options.groups import Exporting, Writing
+from gce_spark._options.keywords import ExportOptions
+from gce_spark._options.resolving import resolved
+from gce_spark._store import files
 from gce_spark.errors import StorageError
 
 if TYPE_CHECKING:
@@ -29,15 +33,15 @@ def diff(a: ModelLike, b: ModelLike) -> pd.DataFrame:
 
     Shifts are Euclidean distances, with no alignment: they are what a downstream model would see.
     """
-    return compare(as_model(a), as_model(b))
+    return differences(open_model(a), open_model(b))
 
 
 def inspect(model: ModelLike, *, html: str | os.PathLike[str] | None = None) -> str:
     """Describe a model in text. With `html`, also write a self-contained page to that file."""
-    model = as_model(model)
+    record = open_model(model)
     if html is not None:
-        storage.write_file(html, render(model).encode())
-    return describe(model)
+        files.write_file(html, render(record).encode())
+    return describe(record)
 
 
 def export(
@@ -45,41 +49,43 @@ def export(
     output: str | os.PathLike[str],
     *,
     spark: SparkSession | None = None,
-    **options: Any,
+    **options: Unpack[ExportOptions],
 ) -> None:
     """Write the lookup table for SQL joins: column, kind, value, count, vector.
 
     Every column has a row of kind `missing` and one of kind `unseen`. Parquet needs no Spark.
-
-    Options: format (delta or parquet), mode (error or overwrite).
     """
-    with frames.accepting(options, Exporting):
-        model, settings = as_model(model), build(Exporting, options)
-        table = formats.export_table(model._vocabularies, model._lookup.matrices)
-        table = table.replace_schema_metadata(_identity(model))
+    with resolved(ForExport, options) as settings:
+        record = open_model(model)
+        table = export_table(record)
+        table = table.replace_schema_metadata(_identity(record))
         if export_format(output, settings) == "parquet":
-            if settings.mode == "error" and storage.exists(output):
+            if settings.mode == "error" and files.exists(output):
                 raise _exists(output)
             sink = pa.BufferOutputStream()
             pq.write_table(table, sink, compression="zstd")
-            storage.write_file(output, sink.getvalue())
+            files.write_file(output, sink.getvalue())
             return
         spark = spark or any_session(output)
-        from gce_spark._spark import failures, guards, places, transfer, writing
+        from gce_spark._spark.addresses import output_address
+        from gce_spark._spark.delta.commit import commit
+        from gce_spark._spark.delta.plan import plan_write
+        from gce_spark._spark.runtime import failures, transfer
 
         with failures.explained(f"Writing {output}"):
             df = transfer.to_spark(spark, table)
-            target = guards.look_at(df, places.output_place(spark, output))
-            if target.table and settings.mode == "error":
+            whole = Writing(mode="overwrite", partition_by=[])
+            plan = plan_write(df, output_address(spark, output), whole)
+            if plan.table and settings.mode == "error":
                 raise _exists(output)
-            writing.commit(df, target, Writing(mode="overwrite", partition_by=[]), _identity(model))
+            commit(df, plan, _identity(record))
 
 
 def export_format(output: str | os.PathLike[str], settings: Exporting) -> str:
     return settings.format or ("parquet" if str(output).lower().endswith(".parquet") else "delta")
 
 
-def _identity(model: Model) -> dict[str, str]:
+def _identity(model: ModelRecord) -> dict[str, str]:
     return {"model_id": model.id, "space_id": model.space_id}
 
 

@@ -2,48 +2,56 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
-from gce_spark._api import frames
+from typing_extensions import Unpack
+
 from gce_spark._api.advice import advise
+from gce_spark._api.choosing import Columns, choose, sample
 from gce_spark._api.counting import counted
-from gce_spark._api.frames import Columns, Frame
-from gce_spark._core import names
-from gce_spark._core.counts import Counts, add_counts
-from gce_spark._core.loading import ModelLike, as_counts, as_model
-from gce_spark._core.model import Model
-from gce_spark._core.vocabulary import Limits, Vocabulary
-from gce_spark._learn import methods
+from gce_spark._counts.record import CountsRecord
+from gce_spark._counts.sums import add_counts
+from gce_spark._faces.counts import Counts
+from gce_spark._faces.loading import CountsLike, ModelLike, as_model, open_counts, open_model
+from gce_spark._faces.model import Model
+from gce_spark._frames.frame import AnyFrame, Frame, frame_of
+from gce_spark._host.progress import stage, warn
 from gce_spark._learn.extension import extend_model
+from gce_spark._learn.labels import labelled_rows
+from gce_spark._learn.learning import check_installed, learn
+from gce_spark._learn.lesson import Lesson
 from gce_spark._learn.memory import check_memory
-from gce_spark._learn.targets import labelled_rows
-from gce_spark._progress import stage, warn
-from gce_spark._settings import ROW_METHODS, Counting, Extending, Folding, Training, build, own
+from gce_spark._options.calls import ForExtend, ForFit, ForTrain
+from gce_spark._options.groups import Folding
+from gce_spark._options.keywords import ExtendOptions, FitOptions, TrainOptions
+from gce_spark._options.resolving import build, own, resolved
+from gce_spark._values import names
+from gce_spark._values.vocabulary import Limits, Vocabulary
 from gce_spark.errors import SettingsError
 
-CountsLike = Counts | str | os.PathLike[str]
 
-
-def train(counts: CountsLike | Sequence[CountsLike], **options: Any) -> Model:
+def train(counts: CountsLike | Sequence[CountsLike], **options: Unpack[TrainOptions]) -> Model:
     """Learn a vector for every value from Counts, or from the sum of several. Needs no Spark.
 
-    Options: method (diffpool, spectral or node2vec), dim, pad, seed, preset, normalization,
-    representation, device, epochs and the rest in docs/options.md. min_count, max_values and
-    max_pairs fold and prune the counts further.
+    `min_count`, `max_values` and `max_pairs` fold and prune the counts further.
     """
-    with frames.accepting(options, Training, Folding):
-        settings = build(Training, options)
-        if settings.method in ROW_METHODS:
+    with resolved(ForTrain, options) as settings:
+        if settings.entry.learns_from == "rows":
             raise SettingsError(f"Method {settings.method} learns from rows, not counts. Use fit.")
-        methods.check_installed(settings)
+        check_installed(settings)
         parts: Any = counts if isinstance(counts, list | tuple) else [counts]
-        return _train(_summed(list(map(as_counts, parts)), own(options, Folding)), settings)
+        total = _summed(list(map(open_counts, parts)), settings.of(Folding, given_only=True))
+        return _learn(Lesson(total, build(ForFit, settings.of(ForTrain, given_only=True))))
 
 
 def fit(
-    df: Frame, columns: Columns = None, *, start: ModelLike | None = None, **options: Any
+    df: AnyFrame,
+    columns: Columns = None,
+    *,
+    start: ModelLike | None = None,
+    **options: Unpack[FitOptions],
 ) -> Model:
     """Count and train, on a Spark or pandas DataFrame. Every fit makes a new space.
 
@@ -51,97 +59,98 @@ def fit(
     sample of at most `sample_rows` rows. entity needs `label`, may use `numeric`, and may begin
     from the vectors of the model `start`.
     """
-    with frames.accepting(options, Counting, Training):
-        counting, settings = build(Counting, options), build(Training, options)
-        check_fit(counting, settings, start is not None)
-        chosen = frames.choose(
-            df, columns, counting, fewest=1 if settings.method == "entity" else 2
-        )
-        settings.dims(chosen)  # Refuses an unknown column now, and not after counting.
-        if settings.method in ROW_METHODS:
-            return _fit_rows(df, chosen, counting, settings, as_model(start) if start else None)
+    with resolved(ForFit, options) as settings:
+        check_fit(settings, start is not None)
+        frame = frame_of(df)
+        chosen = choose(frame, columns, settings, fewest=1 if settings.entry.supervised else 2)
+        settings.dims_of(chosen)  # Refuses an unknown column now, and not after counting.
+        if settings.entry.learns_from == "rows":
+            return _learn(_from_rows(frame, chosen, settings, start))
 
         def guard(vocabularies: Sequence[Vocabulary], pairs: int) -> None:
             check_memory(settings, chosen, sum(map(len, vocabularies)), pairs)
 
-        counts = counted(df, chosen, counting, guard)
+        counts = counted(frame, chosen, settings, guard)
         advise(counts)
-        return _train(counts, settings)
+        return _learn(Lesson(counts, settings))
 
 
-def extend(df: Frame, model: ModelLike, **options: Any) -> Model:
+def extend(df: AnyFrame, model: ModelLike, **options: Unpack[ExtendOptions]) -> Model:
     """Place the new values of a DataFrame, or of Counts, in the model's space.
 
     Every old vector stays the same bit for bit, so the result may write into the model's tables.
     With `anchor` below 1, old values move toward what the new rows say, and the result starts a
-    new space.
-
-    Options: anchor, count_engine; min_count, max_values and max_pairs, by default the model's.
+    new space. `min_count`, `max_values` and `max_pairs` are by default the model's.
     """
-    with frames.accepting(options, Extending, Counting):
-        base, anchor = as_model(model), build(Extending, options).anchor
+    with resolved(ForExtend, options) as given:
+        model = as_model(model)
+        base = open_model(model)
         if len(base.columns) < 2:
             raise SettingsError("extend needs a model of two columns or more. Fit anew instead.")
-        counting = build(
-            Counting, {**own(base.info["settings"], Folding), **own(options, Counting)}
-        )
+        inherited = own(base.info["settings"], Folding)
+        settings = build(ForExtend, inherited | given.of(ForExtend, given_only=True))
         if isinstance(df, Counts):
             if list(map(str.lower, df.columns)) != list(map(str.lower, base.columns)):
                 raise SettingsError(f"Count the model's columns: {names.listing(base.columns)}.")
-            counts = df
+            counts = open_counts(df)
         else:
-            counts = counted(df, frames.choose(df, base.columns, counting), counting)
+            frame = frame_of(df)
+            counts = counted(frame, choose(frame, base.columns, settings), settings)
         with stage("Placing new values"):
-            return extend_model(base, counts, anchor)
+            extended = extend_model(base, counts, settings.anchor)
+        return model if extended is base else Model(extended)
 
 
-def check_fit(counting: Counting, settings: Training, has_start: bool) -> None:
-    if settings.method == "entity" and not counting.label:
-        raise SettingsError("Method entity is supervised. Name the column to predict in --label.")
-    if has_start and settings.method != "entity":
+def check_fit(settings: ForFit, has_start: bool) -> None:
+    if settings.entry.supervised and not settings.label:
+        raise SettingsError(
+            f"Method {settings.method} is supervised. Name the column to predict in --label."
+        )
+    if has_start and not settings.entry.supervised:
         raise SettingsError(f"start is for method entity, not {settings.method}. Use extend.")
-    methods.check_installed(settings)
+    check_installed(settings)
 
 
-def _train(counts: Counts, settings: Training) -> Model:
-    check_memory(settings, counts.columns, sum(counts.sizes.values()), counts.n_pairs)
+def _learn(lesson: Lesson) -> Model:
+    counts, settings = lesson.counts, lesson.settings
+    if settings.entry.learns_from == "counts":
+        check_memory(settings, counts.columns, int(counts.offsets[-1]), counts.pairs.size)
     with stage(f"Training {settings.method}") as update:
-        return methods.from_counts(counts, settings, update)
+        return Model(learn(replace(lesson, update=update)))
 
 
-def _fit_rows(
-    df: Frame, columns: list[str], counting: Counting, settings: Training, start: Model | None
-) -> Model:
-    supervised = settings.method == "entity"
-    others = [str(counting.label), *counting.numeric] if supervised else []
-    rows = frames.sample(df, [*columns, *others], settings.sample_rows, settings.seed)
-    if supervised:
-        rows = labelled_rows(rows, str(counting.label))
-    counting = counting.model_copy(update={"min_count": methods.min_count(counting, settings)})
-    counts = counted(rows, columns, counting, source=frames.source_of(df))
+def _from_rows(
+    frame: Frame, columns: list[str], settings: ForFit, start: ModelLike | None
+) -> Lesson:
+    begun = open_model(start) if start else None
+    others = [str(settings.label), *settings.numeric] if settings.entry.supervised else []
+    rows = sample(frame, [*columns, *others], settings)
+    if settings.entry.supervised:
+        rows = labelled_rows(rows, str(settings.label))
+    counts = counted(frame_of(rows), columns, settings)
+    counts.info["source"] = frame.source
     advise(counts)
-    with stage(f"Training {settings.method}") as update:
-        return methods.from_rows(counts, rows, counting, settings, start, update)
+    return Lesson(counts, settings, rows=rows, start=begun)
 
 
-def _summed(parts: list[Counts], folding: dict[str, Any]) -> Counts:
+def _summed(parts: list[CountsRecord], folding: dict[str, Any]) -> CountsRecord:
     if not parts:
         raise SettingsError("There are no counts to train on. Name at least one folder.")
     if len(parts) == 1 and not folding:
         return parts[0]
     if len({part.id for part in parts}) < len(parts):
         warn("Two of the counts are identical. If one was named twice, its rows count double.")
-    lossy = sum(p.dropped_share > 0 or any(v.has_rare for v in p._vocabularies) for p in parts)
+    lossy = sum(p.dropped_share > 0 or any(v.has_rare for v in p.vocabularies) for p in parts)
     if lossy and len(parts) > 1:
         warn(
             f"{lossy} of the {len(parts)} counts were folded or pruned, so their sum is not "
             "exactly a count of all the rows: what was rare stays rare, and pruned pairs stay lost."
         )
     widest = {key: max(p.info["settings"][key] for p in parts) for key in Limits._fields[1:]}
-    chosen = build(Folding, widest | folding)
-    limits = Limits(chosen.min_count or 1, chosen.max_values, chosen.max_pairs)
+    limits = build(Folding, widest | folding).limits
     sources = [part.info["source"] for part in parts]
     info = {"settings": limits._asdict(), "source": sources if len(parts) > 1 else sources[0]}
-    total = Counts(*add_counts(parts, limits), info)
+    vocabularies, pairs = add_counts(parts, limits)
+    total = CountsRecord(tuple(vocabularies), pairs, info)
     advise(total)
     return total

@@ -11,9 +11,11 @@ import yaml
 from pydantic import BeforeValidator
 from pydantic.fields import FieldInfo
 
-from gce_spark import __version__, _settings
-from gce_spark._core import names, storage
-from gce_spark._settings import Group, Names, Output, Path, flag, option
+from gce_spark import __version__
+from gce_spark._options.groups import Choices, Group, Names, Output, Path, Session, option
+from gce_spark._options.resolving import build, flag, option_names
+from gce_spark._store import files
+from gce_spark._values import names
 from gce_spark.errors import SettingsError
 
 
@@ -59,7 +61,7 @@ class Command:
     @property
     def keys(self) -> list[str]:
         own = (*self.positional, *self.required, *self.optional)
-        return [*own, *_settings.keys_of(*self.groups, Common)]
+        return [*own, *option_names(*self.groups, Common)]
 
 
 class _Parser(argparse.ArgumentParser):
@@ -85,7 +87,7 @@ def parse(
     if "spark_conf" in flags:
         properties = _properties(flags["spark_conf"])
         flags["spark_conf"] = {
-            **_settings.build(_settings.Session, options).spark_conf,
+            **build(Session, options).spark_conf,
             **properties,
         }
     return name, options | flags
@@ -96,9 +98,9 @@ def check(name: str, command: Command, options: Mapping[str, Any]) -> None:
         if not options.get(key):
             shown = key.upper() if key in command.positional else flag(key)
             raise SettingsError(f"{name} needs {shown}, or the key {key!r} in --config.")
-    _settings.build(Job, options)
+    build(Job, options)
     for group in command.groups:
-        _settings.build(group, options)
+        build(group, options)
 
 
 def _parser(commands: Mapping[str, Command]) -> argparse.ArgumentParser:
@@ -127,12 +129,14 @@ def _add(parser: Any, key: str, field: FieldInfo) -> None:
         style = {"action": argparse.BooleanOptionalAction}
     elif key in ("counts", "spark_conf"):
         style["action"] = "append"
-    elif choices := choices_of(field.annotation):
+    elif choices := choices_of(field.rebuild_annotation()):
         style["metavar"] = "{" + ",".join(choices) + "}"
     parser.add_argument(flag(key), dest=key, help=_help(field), **style)
 
 
 def choices_of(annotation: Any) -> list[str]:
+    if isinstance(annotation, Choices):
+        return list(annotation)
     if get_origin(annotation) is Literal:
         return list(get_args(annotation))
     return [choice for part in get_args(annotation) for choice in choices_of(part)]
@@ -160,7 +164,7 @@ def _read_config(path: str, known: Sequence[str]) -> dict[str, Any]:
     try:
         # Every scalar stays text for the settings to read, or a column named `no` or `010`
         # would become False or 8.
-        root = yaml.compose(storage.read_file(path), yaml.BaseLoader)
+        root = yaml.compose(files.read_file(path), yaml.BaseLoader)
     except yaml.YAMLError as error:
         raise SettingsError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
     if root is None:

@@ -8,19 +8,18 @@ import os
 from typing import TYPE_CHECKING
 
 import gce_spark as gce
-from gce_spark._api.encoding import check_write
+from gce_spark._api.encoding import prepare_write
 from gce_spark._api.evaluating import check_evaluation
 from gce_spark._api.models import export_format
 from gce_spark._api.training import check_fit
 from gce_spark._cli.arguments import Command
 from gce_spark._cli.run import Run
-from gce_spark._core import storage
-from gce_spark._core.counts import Counts
-from gce_spark._core.loading import as_model
-from gce_spark._core.locations import local_path
-from gce_spark._core.model import Model
-from gce_spark._progress import timings
-from gce_spark._settings import (
+from gce_spark._faces.counts import Counts
+from gce_spark._faces.loading import as_model, open_model
+from gce_spark._faces.model import Model
+from gce_spark._host.progress import timings
+from gce_spark._options.calls import ForEvaluate, ForFit, ForWrite
+from gce_spark._options.groups import (
     Counting,
     Encoding,
     Evaluating,
@@ -31,8 +30,9 @@ from gce_spark._settings import (
     Session,
     Training,
     Writing,
-    build,
 )
+from gce_spark._store import folders
+from gce_spark._store.paths import local_path
 from gce_spark.errors import SettingsError
 
 if TYPE_CHECKING:
@@ -47,10 +47,12 @@ def whole_job(run: Run) -> None:
     """Count, train and encode."""
     _check_fit(run)
     _check_apart(str(run.job.model), str(run.job.output))
-    df, table, options = run.read(), str(run.job.output), run.options(Encoding, Writing)
-    check_write(df, None, table, **options)
+    df = run.read()
+    prepared = prepare_write(df, str(run.job.output), run.settings(ForWrite))
     model = _fit(run, df)
-    check_write(df, model, table, **options)  # Before the table's own model is replaced.
+    from gce_spark._spark.delta.writing import encoded_rows
+
+    encoded_rows(prepared, open_model(model))  # Before the table's own model is replaced.
     _save_model(run, model)
     _write(run, df, model)
 
@@ -66,7 +68,7 @@ def count(run: Run) -> None:
     if len(run.job.counts) > 1:
         raise SettingsError("count writes one folder. Give --counts once.")
     folder, overwrite = run.job.counts[0], run.job.overwrite_counts
-    storage.check_target(folder, "counts", overwrite=overwrite)
+    folders.check_target(folder, "counts", overwrite=overwrite)
     df = run.read()
     with run.timed("count"):
         counts = gce.count(df, run.job.columns, **run.options(Counting))
@@ -99,7 +101,7 @@ def encode(run: Run) -> None:
 def extend(run: Run) -> None:
     """Add new values to a model, leaving the old vectors as they are."""
     base = as_model(str(run.job.base))
-    storage.check_target(str(run.job.model), "model", overwrite=run.job.overwrite_model)
+    folders.check_target(str(run.job.model), "model", overwrite=run.job.overwrite_model)
     df = run.read()
     with run.timed("extend"):
         model = gce.extend(df, base, **run.options(Extending, Counting))
@@ -111,7 +113,7 @@ def extend(run: Run) -> None:
 def evaluate(run: Run) -> None:
     """Compare embeddings with the usual encodings, and with random vectors."""
     options = run.options(Counting, Training, Evaluating)
-    check_evaluation(options)
+    check_evaluation(run.settings(ForEvaluate))
     df = run.read()
     with run.timed("evaluate"):
         evaluation = gce.evaluate(df, run.job.columns, **options)
@@ -155,31 +157,30 @@ def export(run: Run) -> None:
         str(run.job.output),
         run.options(Exporting),
     )
-    as_delta = export_format(output, build(Exporting, options)) == "delta"
+    as_delta = export_format(output, run.settings(Exporting)) == "delta"
     gce.export(model, output, spark=run.spark if as_delta else None, **options)
     run.report["exported"] = output
 
 
 def _check_fit(run: Run) -> None:
-    options = run.options(Counting, Training)
-    check_fit(build(Counting, options), build(Training, options), run.job.start is not None)
+    check_fit(run.settings(ForFit), run.job.start is not None)
     _check_model_folder(run)
 
 
 def _check_model_folder(run: Run) -> None:
     """The same model may be saved again, as a retry does. Other settings cannot give that."""
     folder, overwrite = str(run.job.model), run.job.overwrite_model
-    there = storage.check_target(folder, "model", overwrite=overwrite)
+    there = folders.check_target(folder, "model", overwrite=overwrite)
     if there is None or overwrite:
         return
-    wanted = build(Training, run.options(Training)).model_dump(exclude=set(_INCIDENTAL))
+    wanted = run.settings(Training).model_dump(exclude=set(_INCIDENTAL))
     columns = list(map(str.lower, there["columns"]))
     if (
         there["parent"]
         or any(there["info"]["settings"].get(key, value) != value for key, value in wanted.items())
         or list(map(str.lower, run.job.columns or columns)) != columns
     ):
-        raise storage.occupied(folder, "model")
+        raise folders.occupied(folder, "model")
 
 
 def _check_apart(model: str, output: str) -> None:

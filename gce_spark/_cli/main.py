@@ -17,9 +17,9 @@ from gce_spark._cli import arguments
 from gce_spark._cli.commands import COMMANDS
 from gce_spark._cli.run import Run
 from gce_spark._cli.summary import summary
-from gce_spark._core import storage
-from gce_spark._progress import silenced
-from gce_spark._settings import build
+from gce_spark._host.progress import silenced
+from gce_spark._options.resolving import build
+from gce_spark._store import files
 from gce_spark.errors import GceError, GceWarning
 
 _INTERRUPTED = 130
@@ -45,7 +45,7 @@ def main(argv: Sequence[str] | None = None) -> None:
             with silenced(common.quiet), _noting(report["warnings"], common.debug):
                 run = Run(options, report, stack)
                 if common.report:
-                    storage.check_file(common.report)
+                    files.check_file(common.report)
                 COMMANDS[name].run(run)
             print(summary(report), end="", flush=True)
             _write_report(common.report, {"status": "ok", "exit_code": 0, **report})
@@ -70,7 +70,7 @@ def _explained(error: BaseException) -> tuple[str, int]:
     if isinstance(error, MemoryError):
         return "The driver ran out of memory. Lower max_values, max_pairs or dim.", 1
     if type(error).__module__.startswith(("pyspark", "py4j")):
-        from gce_spark._spark.failures import explain
+        from gce_spark._spark.runtime.failures import explain
 
         error = explain(error, "Spark")
     if isinstance(error, GceError):
@@ -97,4 +97,4 @@ def _noting(noted: list[str], debug: bool) -> Iterator[None]:
 
 def _write_report(path: str | None, report: dict[str, Any]) -> None:
     if path:
-        storage.write_file(path, json.dumps(report, indent=2).encode() + b"\n")
+        files.write_file(path, json.dumps(report, indent=2).encode() + b"\n")

@@ -11,8 +11,10 @@ from typing import TYPE_CHECKING, Any
 
 import gce_spark as gce
 from gce_spark._cli.arguments import Common, Job
-from gce_spark._core.extras import require
-from gce_spark._settings import Group, Reading, Session, build, own
+from gce_spark._frames.frame import frame_of
+from gce_spark._host.extras import require
+from gce_spark._options.groups import Group, Reading, Session
+from gce_spark._options.resolving import G, build, own
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
@@ -33,6 +35,9 @@ class Run:
     def options(self, *groups: type[Group]) -> dict[str, Any]:
         return own(self._options, *groups)
 
+    def settings(self, call: type[G]) -> G:
+        return build(call, self._options)
+
     @contextmanager
     def timed(self, name: str) -> Iterator[None]:
         started = time.perf_counter()
@@ -42,8 +47,8 @@ class Run:
     @cached_property
     def spark(self) -> SparkSession:
         require("pyspark", "local", "This command")
-        from gce_spark._spark.places import is_name
-        from gce_spark._spark.session import session
+        from gce_spark._spark.addresses import is_name
+        from gce_spark._spark.runtime.session import session
 
         catalog = any(map(is_name, filter(None, (self.job.input, self.job.output))))
         verbose = build(Common, self._options).debug
@@ -52,10 +57,8 @@ class Run:
             return self._stack.enter_context(started)
 
     def read(self) -> DataFrame:
-        from gce_spark._api.frames import source_of
-
         spark = self.spark
         with self.timed("read"):
             df = gce.read(str(self.job.input), spark=spark, **self.options(Reading))
-        self.report["source"] = source_of(df)
+        self.report["source"] = frame_of(df).source
         return df

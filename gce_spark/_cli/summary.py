@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from gce_spark._core import names
+from gce_spark._values import names
 
 
 def summary(report: Mapping[str, Any]) -> str:

@@ -10,35 +10,35 @@ import pandas as pd
 from numpy.typing import NDArray
 from sklearn.model_selection import KFold, StratifiedKFold
 
-from gce_spark._core.cells import cells_of
-from gce_spark._learn.targets import Target
-from gce_spark._settings import Evaluating
+from gce_spark._learn.labels import Labels
+from gce_spark._options.groups import Evaluating
+from gce_spark._values.cells import pandas_cells
 from gce_spark.errors import InputError
 
 Split = tuple[NDArray[Any], NDArray[Any]]
 
 
-def split(rows: pd.DataFrame, target: Target, plan: Evaluating, seed: int) -> list[Split]:
+def split(rows: pd.DataFrame, labels: Labels, plan: Evaluating, seed: int) -> list[Split]:
     if len(rows) < 2 * plan.folds:
         raise InputError(f"{len(rows)} rows are too few for {plan.folds} folds. Lower --folds.")
     if plan.time_column:
         splits = _by_time(rows, plan.time_column, plan.folds)
     else:
-        stratify = target.classes and np.bincount(target.values).max() >= plan.folds
+        stratify = labels.classes and np.bincount(labels.values).max() >= plan.folds
         splitter = (StratifiedKFold if stratify else KFold)(
             plan.folds, shuffle=True, random_state=seed
         )
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "The least populated class")
-            splits = list(splitter.split(rows, target.values))
-    if any(len(np.unique(target.values[part])) < 2 for pair in splits for part in pair):
+            splits = list(splitter.split(rows, labels.values))
+    if any(len(np.unique(labels.values[part])) < 2 for pair in splits for part in pair):
         raise InputError("A fold holds just one value of the label. Lower --folds, or add rows.")
     return splits
 
 
 def _by_time(rows: pd.DataFrame, column: str, folds: int) -> list[Split]:
     """Each fold trains on all that came before it. Rows of one moment stay together."""
-    (cells,) = cells_of(rows, [column])
+    (cells,) = pandas_cells(rows, [column])
     keys = pd.Series(cells.keys, dtype=object)
     times = pd.to_numeric(keys, errors="coerce")
     if times.isna().any():

@@ -15,8 +15,8 @@ from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from gce_spark._evaluation.encoders import Features
-from gce_spark._learn.targets import Target
+from gce_spark._evaluation.entrants import Features
+from gce_spark._learn.labels import Labels
 
 LIGHTGBM = {
     "learning_rate": 0.05,
@@ -32,7 +32,7 @@ LIGHTGBM_ROUNDS = 400
 _NEWTON_WEIGHTS = 1_500  # Below this, second-order steps converge in far less time.
 
 
-def predict_linear(encoded: Features, numbers: Features, target: Target) -> NDArray[Any]:
+def predict_linear(encoded: Features, numbers: Features, labels: Labels) -> NDArray[Any]:
     """Logistic or ridge regression, on standardised features. Indicators stay 0 and 1."""
     if numbers[0].shape[1]:
         imputer = SimpleImputer(strategy="median", keep_empty_features=True)
@@ -40,37 +40,37 @@ def predict_linear(encoded: Features, numbers: Features, target: Target) -> NDAr
     if not sp.issparse(encoded[0]):
         encoded = _applied(StandardScaler(), encoded)
     train, test = _joined(encoded, numbers, np.float64)
-    if not target.classes:
-        return Ridge().fit(train, target.values).predict(test)
-    small = train.shape[1] * target.outputs <= _NEWTON_WEIGHTS
+    if not labels.classes:
+        return Ridge().fit(train, labels.values).predict(test)
+    small = train.shape[1] * labels.outputs <= _NEWTON_WEIGHTS
     model = LogisticRegression(solver="newton-cholesky" if small else "lbfgs", max_iter=1_000)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)
-        model.fit(train, target.values)
-    chances = np.zeros((test.shape[0], len(target.classes)))
+        model.fit(train, labels.values)
+    chances = np.zeros((test.shape[0], len(labels.classes)))
     chances[:, model.classes_] = model.predict_proba(test)
     return chances
 
 
 def predict_lightgbm(
-    encoded: Features, numbers: Features, target: Target, seed: int, categorical: bool
+    encoded: Features, numbers: Features, labels: Labels, seed: int, categorical: bool
 ) -> NDArray[Any]:
     import lightgbm
 
     train, test = _joined(encoded, numbers, np.float32)
-    objective: dict[str, Any] = {"objective": "binary" if target.classes else "regression"}
-    if target.outputs > 1:
-        objective = {"objective": "multiclass", "num_class": target.outputs}
+    objective: dict[str, Any] = {"objective": "binary" if labels.classes else "regression"}
+    if labels.outputs > 1:
+        objective = {"objective": "multiclass", "num_class": labels.outputs}
     if sp.issparse(train):  # Leaves of 20 rows, the default, would hide most indicators.
         objective |= {"min_data_in_leaf": 1, "min_data_in_bin": 1}
     categories = list(range(encoded[0].shape[1])) if categorical else []
-    data = lightgbm.Dataset(train, target.values, categorical_feature=categories)
+    data = lightgbm.Dataset(train, labels.values, categorical_feature=categories)
     model = lightgbm.train({**LIGHTGBM, **objective, "seed": seed % 2**31}, data, LIGHTGBM_ROUNDS)
     predicted = np.asarray(model.predict(test))
-    return np.column_stack([1 - predicted, predicted]) if len(target.classes) == 2 else predicted
+    return np.column_stack([1 - predicted, predicted]) if len(labels.classes) == 2 else predicted
 
 
-def score(truth: Target, predicted: NDArray[Any]) -> dict[str, float]:
+def score(truth: Labels, predicted: NDArray[Any]) -> dict[str, float]:
     actual = truth.values
     if not truth.classes:
         error = metrics.root_mean_squared_error(actual, predicted)

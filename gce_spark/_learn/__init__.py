@@ -1,1 +1,1 @@
-"""The methods that turn counts, or a sample of rows, into a Model. No Spark here."""
+"""The methods that turn counts, or a sample of rows, into a ModelRecord. No Spark here."""

@@ -13,20 +13,21 @@ import numpy as np
 import pyarrow as pa
 import scipy.sparse as sp
 
-from gce_spark._core.counts import Counts, renumbering
-from gce_spark._core.keys import as_list
-from gce_spark._core.model import Model
-from gce_spark._core.pairs import Pairs, concatenated
-from gce_spark._core.vocabulary import Ints, Vocabulary, check_size, offsets_of
-from gce_spark._learn.graph import Floats
-from gce_spark._progress import warn
+from gce_spark._counts.pairs import Pairs, concatenated
+from gce_spark._counts.record import CountsRecord
+from gce_spark._host.progress import warn
+from gce_spark._learn.lesson import Floats
+from gce_spark._model.record import ModelRecord
+from gce_spark._model.vectors import vector_blocks
+from gce_spark._values.keys import as_list
+from gce_spark._values.vocabulary import Ints, Vocabulary, check_size, offsets_of, renumbering
 
 _CELLS_AT_ONCE = 16_000_000
 _ENOUGH_EXAMPLES = 100
 _PENALTIES = np.logspace(-4, 0, 9)
 
 
-def extend_model(base: Model, counts: Counts, anchor: float) -> Model:
+def extend_model(base: ModelRecord, counts: CountsRecord, anchor: float) -> ModelRecord:
     """`counts` has the base's columns, in the base's order."""
     contexts = _Contexts(base, counts)
     columns = [_extend_column(contexts, at, anchor) for at in range(len(base.columns))]
@@ -34,21 +35,21 @@ def extend_model(base: Model, counts: Counts, anchor: float) -> Model:
     offsets = offsets_of(vocabularies)
     check_size(offsets[-1])
     moved = np.concatenate(
-        [offsets[at] + renumbering(v, vocabularies[at]) for at, v in enumerate(base._vocabularies)]
+        [offsets[at] + renumbering(v, vocabularies[at]) for at, v in enumerate(base.vocabularies)]
     )
-    groups = np.full(offsets[-1], -1, np.int32)
-    groups[moved] = base._groups
+    super_nodes = np.full(offsets[-1], -1, np.int32)
+    super_nodes[moved] = base.super_nodes
     added = {new.name: len(new) - base.sizes[new.name] for new in vocabularies}
     if anchor == 1 and not any(added.values()):  # As when a refresh is retried.
         return base
     step = {"source": counts.info["source"], "rows": counts.rows, "anchor": anchor, "added": added}
-    return Model(
+    return ModelRecord(
         vocabularies,
-        matrices,
+        vector_blocks(vocabularies, matrices),
         {**base.info, "extension": step},
-        groups=groups,
-        edges=Pairs.of(moved[base._edges.first], moved[base._edges.second], base._edges.counts),
-        space_id=base.space_id if anchor == 1 else None,
+        super_nodes,
+        Pairs.of(moved[base.edges.first], moved[base.edges.second], base.edges.counts),
+        inherited_space=base.space_id if anchor == 1 else None,
         parent=base.id,
     )
 
@@ -59,44 +60,44 @@ class _Contexts:
     Rows are the nodes of `counts`, then the base's nodes with the edges that it has kept.
     """
 
-    def __init__(self, base: Model, counts: Counts) -> None:
+    def __init__(self, base: ModelRecord, counts: CountsRecord) -> None:
         self.base, self.counts = base, counts
         self.known = [  # For each node of `counts`, its node in the base's column, or -1.
             np.append(np.where(found < old.rare, found, -1), [-1] * new.has_rare).astype(np.int64)
-            for old, new in zip(base._vocabularies, counts._vocabularies, strict=True)
+            for old, new in zip(base.vocabularies, counts.vocabularies, strict=True)
             for found in [old.find(as_list(new.keys[: new.rare]))]
         ]
         in_base = np.concatenate(
-            [np.where(k < 0, -1, k + base._offsets[at]) for at, k in enumerate(self.known)]
+            [np.where(k < 0, -1, k + base.offsets[at]) for at, k in enumerate(self.known)]
         )
-        edges = concatenated([counts._pairs, counts._pairs.flipped()])
+        edges = concatenated([counts.pairs, counts.pairs.flipped()])
         edges = edges.take(in_base[edges.second] >= 0)
         self.kept_start = len(in_base)
-        rows = np.append(edges.first, self.kept_start + base._edges.first)
-        columns = np.append(in_base[edges.second], base._edges.second)
-        weights = np.log1p(np.append(edges.counts, base._edges.counts), dtype=np.float32)
-        shape = (self.kept_start + base._offsets[-1], base._offsets[-1])
+        rows = np.append(edges.first, self.kept_start + base.edges.first)
+        columns = np.append(in_base[edges.second], base.edges.second)
+        weights = np.log1p(np.append(edges.counts, base.edges.counts), dtype=np.float32)
+        shape = (self.kept_start + base.offsets[-1], base.offsets[-1])
         self.matrix = sp.csr_matrix((weights, (rows, columns)), shape=shape)
         self.connected = np.diff(self.matrix.indptr) > 0
-        shares = [v.counts / v.counts.sum() for v in (*counts._vocabularies, *base._vocabularies)]
+        shares = [v.counts / v.counts.sum() for v in (*counts.vocabularies, *base.vocabularies)]
         self.log_share = np.log(np.concatenate(shares))
 
     def features(self, rows: Ints, column: int) -> Floats:
         """Frequency, and the weighted mean neighbour in each of the other columns."""
-        edges, offsets = self.matrix[rows].tocsc(), self.base._offsets
+        edges, offsets = self.matrix[rows].tocsc(), self.base.offsets
         parts = [0.1 * self.log_share[rows, None]]
-        for at, vectors in enumerate(self.base._lookup.matrices):
+        for at, vectors in enumerate(self.base.matrices):
             if at != column:
-                block = edges[:, offsets[at] : offsets[at + 1]]
-                parts.append(block @ vectors[:-1] / np.asarray(block.sum(axis=1)).clip(1e-9))
+                part = edges[:, offsets[at] : offsets[at + 1]]
+                parts.append(part @ vectors[:-1] / np.asarray(part.sum(axis=1)).clip(1e-9))
         return np.hstack(parts)
 
 
 def _extend_column(contexts: _Contexts, column: int, anchor: float) -> tuple[Vocabulary, Floats]:
     base, known = contexts.base, contexts.known[column]
-    old, matrix = base._vocabularies[column], base._lookup.matrices[column]
-    seen = contexts.counts._vocabularies[column]
-    start = contexts.counts._offsets[column]
+    old, matrix = base.vocabularies[column], base.matrices[column]
+    seen = contexts.counts.vocabularies[column]
+    start = contexts.counts.offsets[column]
     values = np.arange(len(seen.values))
     placeable = values[contexts.connected[start + values]]
     fresh, again = placeable[known[placeable] < 0], placeable[known[placeable] >= 0]
@@ -126,16 +127,16 @@ def _extend_column(contexts: _Contexts, column: int, anchor: float) -> tuple[Voc
 def _placement(contexts: _Contexts, column: int, again: Ints) -> Callable[[Ints], Floats] | None:
     """Learn from the old values in the new rows, and from the base's own if those are few."""
     base = contexts.base
-    matrix = base._lookup.matrices[column]
-    rows, nodes = contexts.counts._offsets[column] + again, contexts.known[column][again]
+    matrix = base.matrices[column]
+    rows, nodes = contexts.counts.offsets[column] + again, contexts.known[column][again]
     if len(rows) < _ENOUGH_EXAMPLES:
-        start = contexts.kept_start + base._offsets[column]
-        absent = np.setdiff1d(np.arange(len(base._vocabularies[column].values)), nodes)
+        start = contexts.kept_start + base.offsets[column]
+        absent = np.setdiff1d(np.arange(len(base.vocabularies[column].values)), nodes)
         absent = absent[contexts.connected[start + absent]]
         rows, nodes = np.append(rows, start + absent), np.append(nodes, absent)
     if not len(rows):
         return None
-    step = max(1, _CELLS_AT_ONCE // base.width)
+    step = max(1, _CELLS_AT_ONCE // base.lookup.width)
     stride = -(-len(rows) // step)
     predict = _ridge(contexts.features(rows[::stride], column), matrix[nodes[::stride]])
 

@@ -5,35 +5,36 @@ from __future__ import annotations
 from collections.abc import Sequence
 from importlib.util import find_spec
 
-from gce_spark._core.machine import free_memory
-from gce_spark._settings import Training
+from gce_spark._host.memory import free_memory
+from gce_spark._options.groups import Training
+from gce_spark._options.methods import METHODS, Method
 from gce_spark.errors import SettingsError
 
 _GB = 1e9
 # Bytes for each pair, and float32 tables of nodes by hidden width, at the peak. They were read
 # off benchmarks/training.py, with a margin.
 _HOST_PAIR_BYTES, _GPU_PAIR_BYTES = 64, 32
-_SPECTRAL_TABLES, _DIFFPOOL_TABLES = 8, 20
+_START_TABLES = METHODS["spectral"].tables  # All that the driver holds beside a GPU.
 _NODE_BYTES = 200
 
 
 def hidden_width(settings: Training, columns: Sequence[str]) -> int:
     """Twice the output: every column takes its own principal components of the same table."""
-    return settings.hidden or max(16, 2 * max(settings.dims(columns)))
+    return settings.hidden or max(16, 2 * max(settings.dims_of(columns)))
 
 
-def estimate(nodes: int, pairs: int, hidden: int, method: str, on_gpu: bool) -> tuple[int, int]:
+def estimate(nodes: int, pairs: int, hidden: int, method: Method, on_gpu: bool) -> tuple[int, int]:
     """Bytes on the driver and on the GPU."""
     table = 4 * nodes * hidden
-    tables = _DIFFPOOL_TABLES if method == "diffpool" and not on_gpu else _SPECTRAL_TABLES
+    tables = _START_TABLES if on_gpu else method.tables
     host = pairs * _HOST_PAIR_BYTES + nodes * _NODE_BYTES + tables * table
-    return host, pairs * _GPU_PAIR_BYTES + _DIFFPOOL_TABLES * table if on_gpu else 0
+    return host, pairs * _GPU_PAIR_BYTES + method.tables * table if on_gpu else 0
 
 
 def check_memory(settings: Training, columns: Sequence[str], nodes: int, pairs: int) -> None:
     free_gpu = _free_gpu(settings)
     hidden = hidden_width(settings, columns)
-    host, gpu = estimate(nodes, pairs, hidden, settings.method, free_gpu is not None)
+    host, gpu = estimate(nodes, pairs, hidden, settings.entry, free_gpu is not None)
     free = settings.memory_limit * _GB if settings.memory_limit else free_memory()
     for place, need, have, mend in (
         ("driver", host, free, "give the driver more memory (memory_limit overrides this check)"),
@@ -48,7 +49,7 @@ def check_memory(settings: Training, columns: Sequence[str], nodes: int, pairs: 
 
 
 def _free_gpu(settings: Training) -> int | None:
-    if settings.method != "diffpool" or settings.device == "cpu" or not find_spec("torch"):
+    if not settings.entry.uses_torch or settings.device == "cpu" or not find_spec("torch"):
         return None
     import torch
 

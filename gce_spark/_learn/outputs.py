@@ -1,25 +1,16 @@
-"""From one table of node vectors to each column's output block."""
+"""From one table of node vectors to each column's output matrix."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gce_spark._core.vocabulary import Ints, Vocabulary
-from gce_spark._learn.graph import Floats
+from gce_spark._learn.lesson import Floats
+from gce_spark._values.vocabulary import Ints, Vocabulary
 
 _FREQUENCY_SCALE = 0.1  # Small, so that it leaves cosine neighbours alone.
-
-
-@dataclass(frozen=True)
-class Learned:
-    matrices: Sequence[Floats]  # for each column: a row for each node, then the fallback
-    record: dict[str, Any] = field(default_factory=dict)
-    groups: NDArray[np.int32] | None = None
 
 
 def width_of(vocabulary: Vocabulary, dim: int) -> int:
@@ -33,16 +24,16 @@ def principal(vectors: Floats, width: int) -> Floats:
     variances, axes = np.linalg.eigh(centred.T @ centred / len(centred))
     variances, axes = variances[::-1][:width], axes[:, ::-1][:, :width]
     real = variances > max(1e-10 * variances[0], 1e-30)
-    block = np.zeros((len(vectors), width))
+    matrix = np.zeros((len(vectors), width))
     if real.any():
-        block[:, np.flatnonzero(real)] = centred @ (axes[:, real] * variances[real] ** -0.25)
-        block /= np.sqrt(np.sqrt(variances[real]).sum())
+        matrix[:, np.flatnonzero(real)] = centred @ (axes[:, real] * variances[real] ** -0.25)
+        matrix /= np.sqrt(np.sqrt(variances[real]).sum())
         # Signs are arbitrary, so fix them: each component's largest entry is positive.
-        block *= np.sign(block[np.abs(block).argmax(axis=0), np.arange(width)])
-    return block
+        matrix *= np.sign(matrix[np.abs(matrix).argmax(axis=0), np.arange(width)])
+    return matrix
 
 
-def graph_block(vectors: Floats, vocabulary: Vocabulary, dim: int) -> Floats:
+def graph_vectors(vectors: Floats, vocabulary: Vocabulary, dim: int) -> Floats:
     """A column with more values than dimensions spends its last one on their frequency.
 
     The graph's weights have divided frequency out, yet it is often a good predictor.
@@ -55,15 +46,15 @@ def graph_block(vectors: Floats, vocabulary: Vocabulary, dim: int) -> Floats:
     return np.column_stack([principal(vectors, width - 1), frequency])
 
 
-def with_fallback(block: Floats, vocabulary: Vocabulary) -> Floats:
+def with_fallback(matrix: Floats, vocabulary: Vocabulary) -> Floats:
     """Append the vector for unseen values: the rare node's, else a mean that favours the rare."""
-    fallback = block[-1] if vocabulary.has_rare else _rare_mean(block, vocabulary.counts)
-    return np.vstack([block, fallback]).astype(np.float32)
+    fallback = matrix[-1] if vocabulary.has_rare else _rare_mean(matrix, vocabulary.counts)
+    return np.vstack([matrix, fallback]).astype(np.float32)
 
 
 def padded(matrix: NDArray[Any], dim: int) -> NDArray[Any]:
     return np.pad(matrix, [(0, 0), (0, max(0, dim - matrix.shape[1]))])
 
 
-def _rare_mean(block: Floats, counts: Ints) -> Floats:
-    return np.average(block, axis=0, weights=1 / counts)
+def _rare_mean(matrix: Floats, counts: Ints) -> Floats:
+    return np.average(matrix, axis=0, weights=1 / counts)

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gce_spark._core.counts import Counts
-from gce_spark._core.pairs import Pairs, concatenated, run_starts, strongest, summed
-from gce_spark._core.vocabulary import Ints, Vocabulary, offsets_of
+from gce_spark._counts.pairs import Pairs, concatenated, run_starts, strongest, summed
+from gce_spark._counts.record import CountsRecord
+from gce_spark._values.vocabulary import Ints, Vocabulary, offsets_of
 
 _PROMINENT = 80
 _LANDMARKS = 1_024
@@ -24,13 +24,13 @@ def prominent_nodes(vocabularies: Sequence[Vocabulary]) -> Ints:
     return np.sort(nodes[np.argsort(turns, kind="stable")[:_PROMINENT]])
 
 
-def sketch(counts: Counts) -> Pairs:
+def sketch(counts: CountsRecord) -> Pairs:
     """Directed edges: all among the prominent nodes, and the strongest of each landmark.
 
     Landmarks are spread over each column's ranks. They stand in for old values when `extend`
     is given rows that hold too few of those.
     """
-    vocabularies, offsets, pairs = counts._vocabularies, counts._offsets, counts._pairs
+    vocabularies, offsets, pairs = counts.vocabularies, counts.offsets, counts.pairs
     prominent = np.zeros(offsets[-1], bool)
     prominent[prominent_nodes(vocabularies)] = True
     landmark = prominent.copy()

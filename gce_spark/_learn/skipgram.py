@@ -10,41 +10,43 @@ import numpy as np
 from gensim.models import Word2Vec
 from numpy.typing import NDArray
 
-from gce_spark._core.counts import Counts
+from gce_spark._counts.record import CountsRecord
 from gce_spark._learn import outputs
-from gce_spark._learn.graph import build_graph
-from gce_spark._learn.outputs import Learned
-from gce_spark._settings import Training
+from gce_spark._learn.graph.weights import build_graph
+from gce_spark._learn.lesson import Learned, Lesson, nodes_of
+from gce_spark._options.groups import Training
 
 _SENTENCES_AT_ONCE = 50_000
 _WALK_WINDOW = 5
 _CELLS_TO_SEE = 10_000_000  # Small tables get more epochs.
 _SMALL_TABLE_CELLS = 100_000  # And all of their cells: frequent values are not thinned out.
 
-Blocks = Callable[[], Iterator[NDArray[Any]]]
+Chunks = Callable[[], Iterator[NDArray[Any]]]
 
 
-def word2vec(counts: Counts, nodes: NDArray[np.int32], settings: Training) -> Learned:
-    """`nodes` is [rows, columns], numbered within each column."""
-    sentences = nodes[np.lexsort(nodes.T)] + counts._offsets[:-1]  # Whatever order they came in.
+def word2vec(lesson: Lesson) -> Learned:
+    counts, settings = lesson.counts, lesson.settings
+    nodes = nodes_of(lesson.rows, counts.vocabularies)
+    sentences = nodes[np.lexsort(nodes.T)] + counts.offsets[:-1]  # Whatever order they came in.
     np.random.default_rng(settings.seed).shuffle(sentences)
     epochs = settings.epochs or min(50, max(5, round(_CELLS_TO_SEE / sentences.size)))
 
-    def blocks() -> Iterator[NDArray[Any]]:
+    def chunks() -> Iterator[NDArray[Any]]:
         for start in range(0, len(sentences), _SENTENCES_AT_ONCE):
             yield sentences[start : start + _SENTENCES_AT_ONCE]
 
     # Column order means nothing, so the window is the whole row and is never shrunk.
     window = {"window": nodes.shape[1], "shrink_windows": False}
     thinning = 1e-3 if sentences.size > _SMALL_TABLE_CELLS else 0
-    return _learn(counts, blocks, settings, sample=thinning, epochs=epochs, **window)
+    return _learn(counts, chunks, settings, sample=thinning, epochs=epochs, **window)
 
 
-def node2vec(counts: Counts, settings: Training) -> Learned:
+def node2vec(lesson: Lesson) -> Learned:
     """Walks on the row-normalised graph, with p = q = 1 as in the paper.
 
     With those a step depends on the current node alone, so all walkers can step at once.
     """
+    counts, settings = lesson.counts, lesson.settings
     matrix = build_graph(counts, "row", diagonal=0).matrix
     first, last = matrix.indptr[:-1], matrix.indptr[1:] - 1
     cumulative = np.append(0, np.cumsum(matrix.data, dtype=np.float64))
@@ -54,7 +56,7 @@ def node2vec(counts: Counts, settings: Training) -> Learned:
         stuck = last[at] < first[at]  # Pruning can leave a node without edges.
         return np.where(stuck, at, matrix.indices[np.clip(edge, 0, last[at].clip(0))])
 
-    def blocks() -> Iterator[NDArray[Any]]:
+    def chunks() -> Iterator[NDArray[Any]]:
         random = np.random.default_rng(settings.seed)
         for _ in range(settings.walks):
             order = random.permutation(len(first))
@@ -64,26 +66,26 @@ def node2vec(counts: Counts, settings: Training) -> Learned:
                     walk.append(step(walk[-1], random.random(len(walk[0]))))
                 yield np.column_stack(walk)
 
-    return _learn(counts, blocks, settings, window=_WALK_WINDOW, epochs=settings.epochs or 1)
+    return _learn(counts, chunks, settings, window=_WALK_WINDOW, epochs=settings.epochs or 1)
 
 
 @dataclass(frozen=True)
 class _Corpus:
     """gensim reads its sentences several times; they are made anew, never all held."""
 
-    blocks: Blocks
+    chunks: Chunks
     words: NDArray[np.object_]
 
     def __iter__(self) -> Iterator[list[str]]:
-        for block in self.blocks():
-            yield from self.words[block].tolist()
+        for chunk in self.chunks():
+            yield from self.words[chunk].tolist()
 
 
-def _learn(counts: Counts, blocks: Blocks, settings: Training, **options: Any) -> Learned:
-    words = np.array([str(node) for node in range(counts._offsets[-1])], object)
-    dims = settings.dims(counts.columns)
+def _learn(counts: CountsRecord, chunks: Chunks, settings: Training, **options: Any) -> Learned:
+    words = np.array([str(node) for node in range(counts.offsets[-1])], object)
+    dims = settings.dims_of(counts.columns)
     network = Word2Vec(
-        _Corpus(blocks, words),
+        _Corpus(chunks, words),
         vector_size=max(dims),
         alpha=settings.learning_rate or 0.025,
         sg=1,
@@ -92,10 +94,10 @@ def _learn(counts: Counts, blocks: Blocks, settings: Training, **options: Any) -
         seed=settings.seed,
         **options,
     )
-    tables = np.split(network.wv[words.tolist()], counts._offsets[1:-1])
+    tables = np.split(network.wv[words.tolist()], counts.offsets[1:-1])
     matrices = []
-    for table, vocabulary, dim in zip(tables, counts._vocabularies, dims, strict=True):
+    for table, vocabulary, dim in zip(tables, counts.vocabularies, dims, strict=True):
         width = outputs.width_of(vocabulary, dim)
-        block = table if width == table.shape[1] else outputs.principal(table, width)
-        matrices.append(outputs.with_fallback(block, vocabulary))
+        matrix = table if width == table.shape[1] else outputs.principal(table, width)
+        matrices.append(outputs.with_fallback(matrix, vocabulary))
     return Learned(matrices, {"device": "cpu", "epochs": options["epochs"]})

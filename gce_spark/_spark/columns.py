@@ -8,9 +8,9 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
-from gce_spark._core import names
-from gce_spark._core.keys import unsupported
-from gce_spark._core.wire import NULL, SEPARATOR, Wire
+from gce_spark._values import names
+from gce_spark._values.keys import unsupported
+from gce_spark._values.wire import NULL, SEPARATOR, Wire
 
 _PRINTED_AS_KEYS = (
     T.StringType,

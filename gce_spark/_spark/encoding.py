@@ -10,14 +10,14 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
-from gce_spark._core import encoding_tasks as tasks
-from gce_spark._core.layouts import check_clash, output_parts
-from gce_spark._core.model import Model
-from gce_spark._core.wire import Wire
-from gce_spark._settings import Encoding
+from gce_spark._model.layouts import check_clash, output_parts
+from gce_spark._model.record import ModelRecord
+from gce_spark._options.groups import Encoding
 from gce_spark._spark.columns import column, joined, wire_of
-from gce_spark._spark.session import version_of
-from gce_spark._spark.shipping import Parcel, ship_lookup
+from gce_spark._spark.runtime.session import version_of
+from gce_spark._spark.runtime.shipping import Parcel, ship_lookup
+from gce_spark._values.wire import Wire
+from gce_spark._workers import encoding as tasks
 
 # This module's annotations stay live, since Spark reads a UDF's kind from them.
 
@@ -25,16 +25,16 @@ STAMP = "gce_spark"
 _EMBEDDING = T.ArrayType(T.FloatType())
 
 
-def stamp_of(model: Model, settings: Encoding) -> dict[str, Any]:
+def stamp_of(model: ModelRecord, settings: Encoding) -> dict[str, Any]:
     """What two sets of vectors must share to stand in one table."""
-    slices = [[name, part.start, part.stop] for name, part in model.slices.items()]
+    slices = [[name, part.start, part.stop] for name, part in model.lookup.slices.items()]
     return {"space_id": model.space_id, "layout": settings.layout, "slices": slices}
 
 
-def encode(df: DataFrame, model: Model, kept: Sequence[str], settings: Encoding) -> DataFrame:
-    check_clash(kept, list(output_parts(model, settings.layout, settings.output_column)))
+def encode(df: DataFrame, model: ModelRecord, kept: Sequence[str], settings: Encoding) -> DataFrame:
+    check_clash(kept, list(output_parts(model.lookup, settings.layout, settings.output_column)))
     wire = wire_of(df, model.columns)
-    parcel = ship_lookup(df.sparkSession, model._lookup)
+    parcel = ship_lookup(df.sparkSession, model.lookup)
     # Under plain names, since mapInArrow cannot take every name that a table can.
     plain = [f"c{at}" for at in range(len(kept))]
     fields = {field.name: field for field in df.schema.fields}
@@ -54,10 +54,10 @@ def encode(df: DataFrame, model: Model, kept: Sequence[str], settings: Encoding)
     )
 
 
-def coverage(df: DataFrame, model: Model) -> tuple[int, dict[str, dict[str, float]]]:
+def coverage(df: DataFrame, model: ModelRecord) -> tuple[int, dict[str, dict[str, float]]]:
     """The number of rows, and each column's missing, rare and unseen rates."""
     wire = wire_of(df, model.columns)
-    parcel = ship_lookup(df.sparkSession, model._lookup)
+    parcel = ship_lookup(df.sparkSession, model.lookup)
     partials = df.select(joined(wire).alias("row")).mapInArrow(
         lambda batches: tasks.measure_coverage(batches, wire, parcel.value.vocabularies),
         tasks.COVERAGE_SCHEMA,
@@ -108,8 +108,10 @@ def _by_map_in_arrow(rows: DataFrame, wire: Wire, parcel: Parcel) -> DataFrame:
     )
 
 
-def _laid_out(embedding: Column, model: Model, settings: Encoding) -> Iterator[tuple[str, Column]]:
-    for name, part in output_parts(model, settings.layout, settings.output_column).items():
+def _laid_out(
+    embedding: Column, model: ModelRecord, settings: Encoding
+) -> Iterator[tuple[str, Column]]:
+    for name, part in output_parts(model.lookup, settings.layout, settings.output_column).items():
         if isinstance(part, int):
             yield name, embedding[part]
         elif settings.layout == "columns":

@@ -9,10 +9,10 @@ import pandas as pd
 import pyarrow as pa
 from pyspark.sql import DataFrame
 
-from gce_spark._core.counts import no_rows
-from gce_spark._core.wire import Wire
+from gce_spark._counts.record import no_rows
 from gce_spark._spark.columns import joined, wire_of
-from gce_spark._spark.transfer import to_arrow
+from gce_spark._spark.runtime.transfer import to_arrow
+from gce_spark._values.wire import Wire
 
 _MOST_CELLS = 20_000_000  # Keeps a wide table's sample under Spark's default maxResultSize.
 

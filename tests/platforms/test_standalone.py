@@ -4,6 +4,7 @@ import json
 import os
 import shlex
 import sys
+import urllib.error
 import urllib.request
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -41,7 +42,11 @@ def cluster(tmp_path_factory):
         return servers.background(*command, *arguments, log=folder / f"{name}.log", **variables)
 
     def workers_alive():
-        with urllib.request.urlopen(f"http://{LOOPBACK}:{web}/json/", timeout=30) as response:
+        # The master answers 404 for a moment after its port opens.
+        with (
+            suppress(urllib.error.HTTPError),
+            urllib.request.urlopen(f"http://{LOOPBACK}:{web}/json/", timeout=30) as response,
+        ):
             return json.load(response)["aliveworkers"] == 2
 
     with ExitStack() as stack:

@@ -1,0 +1,1 @@
+"""How often values occur, alone and together."""

@@ -1,0 +1,30 @@
+"""Count a table that is in memory."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from gce_spark._counts.kernel import BLOCK_CELLS, count_pairs
+from gce_spark._counts.pairs import Accumulator, Pairs, pruned
+from gce_spark._counts.record import no_rows
+from gce_spark._values.cells import Cells
+from gce_spark._values.vocabulary import Limits, Vocabulary, check_size, offsets_of, vocabulary_of
+
+
+def count_cells(
+    columns: Sequence[str], cells: Sequence[Cells], limits: Limits
+) -> tuple[list[Vocabulary], Pairs]:
+    rows = len(cells[0].codes)
+    if not rows:
+        raise no_rows()
+    vocabularies = [
+        vocabulary_of(name, column, limits) for name, column in zip(columns, cells, strict=True)
+    ]
+    offsets = offsets_of(vocabularies)
+    check_size(offsets[-1])
+    nodes = [v.nodes(column, v.rare) for v, column in zip(vocabularies, cells, strict=True)]
+    total, step = Accumulator(), BLOCK_CELLS // len(columns)
+    for start in range(0, rows, step):
+        for pairs in count_pairs([column[start : start + step] for column in nodes], offsets):
+            total.add(pairs)
+    return vocabularies, pruned(total.total(), vocabularies, limits.max_pairs)

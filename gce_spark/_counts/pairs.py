@@ -1,0 +1,181 @@
+"""Sparse pair counts: summing them, pruning them and foreseeing their number.
+
+A pair of nodes (i, j) is one int64, `i << 32 | j`, with i < j unless it is mirrored.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gce_spark._values.vocabulary import Ints, Vocabulary
+
+_LOW = 2**32 - 1
+
+
+class Pairs(NamedTuple):
+    codes: Ints
+    counts: Ints
+
+    @classmethod
+    def of(cls, first: NDArray[Any], second: NDArray[Any], counts: NDArray[Any]) -> Pairs:
+        return cls(first.astype(np.int64) << 32 | second, counts.astype(np.int64, copy=False))
+
+    @property
+    def size(self) -> int:
+        return len(self.codes)
+
+    @property
+    def first(self) -> Ints:
+        return self.codes >> 32
+
+    @property
+    def second(self) -> Ints:
+        return self.codes & _LOW
+
+    def take(self, which: NDArray[Any] | slice) -> Pairs:
+        return Pairs(self.codes[which], self.counts[which])
+
+    def flipped(self) -> Pairs:
+        return Pairs.of(self.second, self.first, self.counts)
+
+
+NO_PAIRS = Pairs(np.empty(0, np.int64), np.empty(0, np.int64))
+
+
+def concatenated(parts: Iterable[Pairs]) -> Pairs:
+    codes, counts = zip(NO_PAIRS, *parts, strict=True)
+    return Pairs(np.concatenate(codes), np.concatenate(counts))
+
+
+def ordered(first: NDArray[Any], second: NDArray[Any], counts: NDArray[Any]) -> Pairs:
+    """Pairs with the lower node first."""
+    return Pairs.of(np.minimum(first, second), np.maximum(first, second), counts)
+
+
+def summed(parts: Iterable[Pairs]) -> Pairs:
+    """Each pair once, in order, with the sum of its counts."""
+    pairs = _sorted(concatenated(parts))
+    starts = run_starts(pairs.codes)
+    if len(starts) == pairs.size:
+        return pairs
+    return Pairs(pairs.codes[starts], np.add.reduceat(pairs.counts, starts))
+
+
+class Accumulator:
+    """A running sum of pairs, in memory that follows the distinct pairs and not the parts."""
+
+    def __init__(self, slack: int = 2_000_000) -> None:
+        self._slack = slack
+        self._parts: list[Pairs] = []
+        self._room = slack
+
+    def add(self, pairs: Pairs) -> None:
+        self._parts.append(pairs)
+        self._room -= pairs.size
+        if self._room < 0:
+            self.total()
+
+    def total(self) -> Pairs:
+        # Popped one by one, so that the parts are freed before the sort.
+        total = summed(self._parts.pop() for _ in range(len(self._parts)))
+        self._parts, self._room = [total], max(self._slack, total.size // 2)
+        return total
+
+
+def run_starts(values: NDArray[Any]) -> NDArray[np.intp]:
+    """Where each run of equal values starts."""
+    starts = np.ones(len(values), bool)
+    np.not_equal(values[1:], values[:-1], out=starts[1:])
+    return np.flatnonzero(starts)
+
+
+def _sorted(pairs: Pairs) -> Pairs:
+    """Sort by pair, overwriting the argument."""
+    if not pairs.size:
+        return pairs
+    codes, counts = pairs
+    second = pairs.second
+    second_bits, count_bits = int(second.max()).bit_length(), int(counts.max()).bit_length()
+    if (int(codes.max()) >> 32).bit_length() + second_bits + count_bits > 63:
+        return pairs.take(np.argsort(codes))
+    # When all three numbers fit one word, a plain sort does it, several times faster.
+    codes >>= 32
+    codes <<= second_bits
+    codes |= second
+    codes <<= count_bits
+    codes |= counts
+    codes.sort()
+    np.bitwise_and(codes, (1 << count_bits) - 1, out=counts)
+    codes >>= count_bits
+    np.bitwise_and(codes, (1 << second_bits) - 1, out=second)
+    codes >>= second_bits
+    codes <<= 32
+    codes |= second
+    return pairs
+
+
+def edges_per_node(vocabularies: Sequence[Vocabulary], max_pairs: int) -> int:
+    """The largest k for which every node's k strongest edges are sure to fit in `max_pairs`.
+
+    It depends on value counts alone, so executors can prune without consulting each other.
+    """
+    sizes = np.array([len(vocabulary) for vocabulary in vocabularies])
+    degrees, nodes = [], []
+    for column, vocabulary in enumerate(vocabularies):
+        counts, repeats = np.unique(vocabulary.counts, return_counts=True)
+        degrees.append(np.minimum.outer(counts, np.delete(sizes, column)).sum(axis=1))
+        nodes.append(repeats)
+    most, weight = np.concatenate(degrees), np.concatenate(nodes)
+    low, high = 1, int(most.max())
+    while low < high:
+        middle = (low + high + 1) // 2
+        fits = np.minimum(most, middle) @ weight <= max_pairs
+        low, high = (middle, high) if fits else (low, middle - 1)
+    return low
+
+
+def strongest(mirrored: Pairs, k: int) -> Pairs:
+    """The k heaviest pairs of each first node, ties to the lower second. Takes sorted pairs."""
+    starts = run_starts(mirrored.first)
+    ends = np.append(starts[1:], mirrored.size)
+    keep = np.ones(mirrored.size, bool)
+    crowded = ends - starts > k
+    for start, end in zip(starts[crowded], ends[crowded], strict=True):
+        weakest = np.argsort(-mirrored.counts[start:end], kind="stable")[k:]
+        keep[start + weakest] = False
+    return mirrored.take(keep)
+
+
+def unmirrored(kept: Pairs, max_pairs: int) -> Pairs:
+    """The pairs that either end kept, once each."""
+    pairs = _sorted(ordered(kept.first, kept.second, kept.counts.copy()))
+    pairs = pairs.take(run_starts(pairs.codes))
+    if pairs.size > max_pairs:  # Not even one edge a node fits.
+        return pairs.take(np.sort(np.argsort(-pairs.counts, kind="stable")[:max_pairs]))
+    return pairs
+
+
+def pruned(pairs: Pairs, vocabularies: Sequence[Vocabulary], max_pairs: int) -> Pairs:
+    """All of `pairs` if they fit in `max_pairs`, else each node's strongest."""
+    if pairs.size <= max_pairs:
+        return pairs
+    k = edges_per_node(vocabularies, max_pairs)
+    return unmirrored(strongest(summed([pairs, pairs.flipped()]), k), max_pairs)
+
+
+def expected_pairs(vocabularies: Sequence[Vocabulary], rows: int) -> int:
+    """How many distinct pairs independent columns would give. Related ones give fewer."""
+    bands = 4 * rows.bit_length()  # Nodes of about the same count are taken together.
+    nodes, totals = np.zeros((len(vocabularies), bands)), np.zeros(bands)
+    for column, vocabulary in enumerate(vocabularies):
+        band = (4 * np.log2(vocabulary.counts)).astype(np.intp)
+        nodes[column] = np.bincount(band, minlength=bands)
+        totals += np.bincount(band, vocabulary.counts, bands)
+    everywhere = nodes.sum(axis=0)
+    typical = totals / np.maximum(everywhere, 1)
+    meet = -np.expm1(-np.outer(typical, typical) / rows)
+    return int((everywhere @ meet @ everywhere - ((nodes @ meet) * nodes).sum()) / 2)

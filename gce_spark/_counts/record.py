@@ -1,0 +1,59 @@
+"""Counts as plain data: the co-occurrence graph of a table."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from gce_spark._counts.pairs import Pairs
+from gce_spark._values.digest import content_id
+from gce_spark._values.vocabulary import Columnar, Ints, Vocabulary
+from gce_spark.errors import DataCheckError, InputError
+
+# Called with the vocabularies and the expected number of pairs, before those are collected.
+Guard = Callable[[Sequence[Vocabulary], int], None]
+
+
+@dataclass(frozen=True, eq=False)
+class CountsRecord(Columnar):
+    pairs: Pairs
+    info: dict[str, Any]  # the settings and the source
+
+    @cached_property
+    def id(self) -> str:
+        return content_id(self.vocabularies, self.pairs)
+
+    @property
+    def rows(self) -> int:
+        return int(self.vocabularies[0].counts.sum())
+
+    @cached_property
+    def node_counts(self) -> Ints:
+        return np.concatenate([vocabulary.counts for vocabulary in self.vocabularies])
+
+    @property
+    def dropped_share(self) -> float:
+        whole = total_count(self.rows, len(self.columns))
+        return (whole - int(self.pairs.counts.sum())) / max(whole, 1)
+
+
+def total_count(rows: int, columns: int) -> int:
+    """What the pair counts of a table add up to."""
+    return rows * columns * (columns - 1) // 2
+
+
+def check_total(counted: int, vocabularies: Sequence[Vocabulary]) -> None:
+    """The pass that counted pairs must have seen the rows of the pass that counted values."""
+    if counted != total_count(int(vocabularies[0].counts.sum()), len(vocabularies)):
+        raise DataCheckError(
+            "The input changed between two passes over it. Read a fixed version, as "
+            "gce.read does with Delta, and keep rand() and limit() out of the frame."
+        )
+
+
+def no_rows() -> InputError:
+    return InputError("The input has no rows. Check the path and the filter (--where).")

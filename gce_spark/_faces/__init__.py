@@ -1,0 +1,1 @@
+"""The public classes, each a face over a plain record."""

@@ -1,0 +1,61 @@
+"""What the public functions ask of a DataFrame, of whichever kind."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, Protocol
+
+import pandas as pd
+
+from gce_spark._counts.pairs import Pairs
+from gce_spark._counts.record import Guard
+from gce_spark._frames.on_pandas import PandasFrame
+from gce_spark._model.record import ModelRecord
+from gce_spark._options.groups import Counting, Encoding
+from gce_spark._values.vocabulary import Vocabulary
+from gce_spark.errors import InputError
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame
+
+AnyFrame = Any  # What users pass. pyspark need not be installed, so its frames cannot be named.
+
+
+class Frame(Protocol):
+    @property
+    def columns(self) -> list[str]: ...
+
+    @property
+    def source(self) -> dict[str, Any] | None:
+        """Where `read` took it from."""
+
+    def kinds(self) -> dict[str, str]:
+        """Text, integer or other, for each column. Booleans count as text."""
+
+    def head(self, columns: Sequence[str], most: int) -> pd.DataFrame:
+        """The first rows of these columns, on the driver."""
+
+    def sample(self, columns: Sequence[str], most: int, seed: int) -> pd.DataFrame:
+        """At most `most` rows of these columns, on the driver."""
+
+    def count(
+        self, columns: Sequence[str], settings: Counting, guard: Guard
+    ) -> tuple[list[Vocabulary], Pairs]: ...
+
+    def encode(self, model: ModelRecord, kept: list[str], settings: Encoding) -> AnyFrame:
+        """A frame of the kind that was given."""
+
+    def for_writing(self) -> DataFrame: ...
+
+
+def frame_of(df: AnyFrame) -> Frame:
+    if isinstance(df, pd.DataFrame):
+        return PandasFrame(df)
+    if any(kind.__module__.startswith("pyspark.sql") for kind in type(df).__mro__):
+        from gce_spark._frames.on_spark import SparkFrame
+
+        return SparkFrame(df)
+    raise InputError(
+        f"Expected a Spark or pandas DataFrame, not {type(df).__name__}. "
+        "gce.read opens a path or a table."
+    )

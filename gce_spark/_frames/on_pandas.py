@@ -1,0 +1,72 @@
+"""A pandas DataFrame as a `Frame`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NoReturn
+
+import pandas as pd
+
+from gce_spark._counts.in_memory import count_cells
+from gce_spark._counts.pairs import Pairs
+from gce_spark._counts.record import Guard, no_rows
+from gce_spark._host.progress import stage
+from gce_spark._model import layouts
+from gce_spark._model.record import ModelRecord
+from gce_spark._options.groups import Counting, Encoding
+from gce_spark._values import names
+from gce_spark._values.cells import pandas_cells
+from gce_spark._values.vocabulary import Vocabulary
+from gce_spark.errors import InputError, SettingsError
+
+_KINDS = {"string": "text", "boolean": "text", "categorical": "text", "integer": "integer"}
+
+
+class PandasFrame:
+    source = None
+
+    def __init__(self, df: pd.DataFrame) -> None:
+        self.df = df
+        self.columns = list(map(str, df.columns))
+
+    def kinds(self) -> dict[str, str]:
+        inferred = pd.api.types.infer_dtype
+        return {str(name): _KINDS.get(inferred(cells), "other") for name, cells in self.df.items()}
+
+    def head(self, columns: Sequence[str], most: int) -> pd.DataFrame:
+        return self._filled(columns).head(most)
+
+    def sample(self, columns: Sequence[str], most: int, seed: int) -> pd.DataFrame:
+        rows = self._filled(columns)
+        rows = rows.sample(most, random_state=seed) if len(rows) > most else rows
+        return rows.reset_index(drop=True)
+
+    def count(
+        self, columns: Sequence[str], settings: Counting, guard: Guard
+    ) -> tuple[list[Vocabulary], Pairs]:
+        with stage("Counting"):
+            return count_cells(columns, pandas_cells(self.df, columns), settings.limits)
+
+    def encode(self, model: ModelRecord, kept: list[str], settings: Encoding) -> pd.DataFrame:
+        if settings.layout == "vector":
+            raise SettingsError("Layout 'vector' is Spark ML's. For pandas, use 'array' or 'flat'.")
+        parts = layouts.output_parts(model.lookup, settings.layout, settings.output_column)
+        layouts.check_clash(kept, list(parts))
+        matrix = model.lookup.encode(pandas_cells(self.df, model.columns))
+        if settings.layout == "flat":
+            added = pd.DataFrame(matrix, self.df.index, list(parts))
+        else:
+            lists = {name: list(matrix[:, part]) for name, part in parts.items()}
+            added = pd.DataFrame(lists, self.df.index, dtype=object)
+        return pd.concat([self._select(kept), added], axis=1)
+
+    def for_writing(self) -> NoReturn:
+        raise InputError("write needs a Spark DataFrame. Use spark.createDataFrame, or encode.")
+
+    def _select(self, columns: Sequence[str]) -> pd.DataFrame:
+        return self.df.iloc[:, [names.position(name, self.columns) for name in columns]]
+
+    def _filled(self, columns: Sequence[str]) -> pd.DataFrame:
+        if not len(self.df):
+            raise no_rows()
+        return self._select(columns).set_axis(list(columns), axis=1)

@@ -1,1 +1,0 @@
-"""A model, for people to look at: as text, and as one self-contained page."""

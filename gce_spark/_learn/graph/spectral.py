@@ -1,0 +1,59 @@
+"""The leading eigenvectors of PMP: a method of its own, and AutoDIFFPool's warm start."""
+
+from __future__ import annotations
+
+import os
+from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+import scipy.linalg
+import scipy.sparse as sp
+
+from gce_spark._learn.graph.weights import Graph
+from gce_spark._learn.lesson import Floats
+
+_ITERATIONS = 8
+_EXTRA_PROBES = 16
+_BAND_ENTRIES = 1_000_000
+
+
+class Spectrum(NamedTuple):
+    table: Floats  # V·|λ|^½, [nodes, rank]; zeros fill it up if the graph is smaller
+    values: Floats  # λ, largest magnitude first
+
+
+def spectrum(graph: Graph, rank: int, seed: int) -> Spectrum:
+    """Randomised subspace iteration. An asymmetric M is replaced by its symmetric part."""
+
+    def apply(x: Floats) -> Floats:
+        x = graph.centre(np.ascontiguousarray(x))
+        product = _times(graph.matrix, x)
+        return graph.centre(product if graph.symmetric else (product + graph.matrix.T @ x) / 2)
+
+    probes = min(graph.nodes, rank + _EXTRA_PROBES)
+    basis: Floats = np.random.default_rng(seed).standard_normal((graph.nodes, probes), np.float32)
+    for _ in range(_ITERATIONS):
+        # LU keeps the probes apart as well as QR does, at a third of the cost.
+        basis = scipy.linalg.lu(apply(basis), permute_l=True, check_finite=False)[0]
+    basis = scipy.linalg.qr(basis, mode="economic", overwrite_a=True, check_finite=False)[0]
+    values, rotation = np.linalg.eigh((basis.T @ apply(basis.copy())).astype(np.float64))
+    top = np.argsort(-np.abs(values), kind="stable")[:rank]
+    mixing = np.zeros((probes, rank), np.float32)
+    mixing[:, : len(top)] = rotation[:, top] * np.abs(values[top]) ** 0.5
+    return Spectrum(basis @ mixing, values[top])
+
+
+def _times(matrix: sp.csr_matrix, x: Floats) -> Floats:
+    """`matrix @ x`, bit for bit, in bands of rows on all cores. scipy alone would use one."""
+    out = np.empty_like(x)
+
+    def fill(rows: slice) -> None:
+        out[rows] = matrix[rows] @ x
+
+    cuts = np.searchsorted(matrix.indptr, np.arange(0, matrix.nnz, _BAND_ENTRIES))
+    bands = (slice(*ends) for ends in pairwise(np.union1d(cuts, [0, len(x)])))
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        list(pool.map(fill, bands))
+    return out

@@ -1,0 +1,1 @@
+"""What a model is: vocabularies, and blocks that turn their nodes into floats."""

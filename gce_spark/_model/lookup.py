@@ -1,0 +1,64 @@
+"""The one lookup behind `Model.lookup` and both Spark encoders."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate, pairwise
+from typing import Any
+
+import numpy as np
+
+from gce_spark._model.block import Batch, Block, Matrix
+from gce_spark._values.cells import Cells, cell
+from gce_spark._values.keys import key_of
+from gce_spark._values.vocabulary import Columnar, Ints, Vocabulary
+
+_CACHE_BYTES = 1 << 19  # Output is filled in blocks that stay in the CPU's cache.
+
+
+@dataclass(frozen=True, eq=False)
+class Lookup(Columnar):
+    """All of a model that encoding needs, and so all that is sent to executors."""
+
+    blocks: tuple[Block, ...]
+
+    @cached_property
+    def slices(self) -> dict[str, slice]:
+        bounds = accumulate((len(block.feature_names) for block in self.blocks), initial=0)
+        spans = zip(self.blocks, pairwise(bounds), strict=True)
+        return {block.name: slice(*span) for block, span in spans}
+
+    @cached_property
+    def width(self) -> int:
+        return max(part.stop for part in self.slices.values())
+
+    @property
+    def feature_names(self) -> list[str]:
+        return [name for block in self.blocks for name in block.feature_names]
+
+    def encode(self, columns: Sequence[Cells]) -> Matrix:
+        batch = Batch([v.nodes(cells) for v, cells in zip(self.vocabularies, columns, strict=True)])
+        found = [block.find(batch) for block in self.blocks]
+        out = np.empty((len(batch.nodes[0]), self.width), np.float32)
+        step = max(256, _CACHE_BYTES // (4 * self.width))
+        for start in range(0, len(out), step):
+            rows = slice(start, start + step)
+            for (table, chosen), part in zip(found, self.slices.values(), strict=True):
+                out[rows, part] = table.take(chosen[rows], axis=0)
+        return out
+
+    def encode_one(self, row: Mapping[str, Any]) -> Matrix:
+        nodes = [v.index.get(key_of(cell(row, v.name), v.name), -1) for v in self.vocabularies]
+        return np.concatenate([block.find_one(nodes) for block in self.blocks])[np.newaxis]
+
+
+def coverage(vocabulary: Vocabulary, cells: Cells) -> Ints:
+    """How many of the cells are missing, rare and unseen."""
+    rows = np.bincount(cells.codes, minlength=len(cells.keys))
+    nodes = vocabulary.find(cells.keys)
+    missing = np.array([key is None for key in cells.keys], bool)
+    unseen = (nodes == len(vocabulary)) & ~missing
+    rare = (nodes == vocabulary.rare) & ~missing & ~unseen
+    return np.array([rows[kind].sum() for kind in (missing, rare, unseen)], np.int64)

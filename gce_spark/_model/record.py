@@ -1,0 +1,49 @@
+"""A model as plain data."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gce_spark._counts.pairs import Pairs
+from gce_spark._model.block import Block, Matrix
+from gce_spark._model.lookup import Lookup
+from gce_spark._model.vectors import Vectors
+from gce_spark._values import names
+from gce_spark._values.digest import content_id
+from gce_spark._values.vocabulary import Columnar, Vocabulary
+
+
+@dataclass(frozen=True, eq=False)
+class ModelRecord(Columnar):
+    blocks: tuple[Block, ...]
+    info: dict[str, Any]  # the settings, the source and the record of training
+    super_nodes: NDArray[np.int32]  # each node's, or -1
+    edges: Pairs  # the part of the graph that `inspect` and `extend` use
+    inherited_space: str | None = None  # Without one, the model starts a space of its own.
+    parent: str | None = None
+
+    @cached_property
+    def id(self) -> str:
+        return content_id(self.vocabularies, (a for block in self.blocks for a in block.arrays))
+
+    @property
+    def space_id(self) -> str:
+        return self.inherited_space or self.id
+
+    @cached_property
+    def lookup(self) -> Lookup:
+        return Lookup(self.vocabularies, self.blocks)
+
+    @property
+    def matrices(self) -> list[Matrix]:
+        """Each column's vectors."""
+        return [block.matrix for block in self.blocks if isinstance(block, Vectors)]
+
+    def vectors_of(self, column: str) -> tuple[Vocabulary, Matrix]:
+        at = names.position(column, self.columns)
+        return self.vocabularies[at], self.matrices[at]

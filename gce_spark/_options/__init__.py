@@ -1,0 +1,1 @@
+"""Every option, described once. Keywords, flags and YAML keys all come from here."""

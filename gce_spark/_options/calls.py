@@ -1,0 +1,55 @@
+"""The settings of each public function: its groups of options, as one object."""
+
+from __future__ import annotations
+
+from gce_spark._options.groups import (
+    Counting,
+    Encoding,
+    Evaluating,
+    Exporting,
+    Extending,
+    Folding,
+    Output,
+    Reading,
+    Training,
+    Writing,
+)
+from gce_spark._values.vocabulary import Limits
+
+
+class ForRead(Reading, Output):
+    pass
+
+
+class ForCount(Counting, Output):
+    pass
+
+
+class ForTrain(Training, Folding, Output):
+    pass
+
+
+class ForFit(ForCount, Training):
+    @property
+    def limits(self) -> Limits:
+        return super().limits._replace(min_count=self.min_count or self.entry.min_count)
+
+
+class ForExtend(ForCount, Extending):
+    pass
+
+
+class ForEncode(Encoding, Output):
+    pass
+
+
+class ForWrite(ForEncode, Writing):
+    pass
+
+
+class ForExport(Exporting, Output):
+    pass
+
+
+class ForEvaluate(ForFit, Evaluating):
+    pass

@@ -1,0 +1,267 @@
+"""The options, in groups by the step that they steer."""
+
+from __future__ import annotations
+
+import codecs
+import csv
+import os
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any, Literal
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PositiveInt,
+    field_validator,
+    model_validator,
+)
+
+from gce_spark._options.methods import METHODS, Method
+from gce_spark._values import names
+from gce_spark._values.vocabulary import MAX_NODES, Limits
+
+
+def split(value: Any) -> Any:
+    """Read `a,b` as a list. Quotes protect a comma."""
+    if isinstance(value, str):
+        return [item.strip() for item in next(csv.reader([value], skipinitialspace=True), [])]
+    return list(value) if hasattr(value, "__iter__") and not isinstance(value, Mapping) else value
+
+
+def _assignments(value: Any) -> Any:
+    """Read `8,sku=32` as {"*": 8, "sku": 32}."""
+    if isinstance(value, str) and "=" in value:
+        parts = (item.rpartition("=") for item in split(value))
+        return {name.strip() or "*": number for name, _, number in parts}
+    return value
+
+
+def _path(value: Any) -> Any:
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+def _known_method(name: str) -> str:
+    if name not in METHODS:
+        raise ValueError(f"give one of {', '.join(map(repr, METHODS))}")
+    return name
+
+
+class Choices(tuple[str, ...]):
+    """What `--help` offers for an option whose values come from a registry."""
+
+
+Names = Annotated[list[str], BeforeValidator(split)]
+Path = Annotated[str, BeforeValidator(_path), Field(min_length=1)]
+Dim = Annotated[int, Field(ge=1, le=1024)]
+MethodName = Annotated[str, AfterValidator(_known_method), Choices(tuple(METHODS))]
+Classifier = Literal["linear", "lightgbm"]
+
+DEFAULT_DIM = 32
+_PAPER = {
+    "dim": 30,
+    "hidden": 64,
+    "pad": True,
+    "normalization": "row",
+    "diagonal": 0.0,
+    "init": "random",
+    "representation": "assignment",
+}
+
+
+def option(default: Any, description: str, **limits: Any) -> Any:
+    return Field(default, description=description, **limits)
+
+
+class Group(BaseModel):
+    model_config = ConfigDict(
+        frozen=True, coerce_numbers_to_str=True, allow_inf_nan=False, protected_namespaces=()
+    )
+
+    def of(self, group: type[Group], *, given_only: bool = False) -> dict[str, Any]:
+        """The values of one group's options."""
+        return self.model_dump(include=set(group.model_fields), exclude_unset=given_only)
+
+
+class Output(Group):
+    quiet: bool = option(False, "show no progress")
+
+
+class Session(Group):
+    master: str | None = option(None, "master of a Spark that the tool starts (local[*])")
+    driver_memory: str | None = option(
+        None, "its memory, such as 8g (a third of this machine's)", pattern=r"(?i)^\d+[mgt]b?$"
+    )
+    jars: Path | None = option(None, "folder of Delta's jars, used instead of Maven")
+    spark_conf: dict[str, str] = option({}, "a further Spark property, as KEY=VALUE; repeatable")
+
+
+class Reading(Group):
+    format: Literal["delta", "table", "parquet", "orc", "csv", "json"] | None = option(
+        None, "the input's format (detected)"
+    )
+    where: str | None = option(None, "SQL condition that rows must meet", min_length=1)
+    version_as_of: int | None = option(None, "Delta version to read (the latest)", ge=0)
+    delimiter: str | None = option(None, "CSV separator: a character, or 'tab' (detected)")
+    encoding: str | None = option(None, "CSV text encoding (detected)")
+    escape: Literal["double", "backslash"] | None = option(
+        None, "how CSV cells write a quote (detected)"
+    )
+    header: bool | None = option(None, "whether the CSV has a header row (detected)")
+    names: Names | None = option(None, "CSV column names, in place of any header")
+    skip_rows: int | None = option(None, "CSV lines above the table (detected)", ge=0)
+    null_values: Names = option([], "CSV cells that mean missing, besides empty ones")
+
+    @field_validator("delimiter")
+    @classmethod
+    def _one_character(cls, value: str | None) -> str | None:
+        value = "\t" if value in ("tab", "\\t") else value
+        if value is not None and (len(value) != 1 or value in '"\r\n\\'):
+            raise ValueError("give one character, or 'tab'")
+        return value
+
+    @field_validator("encoding")
+    @classmethod
+    def _known_encoding(cls, value: str | None) -> str | None:
+        try:
+            return value and codecs.lookup(value).name
+        except LookupError:
+            raise ValueError("give an encoding such as utf-8, utf-16 or cp1252") from None
+
+
+class Folding(Group):
+    min_count: PositiveInt | None = option(
+        None, "values seen fewer times are rare (1; for entity, 5)"
+    )
+    max_values: int = option(100_000, "most values a column; the rest are rare", ge=1, le=MAX_NODES)
+    max_pairs: int = option(20_000_000, "most pairs; past it the weakest go", ge=1, le=10**9)
+
+    @property
+    def limits(self) -> Limits:
+        return Limits(self.min_count or 1, self.max_values, self.max_pairs)
+
+
+class Counting(Folding):
+    count_engine: Literal["auto", "arrow", "explode"] = option("auto", "how Spark counts")
+    label: str | None = option(None, "the column to predict; it is never embedded")
+    numeric: Names = option([], "numeric columns, for entity and evaluate; never embedded")
+
+
+class Training(Group):
+    method: MethodName = option("diffpool", "how vectors are learned")
+    preset: Literal["paper"] | None = option(None, "start from the paper's settings")
+    dim: Annotated[Dim | dict[str, Dim], BeforeValidator(_assignments)] = option(
+        DEFAULT_DIM, "most dimensions a column; for single columns, as 8,sku=32"
+    )
+    pad: bool = option(False, "give every column its full dim, padded with zeros")
+    seed: int = option(0, "seed of all random choices", ge=0, lt=2**32)
+    normalization: Literal["lift", "log", "ppmi", "row", "symmetric"] = option(
+        "lift", "how counts become edge weights"
+    )
+    diagonal: float = option(0.1, "weight of a value's own count in the graph", ge=0)
+    representation: Literal["logits", "assignment"] = option("logits", "what diffpool outputs")
+    init: Literal["spectral", "random"] = option("spectral", "where diffpool starts")
+    hidden: int | None = option(None, "hidden width (twice dim; for entity, 64)", ge=2, le=2048)
+    epochs: PositiveInt | None = option(None, "training epochs (set by the method)")
+    learning_rate: float | None = option(None, "step size (set by the method)", gt=0)
+    device: Literal["auto", "cpu", "cuda"] = option("auto", "where torch trains")
+    memory_limit: float | None = option(None, "GB that training may use (what is free)", gt=0)
+    task: Literal["auto", "classification", "regression"] = option("auto", "the kind of label")
+    sample_rows: PositiveInt = option(500_000, "most rows for entity, word2vec and evaluate")
+    batch_size: PositiveInt | None = option(None, "entity batch size (set by the table's size)")
+    walks: PositiveInt = option(200, "node2vec walks from each value")
+    walk_length: int = option(20, "node2vec steps in a walk", ge=2, le=10_000)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _apply_preset(cls, given: dict[str, Any]) -> dict[str, Any]:
+        return {**_PAPER, **given} if given.get("preset") == "paper" else given
+
+    @model_validator(mode="after")
+    def _fits_the_method(self) -> Training:
+        if self.representation == "assignment":
+            if not self.entry.pools:
+                raise ValueError(
+                    "The paper preset and representation 'assignment' are for method diffpool, "
+                    f"not {self.method}. Drop one or the other"
+                )
+            if isinstance(self.dim, dict) or self.dim < 2:
+                raise ValueError("Representation 'assignment' needs one dim, of at least 2")
+        return self
+
+    @property
+    def entry(self) -> Method:
+        return METHODS[self.method]
+
+    def dims_of(self, columns: Sequence[str]) -> list[int]:
+        given = self.dim if isinstance(self.dim, dict) else {"*": self.dim}
+        dims = [given.get("*", DEFAULT_DIM)] * len(columns)
+        for name in given.keys() - {"*"}:
+            dims[names.position(name, columns)] = given[name]
+        return dims
+
+
+class Extending(Group):
+    anchor: float = option(
+        1.0, "share of an old vector kept; below 1 starts a new space", ge=0, le=1
+    )
+
+
+class Encoding(Group):
+    encode_engine: Literal["auto", "arrow", "pandas"] = option("auto", "how Spark encodes")
+    output_column: str = option("embedding", "name, or prefix, of the output", min_length=1)
+    layout: Literal["array", "columns", "flat", "vector"] = option("array", "the output's shape")
+    keep: Names | None = option(None, "input columns to carry over (all)")
+
+
+class Writing(Group):
+    mode: Literal["error", "append", "overwrite"] | None = option(
+        None, "what to do if the table exists (error)"
+    )
+    replace_where: str | None = option(None, "replace only the rows that meet this", min_length=1)
+    partition_by: Names | None = option(None, "partition columns (the table's own)")
+    run_id: str | None = option(None, "a repeated append with this id is skipped", min_length=1)
+    allow_empty: bool = option(False, "let an empty input wipe the table or partition")
+    max_unseen_rate: float | None = option(
+        None, "fail if a column's share of unseen values is higher", ge=0, le=1
+    )
+    retries: int = option(8, "further tries after a commit conflict", ge=0, le=100)
+
+    @model_validator(mode="after")
+    def _one_mode(self) -> Writing:
+        if self.replace_where and self.mode in ("error", "append"):
+            raise ValueError(f"replace_where overwrites rows, so drop mode {self.mode!r}")
+        return self
+
+    @property
+    def is_partial(self) -> bool:
+        """Whether rows that are in the table stay there."""
+        return self.mode == "append" or bool(self.replace_where)
+
+    @property
+    def is_repeatable(self) -> bool:
+        """Overwrites need no run id: doing one twice does no harm, and may be meant."""
+        return bool(self.run_id) and self.mode != "overwrite" and not self.replace_where
+
+
+class Exporting(Group):
+    format: Literal["delta", "parquet"] | None = option(
+        None, "parquet if the output ends in .parquet, else delta"
+    )
+    mode: Literal["error", "overwrite"] = option("error", "what to do if the output exists")
+
+
+class Evaluating(Group):
+    methods: Annotated[list[MethodName], BeforeValidator(split)] | None = option(
+        None, "methods to compare (method alone)", min_length=1
+    )
+    classifiers: Annotated[list[Classifier], BeforeValidator(split)] = option(
+        ["linear", "lightgbm"], "models to score them under", min_length=1
+    )
+    dims: Annotated[list[Dim], BeforeValidator(split)] | None = option(
+        None, "dimensions to sweep (dim alone)", min_length=1
+    )
+    folds: int = option(5, "cross-validation folds", ge=2, le=100)
+    time_column: str | None = option(None, "train on earlier rows and test on later ones")

@@ -1,0 +1,100 @@
+"""What editors and type checkers are told of each function's keywords.
+
+`groups.py` describes and validates them; a test keeps the two alike. None is always the default.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import Literal, TypedDict
+
+Names = Iterable[str] | str
+
+
+class Quiet(TypedDict, total=False):
+    quiet: bool | None
+
+
+class ReadOptions(Quiet, total=False):
+    format: Literal["delta", "table", "parquet", "orc", "csv", "json"] | None
+    where: str | None
+    version_as_of: int | None
+    delimiter: str | None
+    encoding: str | None
+    escape: Literal["double", "backslash"] | None
+    header: bool | None
+    names: Names | None
+    skip_rows: int | None
+    null_values: Names | None
+
+
+class _Folding(Quiet, total=False):
+    min_count: int | None
+    max_values: int | None
+    max_pairs: int | None
+
+
+class CountOptions(_Folding, total=False):
+    count_engine: Literal["auto", "arrow", "explode"] | None
+    label: str | None
+    numeric: Names | None
+
+
+class TrainOptions(_Folding, total=False):
+    method: str | None
+    preset: Literal["paper"] | None
+    dim: int | Mapping[str, int] | str | None
+    pad: bool | None
+    seed: int | None
+    normalization: Literal["lift", "log", "ppmi", "row", "symmetric"] | None
+    diagonal: float | None
+    representation: Literal["logits", "assignment"] | None
+    init: Literal["spectral", "random"] | None
+    hidden: int | None
+    epochs: int | None
+    learning_rate: float | None
+    device: Literal["auto", "cpu", "cuda"] | None
+    memory_limit: float | None
+    task: Literal["auto", "classification", "regression"] | None
+    sample_rows: int | None
+    batch_size: int | None
+    walks: int | None
+    walk_length: int | None
+
+
+class FitOptions(CountOptions, TrainOptions):
+    pass
+
+
+class ExtendOptions(CountOptions, total=False):
+    anchor: float | None
+
+
+class EncodeOptions(Quiet, total=False):
+    encode_engine: Literal["auto", "arrow", "pandas"] | None
+    output_column: str | None
+    layout: Literal["array", "columns", "flat", "vector"] | None
+    keep: Names | None
+
+
+class WriteOptions(EncodeOptions, total=False):
+    mode: Literal["error", "append", "overwrite"] | None
+    replace_where: str | None
+    partition_by: Names | None
+    run_id: str | None
+    allow_empty: bool | None
+    max_unseen_rate: float | None
+    retries: int | None
+
+
+class ExportOptions(Quiet, total=False):
+    format: Literal["delta", "parquet"] | None
+    mode: Literal["error", "overwrite"] | None
+
+
+class EvaluateOptions(FitOptions, total=False):
+    methods: Names | None
+    classifiers: Names | None
+    dims: Iterable[int] | str | None
+    folds: int | None
+    time_column: str | None

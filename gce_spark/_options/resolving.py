@@ -1,0 +1,63 @@
+"""From what a user gave to one frozen object, or to a refusal that names the option."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+from pydantic import ValidationError
+
+from gce_spark._host.progress import silenced
+from gce_spark._options.groups import Group, Output
+from gce_spark._values import names
+from gce_spark.errors import SettingsError
+
+G = TypeVar("G", bound=Group)
+Call = TypeVar("Call", bound=Output)
+
+
+@contextmanager
+def resolved(call: type[Call], options: Mapping[str, Any]) -> Iterator[Call]:
+    """A public function's settings. Unknown options are refused, and `quiet` is honoured."""
+    check_known(options, call)
+    settings = build(call, options)
+    with silenced(settings.quiet):
+        yield settings
+
+
+def build(group: type[G], options: Mapping[str, Any]) -> G:
+    """The group's own keys among `options`, validated. None stands for the default."""
+    try:
+        return group.model_validate(own(options, group))
+    except ValidationError as error:
+        problem = error.errors()[0]
+        reason = problem["msg"].removeprefix("Value error, ")
+        if not problem["loc"]:
+            raise SettingsError(f"{reason}.") from None
+        name = str(problem["loc"][0])
+        raise SettingsError(
+            f"Bad value {options.get(name)!r} for {name} ({flag(name)}): "
+            f"{reason[0].lower()}{reason[1:]}."
+        ) from None
+
+
+def own(options: Mapping[str, Any], *groups: type[Group]) -> dict[str, Any]:
+    known = option_names(*groups)
+    return {key: value for key, value in options.items() if key in known and value is not None}
+
+
+def check_known(options: Mapping[str, Any], *groups: type[Group]) -> None:
+    known = option_names(*groups)
+    for key in options:
+        if key not in known:
+            hint = names.suggestion(key, known) or f" The options are: {', '.join(known)}."
+            raise SettingsError(f"There is no option {key!r} here.{hint}")
+
+
+def option_names(*groups: type[Group]) -> list[str]:
+    return list(dict.fromkeys(key for group in groups for key in group.model_fields))
+
+
+def flag(key: str) -> str:
+    return "--" + key.replace("_", "-")

@@ -1,0 +1,103 @@
+"""Where a table is: a path, or a name in the catalog."""
+
+from __future__ import annotations
+
+import os
+import re
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import unquote
+from weakref import WeakKeyDictionary
+
+from pyspark.sql import DataFrame, SparkSession
+
+from gce_spark._spark.columns import quoted
+from gce_spark._spark.runtime.session import is_connect
+from gce_spark._store.paths import check_durable, local_path, scheme_of
+from gce_spark.errors import SettingsError
+
+EXTENSIONS = {
+    "csv": "csv",
+    "tsv": "csv",
+    "psv": "csv",
+    "txt": "csv",
+    "json": "json",
+    "jsonl": "json",
+    "ndjson": "json",
+    "parquet": "parquet",
+    "orc": "orc",
+}
+COMPRESSIONS = ("gz", "bz2", "zip")
+
+_PART = r"(?:`(?:[^`]|``)+`|[\w-]+)"
+_NAME = re.compile(rf"{_PART}(?:\.{_PART}){{0,2}}")
+_DELTA_PATH = re.compile(r"(?i)delta\.`((?:[^`]|``)+)`")
+
+# The frames that `read` made, with their source, for the manifest and for the write guards.
+sources: WeakKeyDictionary[DataFrame, dict[str, Any]] = WeakKeyDictionary()
+
+
+@dataclass(frozen=True)
+class Address:
+    text: str  # a path as Spark takes it, or a name with every part quoted
+    is_path: bool
+
+    @property
+    def sql(self) -> str:
+        return f"delta.{quoted(self.text)}" if self.is_path else self.text
+
+    def __str__(self) -> str:
+        return self.text.removeprefix("file:") if self.is_path else self.text.replace("`", "")
+
+
+def is_name(text: str) -> bool:
+    """A catalog name has at most three parts, and neither is nor looks like a file."""
+    extension = text.rpartition(".")[2].lower() if "." in text else ""
+    return bool(
+        _NAME.fullmatch(text)
+        and not _DELTA_PATH.fullmatch(text)
+        and extension not in (*EXTENSIONS, *COMPRESSIONS)
+        and not os.path.exists(text)
+    )
+
+
+def address_of(
+    spark: SparkSession, where: str | os.PathLike[str], name: bool | None = None
+) -> Address:
+    """A PathLike is always a path. For text, `name` overrides the guess."""
+    text = os.fspath(where)
+    if not text.strip():
+        raise SettingsError("The table's path is empty. Name a path or a catalog table.")
+    if name or (name is None and isinstance(where, str) and is_name(text)):
+        if not _NAME.fullmatch(text):
+            raise SettingsError(f"{text!r} is no table name. Write it as catalog.schema.table.")
+        parts = (p if p.startswith("`") else quoted(p) for p in re.findall(_PART, text))
+        return Address(".".join(parts), is_path=False)
+    if wrapped := _DELTA_PATH.fullmatch(text):
+        text = wrapped[1].replace("``", "`")
+    if not scheme_of(text) and _bare_paths_are_local(spark):
+        text = f"file:{local_path(text)}"
+    return Address(text.rstrip("/"), is_path=True)
+
+
+def output_address(spark: SparkSession, where: str | os.PathLike[str]) -> Address:
+    """The same, but refusing what Spark would put on a cluster driver's own disk."""
+    address = address_of(spark, where)
+    if address.is_path and _bare_paths_are_local(spark):
+        check_durable(os.fspath(where))
+    return address
+
+
+def comparable(path: str, *, is_uri: bool = False) -> str:
+    """One spelling for one location, ending in a slash so that prefixes are whole folders."""
+    path = unquote(path) if is_uri else path
+    if scheme_of(path) in ("", "file"):
+        return os.path.realpath(local_path(path) or path).rstrip("/") + "/"
+    return re.sub(r"^s3[an]:", "s3:", path).rstrip("/") + "/"
+
+
+def _bare_paths_are_local(spark: SparkSession) -> bool:
+    if is_connect(spark):
+        return False
+    default = spark.sparkContext._jsc.hadoopConfiguration().get("fs.defaultFS")
+    return str(default).startswith("file:")

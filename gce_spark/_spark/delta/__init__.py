@@ -1,0 +1,1 @@
+"""A write in three steps: plan, check, commit."""

@@ -1,0 +1,110 @@
+"""The second step of a write: refusals, as pure functions of the plan."""
+
+from __future__ import annotations
+
+import json
+from typing import Any
+
+from pyspark.sql import types as T
+
+from gce_spark._spark.delta.plan import Plan
+from gce_spark._spark.delta.tables import MAPPING, Table, needs_mapping
+from gce_spark._spark.encoding import STAMP
+from gce_spark._values import names
+from gce_spark.errors import DataCheckError, StorageError
+
+_REWRITE = "Rewrite the whole table with --mode overwrite, or write to another."
+
+
+def check_plan(plan: Plan) -> None:
+    """All that can be refused without a model."""
+    settings = plan.settings
+    if plan.is_input:
+        raise StorageError(f"The output {plan.address} is the input, or inside it. Choose another.")
+    if plan.table is None or plan.written_as is not None:
+        return
+    if settings.mode in (None, "error") and not settings.replace_where:
+        raise StorageError(
+            f"The table {plan.address} exists. Say what to do with it: --mode append, "
+            "--mode overwrite or --replace-where."
+        )
+    wanted, actual = settings.partition_by, plan.table.partitions
+    if settings.is_partial and wanted is not None and _lower(wanted) != _lower(actual):
+        raise StorageError(
+            f"{plan.address} is partitioned by {names.listing(actual) or 'nothing'}, "
+            f"not by {names.listing(wanted) or 'nothing'}. Drop --partition-by. {_REWRITE}"
+        )
+
+
+def check_schema(plan: Plan, schema: T.StructType) -> None:
+    if plan.table is None:
+        return
+    if plan.settings.is_partial:
+        _check_compatible(plan, plan.table, schema)
+    if needs_mapping(schema.names) and plan.table.properties.get(MAPPING, "none") == "none":
+        raise StorageError(
+            f"A column name needs column mapping, which {plan.address} lacks. Run ALTER TABLE "
+            f"{plan.address.sql} SET TBLPROPERTIES ('{MAPPING}' = 'name')."
+        )
+
+
+def _check_compatible(plan: Plan, table: Table, encoded: T.StructType) -> None:
+    """New vectors may join old ones only if they mean the same."""
+    name, ours = next(iter(_stamps(encoded).items()))
+    theirs = _stamps(table.schema).get(name)
+    if theirs is None:
+        raise StorageError(
+            f"{plan.address} has no column {name!r} of gce_spark vectors, so it is not known "
+            f"to be compatible with this model. Check --output-column and --layout. {_REWRITE}"
+        )
+    if theirs["space_id"] != ours["space_id"] or theirs["slices"] != ours["slices"]:
+        raise StorageError(
+            f"{plan.address} holds vectors of space {theirs['space_id'][:12]}, and this model's "
+            f"space {ours['space_id'][:12]} is incompatible with it. Use the table's model, or "
+            f"one that extends it. {_REWRITE}"
+        )
+    old, new = _types(table.schema), _types(encoded)
+    if old != new:  # Delta would fill a column that is left out with nulls.
+        only = [
+            sorted(f"{n} {t}" for n, t in a.items() - b.items())
+            for a, b in ((old, new), (new, old))
+        ]
+        raise StorageError(
+            f"The columns differ from those of {plan.address}. Only in the table: "
+            f"{names.listing(only[0]) or 'none'}. Only in the new rows: "
+            f"{names.listing(only[1]) or 'none'}. Match them with --keep or a cast. {_REWRITE}"
+        )
+
+
+def check_rows(plan: Plan, rows: int, rates: dict[str, dict[str, float]]) -> None:
+    settings = plan.settings
+    if not rows and settings.mode != "append" and plan.table and not settings.allow_empty:
+        part = f"the rows where {settings.replace_where} in" if settings.replace_where else "all of"
+        raise DataCheckError(
+            f"The input is empty, and writing it would wipe {part} {plan.address}. "
+            "Check the input and --where, or pass --allow-empty."
+        )
+    limit = 1 if settings.max_unseen_rate is None else settings.max_unseen_rate
+    over = [
+        f"{name} {rate['unseen']:.2%}" for name, rate in rates.items() if rate["unseen"] > limit
+    ]
+    if over:
+        raise DataCheckError(
+            f"Too many values are unseen: {names.listing(over)}, against --max-unseen-rate "
+            f"{limit:g}. Nothing was written. Check the input, or extend the model."
+        )
+
+
+def _stamps(schema: T.StructType) -> dict[str, dict[str, Any]]:
+    """The last stamped column comes first: those before it were carried over from the input."""
+    stamped = (field for field in reversed(schema.fields) if STAMP in field.metadata)
+    return {field.name.lower(): json.loads(field.metadata[STAMP]) for field in stamped}
+
+
+def _types(schema: T.StructType) -> dict[str, str]:
+    stored = (field for field in schema.fields if not isinstance(field.dataType, T.NullType))
+    return {field.name.lower(): field.dataType.simpleString() for field in stored}
+
+
+def _lower(columns: list[str]) -> list[str]:
+    return [name.lower() for name in columns]

@@ -1,0 +1,70 @@
+"""The last step of a write: one Delta version, or none."""
+
+from __future__ import annotations
+
+import json
+import re
+from typing import Any
+
+from pyspark.sql import DataFrame
+
+from gce_spark._spark.addresses import Address
+from gce_spark._spark.columns import column
+from gce_spark._spark.delta import tables
+from gce_spark._spark.delta.plan import Plan
+from gce_spark._spark.runtime.failures import from_spark
+from gce_spark._values import names
+
+_CONFLICT = re.compile(
+    r"Concurrent\w+Exception|(Metadata|Protocol)ChangedException|DELTA_CONCURRENT"
+)
+_CREATED_MEANWHILE = re.compile(r"DELTA_PATH_EXISTS|ALREADY_EXISTS|NON_EMPTY_LOCATION")
+
+
+def commit(df: DataFrame, plan: Plan, note: dict[str, Any]) -> None:
+    address, settings = plan.address, plan.settings
+    options = {"compression": "zstd", "userMetadata": json.dumps(note)}
+    if settings.is_repeatable:
+        # An application for each run: Delta skips any version at or below an application's last.
+        options |= {"txnAppId": f"gce_spark:{settings.run_id}", "txnVersion": "0"}
+    partitions = names.resolve(plan.partitions, df.columns)
+    if plan.table is None:
+        properties = {tables.MAPPING: "name"} if tables.needs_mapping(df.columns) else {}
+        _create(df, address, partitions, options, properties)
+        return
+    # A session's dynamic mode would leave other partitions with the old model's vectors.
+    writer = df.write.format("delta").options(partitionOverwriteMode="static", **options)
+    if settings.mode == "append":
+        writer = writer.mode("append")
+    elif settings.replace_where:
+        writer = writer.mode("overwrite").option("replaceWhere", settings.replace_where)
+    else:
+        writer = writer.mode("overwrite").option("overwriteSchema", True).partitionBy(partitions)
+    if address.is_path:
+        writer.save(address.text)
+    else:
+        writer.saveAsTable(address.text)
+
+
+def is_conflict(error: BaseException) -> bool:
+    text = f"{type(error).__name__} {error}"
+    return from_spark(error) and bool(_CONFLICT.search(text) or _CREATED_MEANWHILE.search(text))
+
+
+def _create(
+    df: DataFrame,
+    address: Address,
+    partitions: list[str],
+    options: dict[str, str],
+    properties: dict[str, str],
+) -> None:
+    """Fails if the table was created meanwhile, where an append would skip its checks."""
+    if address.is_path:
+        df.write.save(address.text, "delta", "error", partitions, **options, **properties)
+        return
+    writer = df.writeTo(address.text).using("delta").options(**options)
+    for key, value in {**properties, tables.CREATION_NOTE: options["userMetadata"]}.items():
+        writer = writer.tableProperty(key, value)
+    if partitions:
+        writer = writer.partitionedBy(*map(column, partitions))
+    writer.create()

@@ -1,0 +1,74 @@
+"""Rows of CSV text, by Python's strict reader, and the lines that Spark can be trusted with."""
+
+from __future__ import annotations
+
+import csv
+import io
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+BLANKS = " \t\r\n"
+MOST_CELL_CHARACTERS = 1 << 28
+
+
+class Record(NamedTuple):
+    line: int
+    cells: list[str] | None  # None if the quotes are broken
+
+    @property
+    def filled(self) -> int:
+        return sum(map(bool, self.cells or ()))
+
+
+@dataclass(frozen=True)
+class Dialect:
+    delimiter: str
+    backslash: bool = False  # A quote inside quotes is \" as Spark writes it, and not "".
+
+    @property
+    def separator(self) -> str:
+        """The delimiter, for the regular expressions of Python and of Java."""
+        return f"\\u{ord(self.delimiter):04x}"
+
+    def quoted_cell(self, many: str = "*") -> str:
+        """Java needs `*+` for `many`, or a long cell overflows its stack."""
+        pad = "[" + " \t".replace(self.delimiter, "") + "]" + many
+        plain, escaped = (r'[^"\\]', r"\\[\s\S]") if self.backslash else ('[^"]', '""')
+        inside = f"{plain}{many}(?:{escaped}{plain}{many}){many}"
+        within = rf"[^{self.separator}\n]"
+        return f'(?<!{within}){pad}"({inside})"{pad}(?!{within})'
+
+    def records(self, text: str, line: int = 1) -> Iterator[Record]:
+        """The rows that are not blank, with their cells trimmed."""
+        csv.field_size_limit(max(csv.field_size_limit(), MOST_CELL_CHARACTERS))
+        standard = re.sub(self.quoted_cell(), self._standard, text) if '"' in text else text
+        options = {"strict": True, "skipinitialspace": self.delimiter != " "}
+        reader = csv.reader(io.StringIO(standard), delimiter=self.delimiter, **options)  # type: ignore[arg-type]
+        while True:
+            at = line + reader.line_num
+            try:
+                cells = [cell.strip(BLANKS) for cell in next(reader)]
+            except StopIteration:
+                return
+            except csv.Error:
+                yield Record(at, None)
+            else:
+                if any(cells):
+                    yield Record(at, cells)
+
+    def _standard(self, cell: re.Match[str]) -> str:
+        """A quoted cell as the reader wants it: with nothing around it, and its quotes doubled."""
+        if not self.backslash:
+            return f'"{cell[1]}"'
+        return '"' + re.sub(r'\\(["\\])', r"\1", cell[1]).replace('"', '""') + '"'
+
+
+def below(text: str, lines: int) -> str:
+    """The text after its first lines."""
+    return "".join(text.split("\n", lines)[lines:])
+
+
+def line_of(text: str, line: int) -> str:
+    return below(text, line - 1).partition("\n")[0]

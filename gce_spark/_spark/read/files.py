@@ -1,0 +1,118 @@
+"""The files behind a path, and their bytes, wherever Spark can reach them."""
+
+from __future__ import annotations
+
+import io
+import os
+import re
+import zipfile
+from dataclasses import dataclass
+from typing import IO, Any
+from urllib.parse import unquote
+
+from pyspark.errors import AnalysisException
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
+from xopen import xopen
+
+from gce_spark._spark.addresses import Address
+from gce_spark._spark.runtime.failures import from_spark
+from gce_spark._spark.runtime.session import is_connect
+from gce_spark._store.paths import local_path
+from gce_spark.errors import InputError
+
+HEAD_BYTES = 1 << 18
+_HEAD_LINES = 1_000
+_COMPARED_BYTES = 64
+_LISTING = ("path", "modificationTime", "length", "content")
+
+
+@dataclass(frozen=True)
+class Files:
+    spark: SparkSession
+    address: Address
+    pattern: str  # what to hand to Spark
+    listing: DataFrame
+    paths: list[str]
+
+    @property
+    def partition_columns(self) -> list[str]:
+        """Those that folder names such as day=3 give."""
+        return [name for name in self.listing.columns if name not in _LISTING]
+
+    def head(self, path: str) -> bytes:
+        """The first bytes of a file, decompressed."""
+        if self._is_local(path) or path.lower().endswith(".zip"):
+            return self.content(path, HEAD_BYTES)
+        lines = self.spark.read.text(_literal(path), lineSep="\n").limit(_HEAD_LINES)
+        rows = lines.select(F.substring(F.col("value").cast("binary"), 1, HEAD_BYTES)).collect()
+        return b"".join(bytes(row[0]) + b"\n" for row in rows)[:HEAD_BYTES]
+
+    def content(self, path: str, most: int) -> bytes:
+        """Up to `most` bytes of a file, decompressed."""
+        try:
+            with self._open(path, most) as raw, _decompressed(raw, path) as stream:
+                return stream.read(most)
+        except Exception as error:  # Every decompressor has errors of its own.
+            if isinstance(error, InputError) or from_spark(error):
+                raise
+            raise InputError(f"Cannot read {shown(path)}: {error}. Replace the file.") from error
+
+    def spark_can_open(self, path: str) -> bool:
+        """Spark goes by a file's ending, in lower case, and knows no zip."""
+        if path.endswith((".gz", ".bz2")) or not self._is_local(path):
+            return not path.lower().endswith(".zip")
+        with self._open(path, 0) as raw:
+            return raw.read(_COMPARED_BYTES) == self.content(path, _COMPARED_BYTES)
+
+    def _is_local(self, path: str) -> bool:
+        return path.startswith("file:") and not is_connect(self.spark)
+
+    def _open(self, path: str, most: int) -> IO[bytes]:
+        if self._is_local(path):
+            return open(local_path(path) or path, "rb")
+        file = self.spark.read.format("binaryFile").load(_literal(path))
+        row = file.where(F.col("length") <= max(most, 1 << 26)).select("content").first()
+        if row is None:
+            raise InputError(f"{shown(path)} is too large to convert. Save it as plain UTF-8 CSV.")
+        return io.BytesIO(row[0])
+
+
+def list_files(spark: SparkSession, address: Address) -> Files:
+    exists = address.text.startswith("file:") and os.path.exists(str(address))
+    pattern = _literal(address.text) if exists else address.text
+    try:
+        listing = spark.read.format("binaryFile").load(pattern)
+        # Names come percent-encoded, and empty files not at all.
+        paths = sorted(map(unquote, listing.inputFiles()))
+    except AnalysisException as error:
+        if "PATH_NOT_FOUND" not in str(error):
+            raise
+        raise InputError(f"There is no file or folder at {address}. Check the path.") from error
+    if not paths:
+        raise InputError(
+            f"{address} is empty. Spark skips subfolders (reach them with a glob), "
+            "and names that start with _ or a dot."
+        )
+    return Files(spark, address, pattern, listing, paths)
+
+
+def shown(path: str) -> str:
+    return local_path(path) or path if path.startswith("file:") else path
+
+
+def _literal(path: str) -> str:
+    return re.sub(r"([\\{}\[\]*?])", r"\\\1", path)
+
+
+def _decompressed(raw: IO[bytes], path: str) -> Any:
+    if raw.read(4) != b"PK\x03\x04":
+        raw.seek(0)
+        return xopen(raw, "rb", threads=0)
+    archive = zipfile.ZipFile(raw)
+    members = [m for m in archive.namelist() if not m.endswith("/") and "__MACOSX" not in m]
+    if len(members) != 1:
+        raise InputError(
+            f"{shown(path)} is a workbook, or a zip of several files. Save the table as CSV."
+        )
+    return archive.open(members[0])

@@ -1,0 +1,118 @@
+"""Open any input as a Spark frame, pinned to one version if it has versions."""
+
+from __future__ import annotations
+
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
+
+from gce_spark._options.groups import Reading
+from gce_spark._options.resolving import flag
+from gce_spark._spark.addresses import COMPRESSIONS, EXTENSIONS, Address, address_of, sources
+from gce_spark._spark.delta import tables
+from gce_spark._spark.read.csv.on_spark import read_csv
+from gce_spark._spark.read.files import Files, list_files
+from gce_spark._spark.runtime.failures import explained
+from gce_spark.errors import InputError, SettingsError
+
+_CSV_OPTIONS = ("delimiter", "encoding", "escape", "header", "names", "skip_rows", "null_values")
+_CORRUPT = "_gce_spark_corrupt"
+
+
+def read(spark: SparkSession, source: str | os.PathLike[str], settings: Reading) -> DataFrame:
+    is_table = None if settings.format in (None, "delta") else settings.format == "table"
+    address = address_of(spark, source, is_table)
+    with explained(f"Reading {address}", InputError):
+        df, record = _open(spark, address, settings)
+    if settings.where:
+        with explained("The filter (--where)", SettingsError):
+            df = df.where(settings.where)
+            _ = df.schema  # Connect checks a plan only when asked.
+    sources[df] = {"input": str(address), **record, "where": settings.where}
+    return df
+
+
+def _open(
+    spark: SparkSession, address: Address, settings: Reading
+) -> tuple[DataFrame, dict[str, Any]]:
+    if not address.is_path and not spark.catalog.tableExists(address.text):
+        raise InputError(
+            f"There is no file, folder or catalog table named {address}. Check the name."
+        )
+    if settings.format in (None, "delta", "table") and tables.is_delta(spark, address):
+        _check_options(settings, "delta")
+        version = settings.version_as_of
+        version = tables.latest_version(spark, address) if version is None else version
+        reader = spark.read.format("delta").option("versionAsOf", version)
+        df = reader.load(address.text) if address.is_path else reader.table(address.text)
+        _ = df.schema
+        return df, {"format": "delta", "version": version}
+    if settings.format == "delta":
+        raise InputError(f"{address} is not a Delta table. Check the path, or drop --format.")
+    if not address.is_path:
+        _check_options(settings, "table")
+        return spark.table(address.text), {"format": "table"}
+    _check_outside_delta(address, settings)
+    files = list_files(spark, address)
+    kind = settings.format or _format_of(files)
+    _check_options(settings, kind)
+    if kind == "csv":
+        return read_csv(files, settings), {"format": kind}
+    if kind == "json":
+        return _read_json(files), {"format": kind}
+    # Merged, or columns that the first file lacks would vanish without a word.
+    df = spark.read.format(kind).option("mergeSchema", "true").load(files.pattern)
+    _ = df.schema
+    return df, {"format": kind}
+
+
+def _check_options(settings: Reading, kind: str) -> None:
+    if settings.version_as_of is not None and kind != "delta":
+        raise SettingsError(f"--version-as-of needs a Delta table, and the input is {kind}.")
+    for name in _CSV_OPTIONS:
+        if kind != "csv" and getattr(settings, name) not in (None, []):
+            raise SettingsError(f"{flag(name)} is for CSV, and the input is {kind}. Drop it.")
+
+
+def _check_outside_delta(address: Address, settings: Reading) -> None:
+    """A Delta table's folder still holds the files of deleted rows."""
+    if address.text.startswith("file:") and settings.format is None:
+        for parent in Path(str(address)).parents:
+            if (parent / "_delta_log").is_dir():
+                raise InputError(
+                    f"{address} is inside the Delta table {parent}. Read that, with --where."
+                )
+
+
+def _format_of(files: Files) -> str:
+    compressed = rf"\.({'|'.join(COMPRESSIONS)})$"
+    endings = {re.sub(compressed, "", path.lower()).rpartition(".")[2] for path in files.paths}
+    kinds = {EXTENSIONS[ending] for ending in endings if ending in EXTENSIONS}
+    if len(kinds) > 1:
+        raise InputError(
+            f"{files.address} holds files of several formats ({', '.join(sorted(kinds))}). "
+            "Pick one with a glob, such as '*.csv'."
+        )
+    if kinds:
+        return kinds.pop()
+    start = files.head(files.paths[0]).lstrip()
+    signatures = {b"PAR1": "parquet", b"ORC\n": "orc", b'{"': "json"}
+    return next((kind for magic, kind in signatures.items() if start.startswith(magic)), "csv")
+
+
+def _read_json(files: Files) -> DataFrame:
+    reader = files.spark.read.option("columnNameOfCorruptRecord", _CORRUPT)
+    df = reader.json(files.pattern)
+    if _CORRUPT not in df.columns:
+        return df
+    # Spark refuses a query on the corrupt column alone.
+    spare = df.schema.add(f"{_CORRUPT}_spare", "string")
+    bad = reader.schema(spare).json(files.pattern).where(F.col(_CORRUPT).isNotNull()).first()
+    raise InputError(
+        f"{files.address} has a malformed row: {bad[_CORRUPT][:200] if bad else ''!r}. "
+        "JSON Lines needs one whole object on each line, in UTF-8."
+    )

@@ -1,0 +1,1 @@
+"""The session, what is shipped to it, its progress and its failures."""

@@ -1,0 +1,103 @@
+"""Get this package, and a model or vocabulary, to the executors."""
+
+from __future__ import annotations
+
+import hashlib
+import pickle
+import uuid
+import zipfile
+from collections.abc import Iterator
+from functools import cache
+from importlib import resources
+from pathlib import Path
+from typing import Any, Protocol
+from weakref import WeakKeyDictionary, WeakSet
+
+from pyspark.sql import SparkSession
+
+from gce_spark._model.lookup import Lookup
+from gce_spark._spark.runtime.session import is_connect, scratch
+from gce_spark._workers.parcels import Artifact, Inline
+
+# A closure is sent again with every query and task; an artifact once a session.
+_INLINE_BYTES = 1 << 20
+
+_equipped: WeakSet[Any] = WeakSet()
+_lookups: WeakKeyDictionary[Lookup, WeakKeyDictionary[Any, Parcel]] = WeakKeyDictionary()
+
+
+class Parcel(Protocol):
+    @property
+    def value(self) -> Any: ...
+
+
+def ship_package(spark: SparkSession) -> None:
+    """Executors then need only numpy, pandas and pyarrow installed."""
+    owner = _owner(spark)
+    if owner in _equipped:
+        return
+    if is_connect(spark):
+        spark.addArtifacts(str(_archive()), pyfile=True)
+    else:
+        owner.addPyFile(str(_archive()))
+    _equipped.add(owner)
+
+
+def ship(spark: SparkSession, value: Any) -> Parcel:
+    """By broadcast on classic Spark; on Connect in the closure, or as an artifact if large."""
+    ship_package(spark)
+    if not is_connect(spark):
+        return spark.sparkContext.broadcast(value)
+    path = scratch() / f"gce_spark-{uuid.uuid4().hex}.bin"
+    try:
+        with path.open("wb") as file:
+            pickle.dump(value, file, protocol=5)
+        if path.stat().st_size <= _INLINE_BYTES:
+            return Inline(value)
+        spark.addArtifacts(str(path), file=True)
+    finally:
+        path.unlink()
+
+    def locate(name: str) -> str:
+        from pyspark import SparkFiles
+
+        return SparkFiles.get(name)
+
+    return Artifact(path.name, locate)
+
+
+def ship_lookup(spark: SparkSession, lookup: Lookup) -> Parcel:
+    """Once for each model and session, however often it encodes."""
+    parcels, owner = _lookups.setdefault(lookup, WeakKeyDictionary()), _owner(spark)
+    if owner not in parcels:
+        # A copy, or an Inline parcel would keep its own key alive.
+        parcels[owner] = ship(spark, Lookup(lookup.vocabularies, lookup.blocks))
+    return parcels[owner]
+
+
+def release(parcel: Parcel) -> None:
+    if not isinstance(parcel, Inline | Artifact):
+        parcel.destroy()  # type: ignore[attr-defined]
+
+
+def _owner(spark: SparkSession) -> Any:
+    return spark if is_connect(spark) else spark.sparkContext
+
+
+@cache
+def _archive() -> Path:
+    """A zip named by its content, so that sending it twice to one session does no harm."""
+    draft = scratch() / "package.zip"
+    with zipfile.ZipFile(draft, "w") as archive:
+        for name, content in sorted(_files(resources.files("gce_spark"), "gce_spark")):
+            archive.writestr(zipfile.ZipInfo(name), content, zipfile.ZIP_DEFLATED)
+    digest = hashlib.sha256(draft.read_bytes()).hexdigest()[:12]
+    return draft.rename(draft.with_name(f"gce_spark-{digest}.zip"))
+
+
+def _files(folder: Any, prefix: str) -> Iterator[tuple[str, bytes]]:
+    for entry in folder.iterdir():
+        if entry.is_file():
+            yield f"{prefix}/{entry.name}", entry.read_bytes()
+        elif entry.name != "__pycache__":
+            yield from _files(entry, f"{prefix}/{entry.name}")

@@ -1,0 +1,1 @@
+"""Models and counts as folders, on any file system."""

@@ -1,0 +1,117 @@
+"""Single files that appear whole or not at all, on any file system."""
+
+from __future__ import annotations
+
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+import pyarrow as pa
+from pyarrow import fs
+
+from gce_spark._store.paths import locate
+from gce_spark.errors import StorageError
+
+PathLike = str | os.PathLike[str]
+
+
+def write_file(path: PathLike, data: bytes | pa.Buffer) -> None:
+    """A single file, such as a report, which appears whole or not at all."""
+    parent, name = os.path.split(os.fspath(path))
+    folder = Directory(parent or ".")
+    with folder.errors("write into"):
+        folder.create()
+        folder.put(name, data)
+
+
+def read_file(path: PathLike) -> bytes:
+    parent, name = os.path.split(os.fspath(path))
+    folder = Directory(parent or ".")
+    with folder.errors("read from"):
+        data = folder.get(name)
+    if data is None:
+        raise StorageError(f"There is no file {os.fspath(path)}. Check the path.")
+    return bytes(data)
+
+
+def check_file(path: PathLike) -> None:
+    """Refuse now a file that `write_file` could not write."""
+    file = Directory(path)
+    with file.errors("write"):
+        if file.filesystem.get_file_info(file.root).type == fs.FileType.Directory:
+            raise StorageError(f"{file.shown} is a folder. Name a file.")
+        Directory(os.path.dirname(file.shown) or ".").probe()
+
+
+def exists(path: PathLike) -> bool:
+    filesystem, inside = locate(os.fspath(path))
+    return bool(filesystem.get_file_info(inside).type != fs.FileType.NotFound)
+
+
+class Directory:
+    def __init__(self, path: PathLike) -> None:
+        self.shown = os.fspath(path)
+        self.filesystem, self.root = locate(self.shown)
+        self.is_local = isinstance(self.filesystem, fs.LocalFileSystem)
+
+    @contextmanager
+    def errors(self, verb: str) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise StorageError(
+                f"Cannot {verb} {self.shown}: {error}. Check the path and its permissions."
+            ) from error
+
+    def create(self) -> None:
+        if self.is_local:  # Object stores have no folders, and HDFS makes them as needed.
+            self.filesystem.create_dir(self.root)
+
+    def probe(self) -> None:
+        """Show that a file can be written here, and leave nothing behind."""
+        name = f".probe-{uuid.uuid4().hex}"
+        if not self.is_local:
+            self.put(name, b"")
+            self.delete(name)
+            return
+        nearest = self.root
+        while not os.path.exists(nearest):
+            nearest = os.path.dirname(nearest)
+        probe = os.path.join(nearest, name)
+        open(probe, "xb").close()
+        os.remove(probe)
+
+    def get(self, name: str) -> pa.Buffer | None:
+        path = f"{self.root}/{name}"
+        if self.filesystem.get_file_info(path).type != fs.FileType.File:
+            return None
+        with suppress(FileNotFoundError), self.filesystem.open_input_file(path) as file:
+            return file.read_buffer()
+        return None
+
+    def put(self, name: str, data: bytes | pa.Buffer) -> None:
+        """Write a file that appears whole or not at all."""
+        path = f"{self.root}/{name}"
+        draft = f"{self.root}/.{uuid.uuid4().hex}.tmp"
+        if self.is_local:
+            try:
+                with open(draft, "xb") as file:
+                    file.write(data)
+                    file.flush()
+                    with suppress(OSError):  # Some FUSE mounts have no fsync.
+                        os.fsync(file.fileno())
+                os.replace(draft, path)
+            finally:
+                with suppress(FileNotFoundError):
+                    os.remove(draft)
+            return
+        atomic = self.filesystem.type_name in ("s3", "gcs")  # An upload shows once complete.
+        with self.filesystem.open_output_stream(path if atomic else draft, None) as stream:
+            stream.write(data)
+        if not atomic:
+            self.filesystem.move(draft, path)
+
+    def delete(self, name: str) -> None:
+        with suppress(OSError):
+            self.filesystem.delete_file(f"{self.root}/{name}")

@@ -1,0 +1,115 @@
+"""Format 1: counts of pairs, and models of one matrix a column. docs/storage.md describes it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from gce_spark._counts.pairs import Pairs
+from gce_spark._counts.record import CountsRecord
+from gce_spark._model.record import ModelRecord
+from gce_spark._model.vectors import list_array, vector_blocks
+from gce_spark._store.stored import Fields, Tables
+from gce_spark._values.vocabulary import Vocabulary, text_array
+
+
+def holds(record: CountsRecord | ModelRecord) -> bool:
+    return isinstance(record, CountsRecord) or len(record.matrices) == len(record.blocks)
+
+
+def pack_counts(counts: CountsRecord) -> tuple[Fields, Tables]:
+    tables = {"nodes": nodes_table(counts.vocabularies), "pairs": pairs_table(counts.pairs)}
+    return {"id": counts.id, "columns": counts.columns, "info": counts.info}, tables
+
+
+def unpack_counts(fields: Fields, tables: Tables) -> CountsRecord:
+    vocabularies = read_nodes(tables["nodes"], fields["columns"])
+    return CountsRecord(vocabularies, read_pairs(tables["pairs"]), fields["info"])
+
+
+def pack_model(model: ModelRecord) -> tuple[Fields, Tables]:
+    fields = {
+        "id": model.id,
+        "space_id": model.space_id,
+        "parent": model.parent,
+        "columns": model.columns,
+        "info": model.info,
+    }
+    return fields, {
+        "nodes": nodes_table(model.vocabularies),
+        "vectors": vectors_table(model.matrices),
+        "groups": pa.table({"group": model.super_nodes}),
+        "edges": pairs_table(model.edges),
+    }
+
+
+def unpack_model(fields: Fields, tables: Tables) -> ModelRecord:
+    vocabularies = read_nodes(tables["nodes"], fields["columns"])
+    return ModelRecord(
+        vocabularies,
+        vector_blocks(vocabularies, read_vectors(tables["vectors"], vocabularies)),
+        fields["info"],
+        tables["groups"]["group"].to_numpy(),
+        read_pairs(tables["edges"]),
+        fields["space_id"],
+        fields["parent"],
+    )
+
+
+def nodes_table(vocabularies: Sequence[Vocabulary]) -> pa.Table:
+    """A row for each node, in order, and one for each remembered value that was folded."""
+    return pa.concat_tables(
+        pa.table(
+            {
+                "column": np.full(len(v) + len(v.folded), at, np.int32),
+                "kind": text_array(v.kinds + ["folded"] * len(v.folded)),
+                "value": pa.concat_arrays([v.keys, v.folded]),
+                "count": np.append(v.counts, np.zeros(len(v.folded), np.int64)),
+            }
+        )
+        for at, v in enumerate(vocabularies)
+    )
+
+
+def read_nodes(table: pa.Table, columns: Sequence[str]) -> tuple[Vocabulary, ...]:
+    bounds = np.searchsorted(table["column"].to_numpy(), np.arange(len(columns) + 1))
+    return tuple(
+        _vocabulary(name, table[bounds[at] : bounds[at + 1]]) for at, name in enumerate(columns)
+    )
+
+
+def _vocabulary(name: str, rows: pa.Table) -> Vocabulary:
+    def keys(kind: str) -> pa.Array:
+        return rows["value"].filter(pc.equal(rows["kind"], kind)).combine_chunks()
+
+    folded = keys("folded")
+    counts = rows["count"].to_numpy()[: len(rows) - len(folded)]
+    has_missing, has_rare = len(keys("missing")) > 0, len(keys("rare")) > 0
+    return Vocabulary(name, keys("value"), counts, has_missing, has_rare, folded)
+
+
+def pairs_table(pairs: Pairs) -> pa.Table:
+    first, second = pairs.first.astype(np.int32), pairs.second.astype(np.int32)
+    return pa.table({"first": first, "second": second, "count": pairs.counts})
+
+
+def read_pairs(table: pa.Table) -> Pairs:
+    return Pairs.of(*(table[name].to_numpy() for name in ("first", "second", "count")))
+
+
+def vectors_table(matrices: Sequence[NDArray[np.float32]]) -> pa.Table:
+    return pa.table({"vector": pa.chunked_array([list_array(matrix) for matrix in matrices])})
+
+
+def read_vectors(table: pa.Table, vocabularies: Sequence[Vocabulary]) -> list[NDArray[np.float32]]:
+    matrices, start = [], 0
+    for vocabulary in vocabularies:
+        rows = len(vocabulary) + 1
+        flat = pc.list_flatten(table["vector"][start : start + rows]).to_numpy()
+        matrices.append(flat.reshape(rows, -1))
+        start += rows
+    return matrices

@@ -1,0 +1,1 @@
+"""Cells, their keys, and the vocabulary that numbers them."""

@@ -1,0 +1,104 @@
+"""Columns of in-memory tables, as a code for each row and a key for each code."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from gce_spark._values import names
+from gce_spark._values.keys import Key, key_of, keys_of, unsupported
+from gce_spark.errors import InputError
+
+_CATEGORY_TYPES = (
+    pa.types.is_string,
+    pa.types.is_large_string,
+    pa.types.is_integer,
+    pa.types.is_floating,
+    pa.types.is_decimal,
+    pa.types.is_boolean,
+    pa.types.is_date,
+    pa.types.is_timestamp,
+    pa.types.is_null,
+)
+
+
+class Cells(NamedTuple):
+    """Row r holds `keys[codes[r]]`. A key may repeat: `4` and `4.0` can have a code each."""
+
+    codes: NDArray[np.integer[Any]]
+    keys: list[Key]
+
+
+def pandas_cells(frame: pd.DataFrame, columns: Sequence[str]) -> list[Cells]:
+    labels = list(frame.columns)
+    return [_from_pandas(frame.iloc[:, names.position(c, labels)], c) for c in columns]
+
+
+def arrow_cells(table: pa.Table | pa.RecordBatch, columns: Sequence[str]) -> list[Cells]:
+    labels = table.schema.names
+    return [_from_arrow(table.column(names.position(c, labels)), c) for c in columns]
+
+
+def dict_cells(rows: Sequence[Mapping[str, Any]], columns: Sequence[str]) -> list[Cells]:
+    return [_from_objects([cell(row, c) for row in rows], c) for c in columns]
+
+
+def cell(row: Mapping[str, Any], column: str) -> Any:
+    if not isinstance(row, Mapping):
+        raise not_rows(row)
+    if column in row:
+        return row[column]
+    labels = list(row)
+    return row[labels[names.position(column, labels)]]
+
+
+def not_rows(value: object) -> InputError:
+    return InputError(
+        "Rows must be a pandas DataFrame, a pyarrow Table or a list of dicts, "
+        f"not {type(value).__name__}. For a Spark DataFrame, use gce.encode."
+    )
+
+
+def _from_pandas(series: pd.Series, column: str) -> Cells:
+    if isinstance(series.dtype, pd.CategoricalDtype):
+        categories = _from_pandas(pd.Series(series.cat.categories), column)
+        # pandas codes a missing cell as -1, which reads the entry appended here.
+        codes = np.append(categories.codes, len(categories.keys))[series.cat.codes.to_numpy()]
+        return Cells(codes, [*categories.keys, None])
+    if isinstance(series.dtype, pd.SparseDtype):
+        series = series.sparse.to_dense()
+    try:
+        if series.dtype != object:
+            return _from_arrow(pa.array(series, from_pandas=True), column)
+        if pd.api.types.infer_dtype(series) == "string":
+            return _from_arrow(pa.array(series, pa.large_string(), from_pandas=True), column)
+    except (pa.ArrowException, UnicodeError):
+        pass  # The rule itself says below what is wrong with the cells, if anything is.
+    # Arrow would coerce mixed objects to one type, and so change their keys.
+    return _from_objects(series.tolist(), column)
+
+
+def _from_arrow(array: pa.Array | pa.ChunkedArray, column: str) -> Cells:
+    if pa.types.is_dictionary(array.type):
+        array = array.cast(array.type.value_type)
+    if str(array.type) == "string_view":
+        array = array.cast(pa.large_string())
+    if not any(test(array.type) for test in _CATEGORY_TYPES):
+        raise unsupported(column, str(array.type))
+    if array.null_count == len(array):
+        return Cells(np.zeros(len(array), np.int32), [None])
+    coded = array.dictionary_encode(null_encoding="encode")
+    chunks = coded.chunks if isinstance(coded, pa.ChunkedArray) else [coded]  # One dictionary.
+    codes = np.concatenate([chunk.indices.to_numpy() for chunk in chunks])
+    return Cells(codes, keys_of(chunks[-1].dictionary, column))
+
+
+def _from_objects(values: list[Any], column: str) -> Cells:
+    code_of: dict[Key, int] = {}
+    codes = [code_of.setdefault(key_of(value, column), len(code_of)) for value in values]
+    return Cells(np.array(codes, np.int32), list(code_of))

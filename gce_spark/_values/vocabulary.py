@@ -1,0 +1,170 @@
+"""A column's nodes: which values get one, and in what order."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import repeat
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from gce_spark._values.cells import Cells
+from gce_spark._values.keys import Key, as_list
+from gce_spark.errors import InputError
+
+MAX_COLUMNS = 1_000
+MAX_NODES = 10_000_000
+MAX_VALUE_BYTES = 10_000
+# Folded values are remembered, up to this many a column, to tell rare from unseen later.
+REMEMBERED = 100_000
+
+Ints = NDArray[np.int64]
+
+
+class Limits(NamedTuple):
+    min_count: int
+    max_values: int
+    max_pairs: int
+
+
+def text_array(keys: Iterable[Key]) -> pa.Array:
+    return pa.array(keys, pa.large_string())
+
+
+@dataclass(frozen=True, eq=False)
+class Vocabulary:
+    """Nodes are numbered from 0: the values, then missing, then rare, where those exist.
+
+    Position `len(vocabulary)`, just past them, stands for every cell that has no node.
+    """
+
+    name: str
+    values: pa.Array
+    counts: Ints  # rows, for each node
+    has_missing: bool = False
+    has_rare: bool = False
+    folded: pa.Array = field(default_factory=lambda: text_array([]))
+
+    def __len__(self) -> int:
+        return len(self.counts)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "index"}
+
+    @property
+    def missing(self) -> int:
+        return len(self.values) if self.has_missing else len(self)
+
+    @property
+    def rare(self) -> int:
+        return len(self) - 1 if self.has_rare else len(self)
+
+    @property
+    def kinds(self) -> list[str]:
+        special = ["missing"] * self.has_missing + ["rare"] * self.has_rare
+        return ["value"] * len(self.values) + special
+
+    @property
+    def keys(self) -> pa.Array:
+        """The key of each node; null for missing and rare."""
+        special = pa.nulls(len(self) - len(self.values), self.values.type)
+        return pa.concat_arrays([self.values, special])
+
+    @cached_property
+    def index(self) -> dict[Key, int]:
+        index: dict[Key, int] = dict.fromkeys(as_list(self.folded), self.rare)
+        index.update(zip(as_list(self.values), range(len(self.values)), strict=True))
+        index[None] = self.missing
+        return index
+
+    def find(self, keys: list[Key], default: int | None = None) -> NDArray[np.int32]:
+        """The node of each key. One that is not known gets `default`, or else `len(self)`."""
+        absent = repeat(len(self) if default is None else default)
+        return np.fromiter(map(self.index.get, keys, absent), np.int32, len(keys))
+
+    def nodes(self, cells: Cells, default: int | None = None) -> NDArray[np.int32]:
+        """The node of each row."""
+        return self.find(cells.keys, default)[cells.codes]
+
+    def remembering(self, folded: pa.Array) -> Vocabulary:
+        """The same nodes, with those of `folded` that are not values remembered as rare."""
+        others = folded.filter(pc.invert(pc.is_in(folded, self.values)))
+        return replace(self, folded=pa.concat_arrays([others[:REMEMBERED]]))
+
+
+@dataclass(frozen=True, eq=False)
+class Columnar:
+    """What counts and models share: a vocabulary for each column, numbered as one graph."""
+
+    vocabularies: tuple[Vocabulary, ...]
+
+    @property
+    def columns(self) -> list[str]:
+        return [vocabulary.name for vocabulary in self.vocabularies]
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        return {vocabulary.name: len(vocabulary) for vocabulary in self.vocabularies}
+
+    @cached_property
+    def offsets(self) -> Ints:
+        return offsets_of(self.vocabularies)
+
+
+def fold(name: str, keys: pa.Array, counts: Ints, rows: int, limits: Limits) -> Vocabulary:
+    """Give the most frequent values a node each, ties broken by key, and fold the rest.
+
+    Keys may repeat, and null is missing. The least frequent may be left out: whatever of
+    `rows` is not accounted for is rare.
+    """
+    tally = pa.table({"key": keys.cast(pa.large_string()), "n": counts})
+    missing = pc.sum(tally["n"].filter(pc.is_null(tally["key"]))).as_py() or 0
+    tally = tally.drop_null().group_by("key").aggregate([("n", "sum")])
+    tally = tally.filter(pc.greater(tally["n_sum"], 0))
+    tally = tally.sort_by([("n_sum", "descending"), ("key", "ascending")])
+    ranked, totals = tally["key"].combine_chunks(), tally["n_sum"].to_numpy()
+    check_lengths(name, ranked)
+    kept = min(limits.max_values, int(np.count_nonzero(totals >= limits.min_count)))
+    rare = rows - missing - int(totals[:kept].sum())
+    # Copies, since a slice would keep and pickle the whole of its parent.
+    values, folded = (pa.concat_arrays([p]) for p in (ranked[:kept], ranked[kept:][:REMEMBERED]))
+    node_counts = np.append(totals[:kept], np.array([n for n in (missing, rare) if n], np.int64))
+    return Vocabulary(name, values, node_counts, missing > 0, rare > 0, folded)
+
+
+def vocabulary_of(name: str, cells: Cells, limits: Limits) -> Vocabulary:
+    counts = np.bincount(cells.codes, minlength=len(cells.keys))
+    return fold(name, text_array(cells.keys), counts, len(cells.codes), limits)
+
+
+def offsets_of(vocabularies: Iterable[Vocabulary]) -> Ints:
+    """Where each column's nodes start in the whole graph; last, the number of nodes."""
+    return np.cumsum([0, *map(len, vocabularies)], dtype=np.int64)
+
+
+def check_lengths(name: str, keys: pa.Array) -> None:
+    longest = pc.max(pc.binary_length(keys)).as_py() or 0
+    if longest > MAX_VALUE_BYTES:
+        raise InputError(
+            f"Column {name!r} holds a value of {longest:,} bytes; the limit is "
+            f"{MAX_VALUE_BYTES:,}. If it is free text, leave it out or hash it first."
+        )
+
+
+def check_size(nodes: int) -> None:
+    if nodes > MAX_NODES:
+        raise InputError(
+            f"The columns hold more than {MAX_NODES:,} values, which is the limit. "
+            "Lower max_values, raise min_count, or embed fewer columns at once."
+        )
+
+
+def renumbering(old: Vocabulary, new: Vocabulary) -> Ints:
+    """The node in `new` of each node in `old`. Values that `new` lacks become rare."""
+    special = [new.missing] * old.has_missing + [new.rare] * old.has_rare
+    return np.append(new.find(as_list(old.values), new.rare), np.array(special, np.int64))

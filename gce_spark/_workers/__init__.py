@@ -1,0 +1,1 @@
+"""What executors run: functions from Arrow batches to Arrow batches."""
