@@ -3,7 +3,7 @@ BIN := .venv/bin
 READY := .venv/.ready
 PLATFORMS := $(addsuffix /.ready,.venv-spark35 .venv-executor .venv-airflow .venv-s3)
 
-.PHONY: setup demo test test-platforms lint bench zip wheel jars
+.PHONY: setup demo test test-safety test-platforms lint bench zip wheel jars
 
 setup: $(READY)
 
@@ -20,6 +20,9 @@ demo: $(READY)
 
 test: $(READY)
 	$(BIN)/python -m pytest
+
+test-safety: $(READY)
+	$(BIN)/python -m pytest -o addopts=-ra --durations=10 tests/safety
 
 test-platforms: $(READY) $(PLATFORMS) zip
 	$(BIN)/python -m pytest -o addopts=-ra --durations=10 tests/platforms

@@ -16,8 +16,10 @@ if TYPE_CHECKING:
     from gce_spark._api.counting import count, read
     from gce_spark._api.encoding import encode, write
     from gce_spark._api.evaluating import evaluate
-    from gce_spark._api.models import diff, export, inspect
+    from gce_spark._api.exporting import export
+    from gce_spark._api.models import diff, inspect
     from gce_spark._api.training import extend, fit, train
+    from gce_spark._api.versions import history, rollback
     from gce_spark._evaluation.results import Evaluation
     from gce_spark._faces.counts import Counts
     from gce_spark._faces.loading import load
@@ -39,9 +41,11 @@ __all__ = [
     "export",
     "extend",
     "fit",
+    "history",
     "inspect",
     "load",
     "read",
+    "rollback",
     "train",
     "write",
 ]
@@ -50,8 +54,10 @@ _HOMES = {
     "_api.counting": ("count", "read"),
     "_api.encoding": ("encode", "write"),
     "_api.evaluating": ("evaluate",),
-    "_api.models": ("diff", "export", "inspect"),
+    "_api.exporting": ("export",),
+    "_api.models": ("diff", "inspect"),
     "_api.training": ("extend", "fit", "train"),
+    "_api.versions": ("history", "rollback"),
     "_faces.counts": ("Counts",),
     "_faces.loading": ("load",),
     "_faces.model": ("Model",),

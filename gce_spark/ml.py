@@ -11,6 +11,7 @@ from typing import Any
 
 import gce_spark as gce
 from gce_spark._host.extras import require
+from gce_spark._options.groups import split
 from gce_spark._options.methods import is_supervised
 from gce_spark.errors import SettingsError
 
@@ -129,10 +130,12 @@ class CategoricalEmbedder(Estimator["CategoricalEmbedderModel"], _Stage, HasLabe
         known = [param.name for param in self.params]
         for name in params.keys() - set(known):
             raise SettingsError(f"There is no param {name!r}. The params are: {', '.join(known)}.")
+        for name in params.keys() & {"inputCols", "numericCols"}:
+            params[name] = split(params[name])  # Any sequence of names, as everywhere.
         return self._set(**params)
 
     def setInputCols(self, value: list[str]) -> CategoricalEmbedder:
-        return self._set(inputCols=value)
+        return self.setParams(inputCols=value)
 
     def setLabelCol(self, value: str) -> CategoricalEmbedder:
         return self._set(labelCol=value)

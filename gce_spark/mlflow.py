@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
+import re
 import tempfile
+from functools import cache
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
-from gce_spark._faces.loading import ModelLike, as_model
+from gce_spark._faces.loading import ModelLike, as_model, open_model
 from gce_spark._host.extras import require
 from gce_spark._model.block import Matrix
+from gce_spark.errors import InputError
 
 __all__ = ["log_model"]
+
+_EXACT_FLOATS = 2**53
 
 
 def log_model(model: ModelLike, name: str = "model", **options: Any) -> Any:
@@ -26,18 +30,19 @@ def log_model(model: ModelLike, name: str = "model", **options: Any) -> Any:
     """
     require("mlflow", "mlflow", "gce_spark.mlflow")
     import mlflow
-    from mlflow.types import ColSpec, Schema, TensorSpec
-    from mlflow.types.schema import AnyType
+    from mlflow.types import ColSpec, DataType, Schema
+    from mlflow.types.schema import AnyType, Array
 
     model = as_model(model)
     # Any type, because 4, 4.0 and "4" are one value, and MLflow would refuse or cast them.
     inputs = Schema([ColSpec(AnyType(), column) for column in model.columns])
-    outputs = Schema([TensorSpec(np.dtype(np.float32), (-1, model.width))])
+    # As a tensor, `spark_udf` would expect a matrix for each row.
+    outputs = Schema([ColSpec(Array(DataType.float))])
     defaults = {
         "signature": mlflow.models.ModelSignature(inputs, outputs),
         "code_paths": [str(Path(__file__).parent)],
         "pip_requirements": [f"{p}=={metadata.version(p)}" for p in ("numpy", "pandas", "pyarrow")],
-        "metadata": {"id": model.id, "space_id": model.space_id},
+        "metadata": {"id": model.id, "space_id": model.space_id, "width": model.width},
     }
     with tempfile.TemporaryDirectory() as scratch:
         folder = f"{scratch}/model"
@@ -50,9 +55,58 @@ def log_model(model: ModelLike, name: str = "model", **options: Any) -> Any:
 class _Served:
     def __init__(self, path: str) -> None:
         self._model = as_model(path)
+        self._rounded: dict[str, dict[float, list[Any]]] = {}
+        _leave_any_type_alone()
 
     def predict(self, model_input: pd.DataFrame, params: Any = None) -> Matrix:
-        return self._model.lookup(model_input)
+        restored = {
+            name: self._exact_ids(name, model_input[name])
+            for name in self._model.columns
+            if name in model_input and model_input[name].dtype == float
+        }
+        return self._model.lookup(model_input.assign(**restored))
+
+    def _exact_ids(self, column: str, cells: pd.Series) -> pd.Series:
+        """MLflow reads JSON integers beside a null as floats, which round those past 2**53."""
+        if not (cells.abs() >= _EXACT_FLOATS).any():
+            return cells
+        if column not in self._rounded:
+            vocabulary = open_model(self._model).vocabularies[self._model.columns.index(column)]
+            self._rounded[column] = {}
+            for key in vocabulary.index:
+                if key and re.fullmatch(r"-?\d{16,20}", key):
+                    self._rounded[column].setdefault(float(key), []).append(key)
+        candidates = [self._rounded[column].get(cell, [cell]) for cell in cells]
+        if clash := next((keys for keys in candidates if len(keys) > 1), None):
+            raise InputError(
+                f"Column {column!r} arrived as floats, which cannot tell {clash[0]} from "
+                f"{clash[1]}. Send such ids as text."
+            )
+        return pd.Series([keys[0] for keys in candidates], cells.index, object)
+
+
+@cache
+def _leave_any_type_alone() -> None:
+    """Have MLflow pass on unchanged what a signature of nothing but AnyType accepts.
+
+    It refuses CSV bodies for such a signature, and rebuilds each column in a way that turns
+    integers beside a null into floats. It has no setting for either.
+    """
+    from mlflow.models import utils
+    from mlflow.types.schema import AnyType, Schema
+
+    def is_free(schema: Any) -> bool:
+        return all(isinstance(spec.type, AnyType) for spec in schema.inputs)
+
+    def csv_types(schema: Any) -> Any:
+        return [object] * len(schema.inputs) if is_free(schema) else typed(schema)
+
+    def enforce(frame: Any, schema: Any) -> Any:
+        return frame if is_free(schema) else enforced(frame, schema)  # type: ignore[misc]
+
+    typed, enforced = Schema.pandas_types, getattr(utils, "_enforce_named_col_schema", None)
+    setattr(Schema, "pandas_types", csv_types)  # noqa: B010
+    setattr(utils, "_enforce_named_col_schema", enforce)  # noqa: B010
 
 
 def _load_pyfunc(path: str) -> _Served:

@@ -70,7 +70,8 @@ class _Tabular(BaseEstimator):
 
     def _named(self, columns: _Names) -> list[str]:
         known = self._input_names()
-        return names.resolve((c if isinstance(c, str) else known[c] for c in columns or []), known)
+        given = [] if columns is None else [columns] if isinstance(columns, str) else columns
+        return names.resolve((c if isinstance(c, str) else known[c] for c in given), known)
 
 
 class CategoricalEmbedder(TransformerMixin, _Tabular):

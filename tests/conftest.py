@@ -64,6 +64,25 @@ def data():
 
 
 @pytest.fixture
+def folder(spark, sales, tmp_path, monkeypatch):
+    """The working directory, with the sales as CSV."""
+    sales.to_csv(tmp_path / "sales.csv", index=False)
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+@pytest.fixture
+def read(spark):
+    return lambda path, **options: gce.read(path, spark=spark, **options)
+
+
+@pytest.fixture(scope="session")
+def refit(sales):
+    """A model of the same columns as `model`, in another space."""
+    return gce.fit(sales[100:], ["sku", "shop"], method="spectral", dim=4)
+
+
+@pytest.fixture
 def local_mlflow(tmp_path, monkeypatch):
     monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
     monkeypatch.setenv("MLFLOW_ALLOW_FILE_STORE", "true")

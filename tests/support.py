@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+import gce_spark as gce
 from gce_spark._faces.counts import counts_record
 
 ROOT = Path(__file__).parents[1]
@@ -134,3 +135,25 @@ def wait_for(condition, what, seconds=180):
         assert time.monotonic() < deadline, f"Timed out waiting for {what}"
         time.sleep(0.02)
     return found
+
+
+def save(folder, content, name="table.csv"):
+    path = folder / name
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(content if isinstance(content, bytes) else content.encode())
+    return path
+
+
+def rows_of(df):
+    return sorted(map(tuple, df.collect()), key=repr)
+
+
+def contents(*folders):
+    """Every file below the folders, with its bytes."""
+    return {p: p.read_bytes() for f in folders for p in Path(f).rglob("*") if p.is_file()}
+
+
+def keys_by_column(df):
+    """{column: {key: rows}}, as counting sees a frame. The missing node's key is None."""
+    nodes, _ = as_dicts(gce.count(df, list(df.columns)))
+    return {c: {key: n for (name, key), n in nodes.items() if name == c} for c in df.columns}

@@ -1,19 +1,14 @@
 import json
-import sys
 
 import numpy as np
 import pandas as pd
 import pytest
-from pyspark.ml import Pipeline
-from pyspark.ml.classification import LogisticRegression
-from pyspark.ml.evaluation import BinaryClassificationEvaluator
-from pyspark.ml.tuning import CrossValidator, ParamGridBuilder
 from sklearn.utils import estimator_checks
 
+import gce_spark as gce
 from gce_spark import ml
 from gce_spark.mlflow import log_model
 from gce_spark.sklearn import CategoricalEmbedder, EntityClassifier, EntityNetwork, EntityRegressor
-from tests import support
 from tests.support import same_bits, stacked
 
 ESTIMATORS = [
@@ -78,41 +73,6 @@ def test_the_network_trains_in_skorch(sales):
     )
 
 
-def test_a_tuned_pipeline_survives_in_a_new_process(frame, sales, tmp_path):
-    embedder = ml.CategoricalEmbedder(inputCols=["sku", "shop"], method="spectral")
-    pipeline = Pipeline(stages=[embedder, LogisticRegression(labelCol="y", maxIter=3)])
-    tuned = CrossValidator(
-        estimator=pipeline,
-        estimatorParamMaps=ParamGridBuilder().addGrid(embedder.dim, [1, 8]).build(),
-        evaluator=BinaryClassificationEvaluator(labelCol="y"),
-        numFolds=2,
-        seed=0,
-    ).fit(frame)
-    assert tuned.avgMetrics[1] > max(0.8, tuned.avgMetrics[0])
-    best = tuned.bestModel
-    rows = best.transform(frame).orderBy("id").collect()
-    assert same_bits(
-        stacked(r["features"].toArray() for r in rows), best.stages[0].model.lookup(sales)
-    )
-
-    best.save(str(tmp_path / "fitted"))
-    for _ in range(2):
-        embedder.setDim(5).write().overwrite().save(str(tmp_path / "stage"))
-    assert ml.CategoricalEmbedder.load(str(tmp_path / "stage")).getDim() == 5
-    code = (
-        "import sys; from pyspark.ml import PipelineModel; from pyspark.sql import SparkSession\n"
-        "from tests.support import QUICK_SPARK\n"
-        "builder = SparkSession.builder.master('local[1]').config('spark.ui.enabled', 'false')\n"
-        "df = builder.config(map=QUICK_SPARK).getOrCreate().read.parquet(sys.argv[2])\n"
-        "rows = PipelineModel.load(sys.argv[1]).transform(df).orderBy('id').collect()\n"
-        "print([float(row['probability'][1]) for row in rows])"
-    )
-    out = support.python(
-        code, tmp_path / "fitted", frame.inputFiles()[0], PYSPARK_PYTHON=sys.executable
-    )
-    assert json.loads(out) == pytest.approx([row["probability"][1] for row in rows])
-
-
 def test_mlflow_predicts_the_same_vectors(model, sales, local_mlflow):
     import mlflow
 
@@ -122,3 +82,48 @@ def test_mlflow_predicts_the_same_vectors(model, sales, local_mlflow):
     assert served.metadata.get_input_schema().input_names() == ["sku", "shop"]
     rows = pd.concat([sales, pd.DataFrame({"sku": [None, 4], "shop": ["new", "g0-s0"]})])
     assert same_bits(served.predict(rows), model.lookup(rows))
+
+
+def test_any_sequence_of_names_will_do(sales, model):
+    rows = sales[["sku", "shop"]]
+    for columns in (rows.columns, rows.columns.to_numpy(), ("sku", "shop")):
+        assert (
+            CategoricalEmbedder(columns=columns, method="spectral", dim=4).fit(rows).model_.id
+            == model.id
+        )
+        assert ml.CategoricalEmbedder(inputCols=columns).getInputCols() == ["sku", "shop"]
+
+
+def test_mlflow_serves_what_lookup_gives(spark, local_mlflow):
+    import mlflow
+    from mlflow.pyfunc import scoring_server
+
+    rows = pd.DataFrame(
+        {
+            "id": pd.Series([2**53 + 1, None, 2**60 + 1, 2**60 + 2], dtype=object),
+            "zip": ["01234", "1234", "01234", "9"],
+            "at": pd.to_datetime(["2024-01-02 00:00", "2024-01-02 03:04"] * 2),
+        }
+    )
+    model = gce.fit(rows, list(rows.columns), method="spectral")
+    with mlflow.start_run():
+        uri = log_model(model).model_uri
+    served, expected = mlflow.pyfunc.load_model(uri), model.lookup(rows)
+
+    def posted(body, kind):
+        answer = scoring_server.invocations(body, kind, served, served.metadata.get_input_schema())
+        return np.float32(json.loads(answer.response)["predictions"])
+
+    def as_json(rows):
+        return json.dumps(
+            {"dataframe_records": rows.to_dict("records")}, default=pd.Timestamp.isoformat
+        )
+
+    assert same_bits(served.predict(rows), expected)
+    assert same_bits(posted(rows.to_csv(index=False), "text/csv"), expected)
+    assert same_bits(posted(as_json(rows[:2]), "application/json"), expected[:2])
+    with pytest.raises(Exception, match="Send such ids as text"):
+        posted(as_json(rows), "application/json")
+    df = spark.createDataFrame(rows.astype(str).replace("None", None)).coalesce(1)
+    found = df.select(mlflow.pyfunc.spark_udf(spark, uri)(*df.columns)).collect()
+    assert same_bits(stacked(row[0] for row in found), expected)

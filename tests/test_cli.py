@@ -9,13 +9,6 @@ from tests.support import ROOT, read_delta, same_bits, stacked, versions
 FIT = ["--columns", "sku,shop", "--method", "spectral", "--dim", "4"]
 
 
-@pytest.fixture
-def folder(spark, sales, tmp_path, monkeypatch):
-    sales.to_csv(tmp_path / "sales.csv", index=False)
-    monkeypatch.chdir(tmp_path)
-    return tmp_path
-
-
 def report(folder):
     return json.loads((folder / "r.json").read_text())
 

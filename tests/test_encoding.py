@@ -8,6 +8,7 @@ from gce_spark._faces.model import model_record
 from gce_spark._spark import encoding
 from gce_spark._spark.columns import joined, wire_of
 from gce_spark._workers import encoding as tasks
+from gce_spark._workers.parcels import Inline
 from gce_spark.errors import SettingsError
 from tests.support import same_bits, stacked
 from tests.typed_tables import to_pandas, to_spark, typed_table
@@ -58,10 +59,11 @@ def test_wide_output_is_cut_into_bounded_batches(frame, sales):
 
     wire, lookup = wire_of(df, model.columns), model_record(model).lookup
     rows = pa.array([row[0] for row in df.select(joined(wire)).collect()], pa.binary())
+    task = tasks.Task(tasks.Job(wire, Inline(lookup)), 0)
     for batches in (
-        tasks.encode_arrow([rows], wire, lookup),
-        tasks.encode_pandas([rows.to_pandas()], wire, lookup),
-        tasks.encode_batches([pa.record_batch([rows], ["row"])], wire, lookup),
+        task.arrays([rows]),
+        task.series([rows.to_pandas()]),
+        task.batches([pa.record_batch([rows], ["row"])]),
     ):
         sizes = [len(batch) * model.width * 4 for batch in batches]
         assert max(sizes) <= 16 << 20 < sum(sizes) == len(sales) * model.width * 4

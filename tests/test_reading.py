@@ -7,6 +7,7 @@ import pytest
 import gce_spark as gce
 from gce_spark._spark.read.csv import on_driver
 from gce_spark.errors import GceWarning, InputError, SettingsError
+from tests.support import rows_of, save
 
 CLEAN = 'code,item,price\n042,"9"" pan, red",1.5\n42,café,2\n7,,2\n7,café,3\n'
 NAMES = ["code", "item", "price"]
@@ -38,22 +39,6 @@ VARIANTS = {
     "backslash": CLEAN.replace('""', '\\"'),
     "gzip-by-any-name": gzip.compress(CLEAN.encode()),
 }
-
-
-def save(folder, content, name="table.csv"):
-    path = folder / name
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(content if isinstance(content, bytes) else content.encode())
-    return path
-
-
-def rows_of(df):
-    return sorted(map(tuple, df.collect()), key=repr)
-
-
-@pytest.fixture
-def read(spark):
-    return lambda path, **options: gce.read(path, spark=spark, **options)
 
 
 @pytest.mark.parametrize("variant", VARIANTS)

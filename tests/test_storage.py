@@ -93,7 +93,7 @@ def test_only_the_same_model_may_be_saved_again(saved, model, other):
     assert (saved / "manifest.json").stat().st_mtime_ns == before
     with pytest.raises(StorageError, match="a different model"):
         other.save(saved)
-    other.save(saved, overwrite=True)
+    other.save(saved, overwrite=True, keep_versions=1)
     assert gce.load(saved).id == other.id
     assert (len(list(saved.glob("*.parquet"))), (saved / "notes.txt").read_text()) == (4, "mine")
 
@@ -115,7 +115,7 @@ def test_other_things_are_never_replaced(saved, model, sales, tmp_path):
         ("nodes-*", None, r"nodes-\w+\.parquet is missing"),
         ("manifest.json", lambda data: data[:99], "manifest.json is cut short"),
         ("manifest.json", lambda data: data.replace(b'"sku"', b'"SKU"'), "checksum"),
-        ("manifest.json", lambda data: data.replace(b'_version": 1', b'_version": 2'), "Upgrade"),
+        ("manifest.json", lambda data: data.replace(b'_version": 1', b'_version": 99'), "Upgrade"),
         ("manifest.json", None, "no model or counts folder"),
     ],
 )
@@ -132,9 +132,11 @@ def test_damage_is_refused_by_name(saved, model, file, change, message):
     assert gce.load(saved).id == model.id
 
 
-@pytest.mark.parametrize("step", [1, 3, 5])
+@pytest.mark.parametrize("step", [1, 2, 3])
 def test_a_kill_during_a_save_leaves_the_old_model(saved, model, other, tmp_path, step):
-    """The process kills itself just before its nth rename. The fifth is the manifest's."""
+    """The process kills itself just before its nth rename. The new vectors, the old
+    manifest's copy and the new manifest take one each.
+    """
     other.save(tmp_path / "new")
     code = (
         "import itertools, os, sys, gce_spark as gce\n"

@@ -6,14 +6,9 @@ import pytest
 from pyspark.sql import functions as F
 
 import gce_spark as gce
-from gce_spark._spark.delta import tables, writing
+from gce_spark._spark.delta import landing, log
 from gce_spark.errors import DataCheckError, SettingsError, StorageError, WriteError
 from tests.support import read_delta, same_bits, stacked, versions
-
-
-@pytest.fixture(scope="module")
-def refit(sales):
-    return gce.fit(sales[100:], ["sku", "shop"], method="spectral", dim=4)
 
 
 @pytest.fixture(scope="module")
@@ -121,7 +116,7 @@ def test_a_repeated_append_is_skipped(spark, frame, sales, model, monkeypatch, c
         False,
     ]
     assert "Skipped: run '9'" in capsys.readouterr().err
-    monkeypatch.setattr(tables, "_RECENT_COMMITS", 1)  # As if the history had expired.
+    monkeypatch.setattr(log, "_RECENT_COMMITS", 1)  # As if the history had expired.
     assert append("9", model).skipped
     assert spark.table("shop_data.appended").count() == 1_200
     assert write_day(frame.where("id < 8"), model, "shop_data.appended", 1).version == 2
@@ -171,14 +166,14 @@ def test_four_parallel_backfills_all_land(spark, frame, sales, model, tmp_path, 
 
 @pytest.mark.parametrize(("retries", "error"), [(0, WriteError), (3, StorageError)])
 def test_a_lost_race_is_checked_again(frame, model, refit, tmp_path, monkeypatch, retries, error):
-    commit = writing.commit
+    commit = landing.commit
 
     def lose(*arguments):
-        monkeypatch.setattr(writing, "commit", commit)
+        monkeypatch.setattr(landing, "commit", commit)
         gce.write(frame, refit, tmp_path / "t")
         commit(*arguments)
 
-    monkeypatch.setattr(writing, "commit", lose)
+    monkeypatch.setattr(landing, "commit", lose)
     with pytest.raises(error):
         gce.write(frame, model, tmp_path / "t", mode="append", retries=retries)
     assert versions(tmp_path / "t") == 1

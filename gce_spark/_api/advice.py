@@ -7,7 +7,7 @@ import pyarrow.compute as pc
 
 from gce_spark._api.choosing import FEWEST_ROWS_TO_JUDGE, ID_LIKE
 from gce_spark._counts.record import CountsRecord
-from gce_spark._host.progress import warn
+from gce_spark._host.messages import warn
 from gce_spark._values.vocabulary import Vocabulary
 
 

@@ -68,4 +68,6 @@ def counted(
 ) -> CountsRecord:
     vocabularies, pairs = frame.count(columns, settings, guard)
     info = {"settings": settings.limits._asdict(), "source": frame.source}
+    if zones := frame.zones(columns):
+        info["zones"] = zones
     return CountsRecord(tuple(vocabularies), pairs, info)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from typing_extensions import Unpack
@@ -10,6 +11,7 @@ from typing_extensions import Unpack
 from gce_spark._faces.loading import ModelLike, open_model
 from gce_spark._frames.frame import AnyFrame, frame_of
 from gce_spark._model import layouts
+from gce_spark._model.record import ModelRecord
 from gce_spark._options.calls import ForEncode, ForWrite
 from gce_spark._options.keywords import EncodeOptions, WriteOptions
 from gce_spark._options.resolving import resolved
@@ -35,12 +37,18 @@ def write(
     empty frame. A commit that loses a race is tried again.
     """
     with resolved(ForWrite, options) as settings:
-        record, prepared = open_model(model), prepare_write(df, table, settings)
-        from gce_spark._spark.delta.writing import carry_out
-        from gce_spark._spark.runtime.failures import explained
+        record = open_model(model)
+        return write_prepared(prepare_write(df, table, settings), record)
 
-        with explained(f"Writing {prepared.plan.address}"):
-            return carry_out(prepared, record)
+
+def write_prepared(
+    prepared: Write, model: ModelRecord, before_commit: Callable[[], None] = lambda: None
+) -> WriteReport:
+    from gce_spark._spark.delta.writing import carry_out
+    from gce_spark._spark.runtime.failures import explained
+
+    with explained(f"Writing {prepared.plan.address}"):
+        return carry_out(prepared, model, before_commit)
 
 
 def prepare_write(df: AnyFrame, table: str | os.PathLike[str], settings: ForWrite) -> Write:

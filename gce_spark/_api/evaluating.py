@@ -43,7 +43,7 @@ def check_evaluation(settings: ForEvaluate) -> list[ForFit]:
     """Refuse what cannot run, and return the settings of each method at each dimension."""
     if not settings.label:
         raise SettingsError("evaluate needs the column to predict. Name it in --label.")
-    require("sklearn", "evaluate", "evaluate")
+    require("sklearn", "evaluate", "evaluate", at_least=(1, 9))
     if "lightgbm" in settings.classifiers:
         require("lightgbm", "evaluate", "Classifier lightgbm")
     candidates = [

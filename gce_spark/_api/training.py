@@ -17,7 +17,8 @@ from gce_spark._faces.counts import Counts
 from gce_spark._faces.loading import CountsLike, ModelLike, as_model, open_counts, open_model
 from gce_spark._faces.model import Model
 from gce_spark._frames.frame import AnyFrame, Frame, frame_of
-from gce_spark._host.progress import stage, warn
+from gce_spark._host.messages import warn
+from gce_spark._host.progress import stage
 from gce_spark._learn.extension import extend_model
 from gce_spark._learn.labels import labelled_rows
 from gce_spark._learn.learning import check_installed, learn
@@ -92,7 +93,7 @@ def extend(df: AnyFrame, model: ModelLike, **options: Unpack[ExtendOptions]) -> 
         if isinstance(df, Counts):
             if list(map(str.lower, df.columns)) != list(map(str.lower, base.columns)):
                 raise SettingsError(f"Count the model's columns: {names.listing(base.columns)}.")
-            counts = open_counts(df)
+            counts = _folded(open_counts(df), settings.limits)
         else:
             frame = frame_of(df)
             counts = counted(frame, choose(frame, base.columns, settings), settings)
@@ -133,6 +134,11 @@ def _from_rows(
     return Lesson(counts, settings, rows=rows, start=begun)
 
 
+def _folded(counts: CountsRecord, limits: Limits) -> CountsRecord:
+    vocabularies, pairs = add_counts([counts], limits)
+    return CountsRecord(tuple(vocabularies), pairs, counts.info)
+
+
 def _summed(parts: list[CountsRecord], folding: dict[str, Any]) -> CountsRecord:
     if not parts:
         raise SettingsError("There are no counts to train on. Name at least one folder.")
@@ -151,6 +157,6 @@ def _summed(parts: list[CountsRecord], folding: dict[str, Any]) -> CountsRecord:
     sources = [part.info["source"] for part in parts]
     info = {"settings": limits._asdict(), "source": sources if len(parts) > 1 else sources[0]}
     vocabularies, pairs = add_counts(parts, limits)
-    total = CountsRecord(tuple(vocabularies), pairs, info)
+    total = CountsRecord(tuple(vocabularies), pairs, parts[0].info | info)
     advise(total)
     return total

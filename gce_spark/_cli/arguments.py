@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, NoReturn, get_args, get_origin
@@ -15,6 +16,7 @@ from gce_spark import __version__
 from gce_spark._options.groups import Choices, Group, Names, Output, Path, Session, option
 from gce_spark._options.resolving import build, flag, option_names
 from gce_spark._store import files
+from gce_spark._store.paths import local_path
 from gce_spark._values import names
 from gce_spark.errors import SettingsError
 
@@ -37,6 +39,8 @@ class Job(Group):
     output: Path | None = option(None, "Delta path or catalog table")
     overwrite_model: bool = option(False, "replace a different model in the folder")
     overwrite_counts: bool = option(False, "replace different counts in the folder")
+    keep_versions: int | None = option(None, "most models in the folder's history (100)", ge=1)
+    version: str | None = option(None, "a model's id in the folder's history, or its start")
     a: Path | None = option(None, "the earlier model's folder")
     b: Path | None = option(None, "the later model's folder")
     html: Path | None = option(None, "write a self-contained page to this file")
@@ -101,6 +105,22 @@ def check(name: str, command: Command, options: Mapping[str, Any]) -> None:
     build(Job, options)
     for group in command.groups:
         build(group, options)
+    for key in ("model", "counts", "html"):
+        check_apart(key, options)
+
+
+def check_apart(key: str, options: Mapping[str, Any]) -> None:
+    """One option's path must not be that of another: what is written there would replace it."""
+
+    def paths(name: str) -> set[str]:
+        given = _listed(options.get(name)) or []
+        found = (local_path(path) or path for path in given if isinstance(path, str))
+        return {os.path.realpath(path) for path in found}
+
+    for other in ("input", "model", "counts", "output", "html", "report"):
+        if other != key and paths(key) & paths(other):
+            shown = "INPUT" if other == "input" else flag(other)
+            raise SettingsError(f"{flag(key)} and {shown} name the same path. Give each its own.")
 
 
 def _parser(commands: Mapping[str, Command]) -> argparse.ArgumentParser:
@@ -165,6 +185,8 @@ def _read_config(path: str, known: Sequence[str]) -> dict[str, Any]:
         # Every scalar stays text for the settings to read, or a column named `no` or `010`
         # would become False or 8.
         root = yaml.compose(files.read_file(path), yaml.BaseLoader)
+    except RecursionError:
+        raise SettingsError(f"{path} is nested past the limit: options have two levels.") from None
     except yaml.YAMLError as error:
         raise SettingsError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
     if root is None:
@@ -178,8 +200,16 @@ def _read_config(path: str, known: Sequence[str]) -> dict[str, Any]:
             raise SettingsError(f"{path} has an unknown key {key!r}.{names.suggestion(key, known)}")
         if key in config:
             raise SettingsError(f"{path} sets {key!r} twice. Remove one.")
+        if not all(isinstance(part, yaml.ScalarNode) for part in _parts(node)):
+            raise SettingsError(f"{path} nests {key!r} past the limit: options have two levels.")
         is_null = (
             isinstance(node, yaml.ScalarNode) and not node.style and node.value in ("", "~", "null")
         )
         config[key] = None if is_null else yaml.BaseLoader("").construct_object(node, deep=True)
     return config
+
+
+def _parts(node: yaml.Node) -> list[yaml.Node]:
+    if isinstance(node, yaml.MappingNode):
+        return [part for pair in node.value for part in pair]
+    return node.value if isinstance(node, yaml.SequenceNode) else []

@@ -5,19 +5,21 @@ from __future__ import annotations
 import dataclasses
 import json
 import os
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import gce_spark as gce
-from gce_spark._api.encoding import prepare_write
+from gce_spark._api.encoding import prepare_write, write_prepared
 from gce_spark._api.evaluating import check_evaluation
-from gce_spark._api.models import export_format
+from gce_spark._api.exporting import export_format
 from gce_spark._api.training import check_fit
 from gce_spark._cli.arguments import Command
 from gce_spark._cli.run import Run
 from gce_spark._faces.counts import Counts
 from gce_spark._faces.loading import as_model, open_model
 from gce_spark._faces.model import Model
-from gce_spark._host.progress import timings
+from gce_spark._host.messages import printable
+from gce_spark._host.progress import say, timings
 from gce_spark._options.calls import ForEvaluate, ForFit, ForWrite
 from gce_spark._options.groups import (
     Counting,
@@ -31,12 +33,15 @@ from gce_spark._options.groups import (
     Training,
     Writing,
 )
-from gce_spark._store import folders
+from gce_spark._spark.delta.report import WriteReport
+from gce_spark._store import codecs, folders
 from gce_spark._store.paths import local_path
-from gce_spark.errors import SettingsError
+from gce_spark.errors import DataCheckError, InputError, SettingsError, StorageError, WriteError
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
+
+    from gce_spark._spark.delta.writing import Write
 
 # Settings that bear on where and how fast a model is trained, and not on which.
 _INCIDENTAL = ("device", "memory_limit")
@@ -46,15 +51,36 @@ _STAGES = {"Sampling": "sample", "Counting": "count", "Training": "train"}
 def whole_job(run: Run) -> None:
     """Count, train and encode."""
     _check_fit(run)
-    _check_apart(str(run.job.model), str(run.job.output))
-    df = run.read()
-    prepared = prepare_write(df, str(run.job.output), run.settings(ForWrite))
-    model = _fit(run, df)
-    from gce_spark._spark.delta.writing import encoded_rows
+    folder = str(run.job.model)
+    df, prepared = _prepared(run)
+    from gce_spark._spark.delta.writing import skipped
 
-    encoded_rows(prepared, open_model(model))  # Before the table's own model is replaced.
-    _save_model(run, model)
-    _write(run, df, model)
+    if prepared.plan.written_as is not None:
+        there = folders.check_target(folder, "model", overwrite=True)
+        if there:
+            _report_model(run, as_model(folder))
+        run.report["output"] = dataclasses.asdict(
+            skipped(prepared.plan, there["id"] if there else "")
+        )
+        return
+    model, staged = _fit(run, df), []
+
+    def stage() -> None:
+        stored, job = codecs.pack(open_model(model)), run.job
+        staged.append(
+            folders.stage(folder, stored, overwrite=job.overwrite_model, keep=job.keep_versions)
+        )
+
+    # The model is stored before the table's commit, and becomes current after it.
+    _report_model(run, model)
+    try:
+        written = _write(run, prepared, model, stage)
+    except (DataCheckError, InputError, SettingsError, StorageError, WriteError):
+        for version in staged:  # After any other error the commit may have landed.
+            version.drop()
+        raise
+    for version in staged:
+        (version.drop if written.skipped else version.publish)()
 
 
 def fit(run: Run) -> None:
@@ -92,10 +118,11 @@ def train(run: Run) -> None:
 
 def encode(run: Run) -> None:
     """Encode a table into Delta with a saved model."""
-    _check_apart(str(run.job.model), str(run.job.output))
-    model = as_model(str(run.job.model))
+    folders.versions(str(run.job.model))  # Refuses a wrong path before Spark starts.
+    _, prepared = _prepared(run)
+    model = _opened(run)
     run.report["model"] = _identity(model, run)
-    _write(run, run.read(), model)
+    _write(run, prepared, model)
 
 
 def extend(run: Run) -> None:
@@ -105,7 +132,7 @@ def extend(run: Run) -> None:
     df = run.read()
     with run.timed("extend"):
         model = gce.extend(df, base, **run.options(Extending, Counting))
-    model.save(str(run.job.model), overwrite=run.job.overwrite_model)
+    _save(run, model)
     added = {name: size - base.sizes[name] for name, size in model.sizes.items()}
     run.report |= {"added": added, "model": _identity(model, run)}
 
@@ -118,19 +145,23 @@ def evaluate(run: Run) -> None:
     with run.timed("evaluate"):
         evaluation = gce.evaluate(df, run.job.columns, **options)
     run.report["evaluation"] = evaluation.to_dict()
-    print(evaluation)
+    _show(evaluation)
 
 
 def inspect(run: Run) -> None:
     """Show a model's columns and provenance, or a value's neighbours."""
-    found, column, value = gce.load(str(run.job.model)), run.job.column, run.job.value
+    found, column, value = (
+        gce.load(str(run.job.model), version=run.job.version),
+        run.job.column,
+        run.job.value,
+    )
     if value is not None and column is None:
         raise SettingsError("--value needs --column.")
     if isinstance(found, Counts) and not (column or run.job.html):
-        print(found, json.dumps({"values": found.sizes, **found.info}, indent=2), sep="\n")
+        _show(f"{found}\n{json.dumps({'values': found.sizes, **found.info}, indent=2)}")
         return
     model = as_model(found)
-    print(gce.inspect(model, html=run.job.html))
+    _show(gce.inspect(model, html=run.job.html))
     run.report["inspection"] = {**_identity(model, run), "values": model.sizes, **model.info}
     if column is not None:
         if value is None:
@@ -138,7 +169,7 @@ def inspect(run: Run) -> None:
         else:
             table = model.neighbors(column, value, run.job.k)
         run.report["inspection"]["listed"] = table.to_dict("records")
-        print(f"\n{table.to_string(index=False)}")
+        _show(f"\n{table.to_string(index=False)}")
 
 
 def diff(run: Run) -> None:
@@ -146,20 +177,37 @@ def diff(run: Run) -> None:
     a, b = as_model(str(run.job.a)), as_model(str(run.job.b))
     table, same = gce.diff(a, b), a.space_id == b.space_id
     run.report |= {"same_space": same, "diff": json.loads(table.to_json(orient="records"))}
-    print(table.to_string(index=False, float_format="{:.3f}".format))
-    print("\nThey share a space." if same else "\nTheir spaces differ: do not mix their vectors.")
+    _show(table.to_string(index=False, float_format="{:.3f}".format))
+    _show("\nThey share a space." if same else "\nTheir spaces differ: do not mix their vectors.")
 
 
 def export(run: Run) -> None:
     """Write a model's lookup table as Delta or Parquet, for SQL joins."""
     model, output, options = (
-        as_model(str(run.job.model)),
+        _opened(run),
         str(run.job.output),
         run.options(Exporting),
     )
     as_delta = export_format(output, run.settings(Exporting)) == "delta"
     gce.export(model, output, spark=run.spark if as_delta else None, **options)
     run.report["exported"] = output
+
+
+def history(run: Run) -> None:
+    """List the versions in a model's folder."""
+    table = gce.history(str(run.job.model))
+    run.report["history"] = json.loads(table.to_json(orient="records", date_format="iso"))
+    _show(table.to_string(index=False, na_rep=""))
+
+
+def rollback(run: Run) -> None:
+    """Make an earlier version of a model the current one."""
+    gce.rollback(str(run.job.model), str(run.job.version))
+    run.report["model"] = _identity(as_model(str(run.job.model)), run)
+
+
+def _show(text: object) -> None:
+    print(printable(str(text)))
 
 
 def _check_fit(run: Run) -> None:
@@ -200,16 +248,47 @@ def _fit(run: Run, df: DataFrame) -> Model:
 
 
 def _save_model(run: Run, model: Model) -> None:
-    model.save(str(run.job.model), overwrite=run.job.overwrite_model)
+    _save(run, model)
+    _report_model(run, model)
+
+
+def _save(run: Run, model: Model) -> None:
+    job = run.job
+    model.save(str(job.model), overwrite=job.overwrite_model, keep_versions=job.keep_versions)
+
+
+def _report_model(run: Run, model: Model) -> None:
     info = model.info
     run.report |= {key: info[key] for key in ("rows", "pairs", "dropped_share", "training")}
     run.report |= {"values": model.sizes, "model": _identity(model, run)}
 
 
-def _write(run: Run, df: DataFrame, model: Model) -> None:
+def _prepared(run: Run) -> tuple[DataFrame, Write]:
+    folder, output = str(run.job.model), str(run.job.output)
+    _check_apart(folder, output)
+    df = run.read()
+    prepared = prepare_write(df, output, run.settings(ForWrite))
+    from gce_spark._spark.delta.checks import space_of
+
+    table = prepared.plan.table
+    space = space_of(table.schema) if table else None
+    if space and (staged := folders.left_staged(folder, space)):
+        say(f"A run was killed after its commit to {output}. Its model becomes current now.")
+        staged.publish()
+    return df, prepared
+
+
+def _opened(run: Run) -> Model:
+    return as_model(str(run.job.model), run.job.version)
+
+
+def _write(
+    run: Run, prepared: Write, model: Model, before_commit: Callable[[], None] = lambda: None
+) -> WriteReport:
     with run.timed("encode"):
-        written = gce.write(df, model, str(run.job.output), **run.options(Encoding, Writing))
+        written = write_prepared(prepared, open_model(model), before_commit)
     run.report["output"] = dataclasses.asdict(written)
+    return written
 
 
 def _identity(model: Model, run: Run) -> dict[str, object]:
@@ -217,7 +296,7 @@ def _identity(model: Model, run: Run) -> dict[str, object]:
 
 
 _INPUT, _SPARK = ("input",), (Reading, Session)
-_FITTING = ("columns", "start", "overwrite_model")
+_FITTING = ("columns", "start", "overwrite_model", "keep_versions")
 COMMANDS = {
     "run": Command(
         whole_job,
@@ -230,15 +309,25 @@ COMMANDS = {
     "count": Command(
         count, _INPUT, ("counts",), ("columns", "overwrite_counts"), (Counting, *_SPARK)
     ),
-    "train": Command(train, (), ("counts", "model"), ("overwrite_model",), (Training, Folding)),
-    "encode": Command(encode, _INPUT, ("model", "output"), (), (Encoding, Writing, *_SPARK)),
+    "train": Command(
+        train, (), ("counts", "model"), ("overwrite_model", "keep_versions"), (Training, Folding)
+    ),
+    "encode": Command(
+        encode, _INPUT, ("model", "output"), ("version",), (Encoding, Writing, *_SPARK)
+    ),
     "extend": Command(
-        extend, _INPUT, ("base", "model"), ("overwrite_model",), (Extending, Counting, *_SPARK)
+        extend,
+        _INPUT,
+        ("base", "model"),
+        ("overwrite_model", "keep_versions"),
+        (Extending, Counting, *_SPARK),
     ),
     "evaluate": Command(
         evaluate, _INPUT, (), ("columns",), (Evaluating, Counting, Training, *_SPARK)
     ),
-    "inspect": Command(inspect, ("model",), (), ("html", "column", "value", "k"), ()),
+    "inspect": Command(inspect, ("model",), (), ("version", "html", "column", "value", "k"), ()),
     "diff": Command(diff, ("a", "b"), (), (), ()),
-    "export": Command(export, ("model",), ("output",), (), (Exporting, Session)),
+    "export": Command(export, ("model",), ("output",), ("version",), (Exporting, Session)),
+    "history": Command(history, ("model",), (), (), ()),
+    "rollback": Command(rollback, ("model", "version"), (), (), ()),
 }

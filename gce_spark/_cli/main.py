@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import io
 import json
+import re
+import signal
 import sys
+import threading
 import traceback
 import warnings
 from collections.abc import Iterator, Sequence
@@ -17,12 +20,17 @@ from gce_spark._cli import arguments
 from gce_spark._cli.commands import COMMANDS
 from gce_spark._cli.run import Run
 from gce_spark._cli.summary import summary
+from gce_spark._host.messages import printable
 from gce_spark._host.progress import silenced
 from gce_spark._options.resolving import build
 from gce_spark._store import files
 from gce_spark.errors import GceError, GceWarning
 
-_INTERRUPTED = 130
+_INTERRUPTED, _STOPPED = 130, 143
+
+
+class _Stopped(BaseException):
+    """SIGTERM, as a scheduler sends it."""
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -35,38 +43,73 @@ def main(argv: Sequence[str] | None = None) -> None:
         "seconds": {},
         "warnings": [],
     }
-    common = arguments.Common()
+    common, report_path = arguments.Common(), None
     # Spark stops last, since a report on an object store may need its credentials.
     with ExitStack() as stack:
         try:
             name, options = arguments.parse(argv, COMMANDS)
             report["command"], common = name, build(arguments.Common, options)
-            arguments.check(name, COMMANDS[name], options)
+            stack.enter_context(_stoppable())
             with silenced(common.quiet), _noting(report["warnings"], common.debug):
-                run = Run(options, report, stack)
-                if common.report:
-                    files.check_file(common.report)
+                try:
+                    arguments.check(name, COMMANDS[name], options)
+                    run = Run(options, report, stack)
+                finally:  # Bad settings are reported too.
+                    report_path = _opened_report(common.report, options, report)
                 COMMANDS[name].run(run)
-            print(summary(report), end="", flush=True)
-            _write_report(common.report, {"status": "ok", "exit_code": 0, **report})
-        except (Exception, KeyboardInterrupt) as error:
-            raise SystemExit(_fail(error, common, report)) from None
+            print(printable(summary(report)), end="", flush=True)
+            _write_report(report_path, {"status": "ok", "exit_code": 0, **report})
+        except (Exception, KeyboardInterrupt, _Stopped) as error:
+            raise SystemExit(_fail(error, common.debug, report_path, report)) from None
 
 
-def _fail(error: BaseException, common: arguments.Common, report: dict[str, Any]) -> int:
+def _opened_report(path: str | None, options: dict[str, Any], report: dict[str, Any]) -> str | None:
+    """Written at once, so that a run that is killed does not leave last night's `ok`."""
+
+    def is_report(file: Any) -> bool:
+        return bool(re.match(rb'\{\s*"status": "\w+"(,\s*"exit_code": |\s*\}\s*$)', file.read(100)))
+
+    if path:
+        arguments.check_apart("report", options)
+        files.check_file(path, "a report", is_report)
+        _write_report(path, {"status": "running", "exit_code": None, **report})
+    return path
+
+
+@contextmanager
+def _stoppable() -> Iterator[None]:
+    def stop(*_: Any) -> None:
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)  # A second one must not cut the report short.
+        raise _Stopped
+
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    before = signal.signal(signal.SIGTERM, stop)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before or signal.SIG_DFL)
+
+
+def _fail(
+    error: BaseException, debug: bool, report_path: str | None, report: dict[str, Any]
+) -> int:
     message, code = _explained(error)
-    if common.debug:
+    if debug:
         traceback.print_exc()
-    print(f"error: {message}", file=sys.stderr)
+    print(printable(f"error: {message}"), file=sys.stderr)
     with suppress(GceError):
         failure = {"status": "failed", "exit_code": code, "error": message}
-        _write_report(common.report, failure | report)
+        _write_report(report_path, failure | report)
     return code
 
 
 def _explained(error: BaseException) -> tuple[str, int]:
     if isinstance(error, KeyboardInterrupt):
         return "Interrupted.", _INTERRUPTED
+    if isinstance(error, _Stopped):
+        return "The run was stopped by SIGTERM.", _STOPPED
     if isinstance(error, MemoryError):
         return "The driver ran out of memory. Lower max_values, max_pairs or dim.", 1
     if type(error).__module__.startswith(("pyspark", "py4j")):

@@ -38,7 +38,7 @@ def _lines(report: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
         yield "model", f"{model['path']} (width {model['width']:,}, id {model['id'][:12]})"
     if output := report.get("output"):
         written = f"version {output['version']}, {output['rows']:,} rows"
-        outcome = "skipped: this run id was written already" if output["skipped"] else written
+        outcome = "skipped: it was written already" if output["skipped"] else written
         yield "output", f"{output['table']} ({outcome})"
     if "exported" in report:
         yield "output", report["exported"]

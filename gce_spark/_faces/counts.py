@@ -90,7 +90,7 @@ class Counts:
     def _node(self, column: str, value: Any) -> int | None:
         at = names.position(column, self.columns)
         vocabulary = self._record.vocabularies[at]
-        node = vocabulary.index.get(key_of(value, column), len(vocabulary))
+        node = vocabulary.node(key_of(value, column))
         return int(self._record.offsets[at]) + node if node < len(vocabulary) else None
 
 

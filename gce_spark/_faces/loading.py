@@ -16,17 +16,18 @@ ModelLike = Model | str | os.PathLike[str]
 CountsLike = Counts | str | os.PathLike[str]
 
 
-def load(path: str | os.PathLike[str]) -> Any:
+def load(path: str | os.PathLike[str], *, version: str | None = None, quiet: bool = False) -> Any:
     """Open the Model, or the Counts, in a folder: local, s3a://, gs://, abfss://, hdfs://, dbfs:/.
 
-    Every file is checked against its checksum. No pickle is involved.
+    `version` is the id of an earlier model in the folder's `history`, or the start of one. Every
+    file is checked against its checksum. No pickle is involved. Nothing is printed, `quiet` or not.
     """
-    record = codecs.unpack(folders.read(path))
+    record = codecs.unpack(folders.read(path, version))
     return Counts(record) if isinstance(record, CountsRecord) else Model(record)
 
 
-def as_model(model: ModelLike) -> Model:
-    return _as(Model, model, "Train a model from them first.")
+def as_model(model: ModelLike, version: str | None = None) -> Model:
+    return _as(Model, model, "Train a model from them first.", version)
 
 
 def open_model(model: ModelLike) -> ModelRecord:
@@ -37,9 +38,9 @@ def open_counts(counts: CountsLike) -> CountsRecord:
     return counts_record(_as(Counts, counts, "Name a folder that count wrote."))
 
 
-def _as(kind: type, given: Any, mend: str) -> Any:
+def _as(kind: type, given: Any, mend: str, version: str | None = None) -> Any:
     if isinstance(given, str | os.PathLike):
-        found = load(given)
+        found = load(given, version=version)
         if not isinstance(found, kind):
             raise StorageError(f"{given} holds {type(found).__name__}, not {kind.__name__}. {mend}")
         return found

@@ -71,7 +71,7 @@ class Model:
 
     def lookup(self, rows: Rows) -> Matrix:
         """Encode a pandas frame, a pyarrow table or a list of dicts: float32 [rows, width]."""
-        return encode_rows(rows, self._record.lookup)
+        return encode_rows(rows, self._record)
 
     def vectors(self, column: str) -> pd.DataFrame:
         """A row for each node: value, kind (value, missing or rare), count and vector."""
@@ -90,7 +90,7 @@ class Model:
         if k < 1:
             raise SettingsError(f"k must be at least 1, not {k}.")
         vocabulary, matrix = self._record.vectors_of(column)
-        node = vocabulary.index.get(key_of(value, column), len(vocabulary))
+        node = vocabulary.node(key_of(value, column))
         if node >= vocabulary.rare:
             raise InputError(
                 f"{value!r} has no vector of its own in column {column!r}: it is rare or "
@@ -103,9 +103,19 @@ class Model:
         values = as_list(vocabulary.values.take(nearest))
         return pd.DataFrame({"value": values, "similarity": similarity[nearest]})
 
-    def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
-        """Write to a folder. A different model there is refused unless `overwrite` is set."""
-        folders.save(path, codecs.pack(self._record), overwrite=overwrite)
+    def save(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        overwrite: bool = False,
+        keep_versions: int | None = None,
+    ) -> None:
+        """Write to a folder. A different model there is refused unless `overwrite` is set.
+
+        The model that is replaced stays in the folder's `history`, which holds the latest
+        `keep_versions` (100).
+        """
+        folders.save(path, codecs.pack(self._record), overwrite=overwrite, keep=keep_versions)
 
     def __repr__(self) -> str:
         method, values = self._record.info["settings"]["method"], self._record.offsets[-1]

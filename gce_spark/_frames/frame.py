@@ -47,6 +47,9 @@ class Frame(Protocol):
 
     def for_writing(self) -> DataFrame: ...
 
+    def zones(self, columns: Sequence[str]) -> dict[str, str]:
+        """For columns of instants, the zone other than UTC that users see them in."""
+
 
 def frame_of(df: AnyFrame) -> Frame:
     if isinstance(df, pd.DataFrame):

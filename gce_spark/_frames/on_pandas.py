@@ -10,6 +10,8 @@ import pandas as pd
 from gce_spark._counts.in_memory import count_cells
 from gce_spark._counts.pairs import Pairs
 from gce_spark._counts.record import Guard, no_rows
+from gce_spark._frames.mismatches import session_zone, warn_of_zones
+from gce_spark._frames.rows import encode_rows, has_naive_times
 from gce_spark._host.progress import stage
 from gce_spark._model import layouts
 from gce_spark._model.record import ModelRecord
@@ -44,6 +46,7 @@ class PandasFrame:
     def count(
         self, columns: Sequence[str], settings: Counting, guard: Guard
     ) -> tuple[list[Vocabulary], Pairs]:
+        warn_of_zones({c: session_zone() for c in columns if has_naive_times(self.df, c)})
         with stage("Counting"):
             return count_cells(columns, pandas_cells(self.df, columns), settings.limits)
 
@@ -52,7 +55,7 @@ class PandasFrame:
             raise SettingsError("Layout 'vector' is Spark ML's. For pandas, use 'array' or 'flat'.")
         parts = layouts.output_parts(model.lookup, settings.layout, settings.output_column)
         layouts.check_clash(kept, list(parts))
-        matrix = model.lookup.encode(pandas_cells(self.df, model.columns))
+        matrix = encode_rows(self.df, model)
         if settings.layout == "flat":
             added = pd.DataFrame(matrix, self.df.index, list(parts))
         else:
@@ -62,6 +65,9 @@ class PandasFrame:
 
     def for_writing(self) -> NoReturn:
         raise InputError("write needs a Spark DataFrame. Use spark.createDataFrame, or encode.")
+
+    def zones(self, columns: Sequence[str]) -> dict[str, str]:
+        return {}
 
     def _select(self, columns: Sequence[str]) -> pd.DataFrame:
         return self.df.iloc[:, [names.position(name, self.columns) for name in columns]]

@@ -2,22 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from itertools import compress
 
 import pandas as pd
 from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
 
 from gce_spark._counts.pairs import Pairs
 from gce_spark._counts.record import Guard
+from gce_spark._frames.mismatches import session_zone
+from gce_spark._host.extras import require
 from gce_spark._model.record import ModelRecord
 from gce_spark._options.groups import Counting, Encoding
 from gce_spark._spark import encoding, sampling
 from gce_spark._spark.addresses import sources
-from gce_spark._spark.columns import wire_of
+from gce_spark._spark.columns import column, is_garbled, wire_of
 from gce_spark._spark.count.engines import ENGINES
 from gce_spark._spark.runtime.failures import explained
 from gce_spark._spark.runtime.watching import watched
+from gce_spark._values.keys import not_text
 from gce_spark._values.vocabulary import Vocabulary
+from gce_spark._values.wire import Wire
 from gce_spark.errors import InputError
 
 _INTEGERS = ("tinyint", "smallint", "int", "bigint")
@@ -26,6 +33,8 @@ _TEXTS = ("string", "char", "varchar", "boolean")
 
 class SparkFrame:
     def __init__(self, df: DataFrame) -> None:
+        for module in ("pyspark", "pyarrow"):
+            require(module, "local", "A Spark DataFrame")
         if df.isStreaming:
             raise InputError("Streaming frames are not supported. Call this inside foreachBatch.")
         self.df = df
@@ -50,7 +59,7 @@ class SparkFrame:
         self, columns: Sequence[str], settings: Counting, guard: Guard
     ) -> tuple[list[Vocabulary], Pairs]:
         engine, wire = ENGINES[settings.count_engine], wire_of(self.df, columns)
-        with watched(self.df.sparkSession, "Counting"):
+        with self._naming_bad_text(wire), watched(self.df.sparkSession, "Counting"):
             return engine(self.df, wire, settings.limits, guard)
 
     def encode(self, model: ModelRecord, kept: list[str], settings: Encoding) -> DataFrame:
@@ -59,3 +68,23 @@ class SparkFrame:
 
     def for_writing(self) -> DataFrame:
         return self.df
+
+    def zones(self, columns: Sequence[str]) -> dict[str, str]:
+        wire = wire_of(self.df, columns)
+        instants = [
+            c for c, kind in zip(wire.columns, wire.types, strict=True) if kind == "timestamp"
+        ]
+        zone = instants and session_zone(self.df.sparkSession)
+        return dict.fromkeys(instants, zone) if zone else {}
+
+    @contextmanager
+    def _naming_bad_text(self, wire: Wire) -> Iterator[None]:
+        """In a joined row, one kind of bad byte cannot be traced to its column."""
+        try:
+            yield
+        except InputError as error:
+            texts = wire.text_columns
+            if len(texts) > 1 and str(error) == str(not_text(*texts)):
+                found = self.df.select([F.max(is_garbled(column(c))) for c in texts]).collect()[0]
+                raise not_text(*compress(texts, found)) from None
+            raise

@@ -3,16 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from datetime import datetime
 from typing import Any, TypeAlias
 
 import pandas as pd
 import pyarrow as pa
 
+from gce_spark._frames.mismatches import session_zone, warn_of_zones
 from gce_spark._model.block import Matrix
-from gce_spark._model.lookup import Lookup
-from gce_spark._values.cells import Cells, arrow_cells, dict_cells, not_rows, pandas_cells
+from gce_spark._model.lookup import coverage, warn_wholly_unseen
+from gce_spark._model.record import ModelRecord
+from gce_spark._values import names
+from gce_spark._values.cells import Cells, arrow_cells, cell, dict_cells, not_rows, pandas_cells
 
 Rows: TypeAlias = pd.DataFrame | pa.Table | pa.RecordBatch | Sequence[Mapping[str, Any]]
+
+_FEWEST_TO_JUDGE = 10  # A request of a few new values is ordinary.
 
 
 def cells_of(rows: Rows, columns: Sequence[str]) -> list[Cells]:
@@ -25,7 +31,26 @@ def cells_of(rows: Rows, columns: Sequence[str]) -> list[Cells]:
     raise not_rows(rows)
 
 
-def encode_rows(rows: Rows, lookup: Lookup) -> Matrix:
-    if isinstance(rows, list) and len(rows) == 1:
+def encode_rows(rows: Rows, model: ModelRecord) -> Matrix:
+    lookup, zones = model.lookup, model.info.get("zones", {})
+    if isinstance(rows, list) and len(rows) == 1 and not zones:
         return lookup.encode_one(rows[0])
-    return lookup.encode(cells_of(rows, lookup.columns))
+    columns = cells_of(rows, lookup.columns)
+    batch = lookup.batch(columns)
+    for vocabulary, cells, nodes in zip(lookup.vocabularies, columns, batch.nodes, strict=True):
+        if nodes.max(initial=0) < len(vocabulary):
+            continue
+        missing, _, unseen = coverage(vocabulary, cells)
+        if unseen and has_naive_times(rows, vocabulary.name):
+            warn_of_zones({vocabulary.name: zones.get(vocabulary.name) or session_zone()})
+        if unseen >= _FEWEST_TO_JUDGE and missing + unseen == len(nodes):
+            warn_wholly_unseen(vocabulary)
+    return lookup.floats(batch)
+
+
+def has_naive_times(rows: Rows, column: str) -> bool:
+    if isinstance(rows, pd.DataFrame):
+        series = rows.iloc[:, names.position(column, list(rows.columns))]
+        return bool(pd.api.types.is_datetime64_dtype(series))
+    cells = (cell(row, column) for row in rows) if isinstance(rows, list | tuple) else ()
+    return any(isinstance(found, datetime) and found.tzinfo is None for found in cells)

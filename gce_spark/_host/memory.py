@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import re
 from contextlib import suppress
+from itertools import product
 from pathlib import Path
 
 import psutil
 
 _CGROUPS = (
-    ("/sys/fs/cgroup", "memory.max", "anon"),
-    ("/sys/fs/cgroup/memory", "memory.limit_in_bytes", "total_rss"),
+    ("sys/fs/cgroup", "memory.max", "anon"),
+    ("sys/fs/cgroup/memory", "memory.limit_in_bytes", "total_rss"),
 )
 
 
@@ -23,14 +24,20 @@ def free_memory() -> int:
     return min([available, *(limit - used for limit, used in _containers())])
 
 
-def _containers() -> list[tuple[int, int]]:
-    """Limits and what is used of them. psutil does not read cgroups."""
+def _containers(root: Path = Path("/")) -> list[tuple[int, int]]:
+    """Limits and what is used of them, of this process's cgroups and of all above those.
+
+    YARN sets its limit on a nested group. psutil does not read cgroups.
+    """
+    own = []
+    with suppress(OSError):
+        own = re.findall(r"^\d+:(?:memory)?:/(.*)", (root / "proc/self/cgroup").read_text(), re.M)
+    groups = {group for path in map(Path, ["", *own]) for group in (path, *path.parents)}
     found = []
-    for folder, limit, used in _CGROUPS:
+    for (mount, limit, used), group in product(_CGROUPS, groups):
+        folder = root / mount / group
         with suppress(OSError, ValueError, IndexError):  # Absent, or the word "max".
-            found.append(
-                (int(Path(folder, limit).read_text()), _field(Path(folder, "memory.stat"), used))
-            )
+            found.append((int((folder / limit).read_text()), _field(folder / "memory.stat", used)))
     return found
 
 

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import sys
 import time
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
-from gce_spark.errors import GceWarning
+from gce_spark._host.messages import printable
 
 Update = Callable[[int, int], None]
 
@@ -41,10 +40,6 @@ def timings() -> Iterator[dict[str, float]]:
 def say(message: str) -> None:
     if not _quiet.get():
         _print(message)
-
-
-def warn(message: str) -> None:
-    warnings.warn(message, GceWarning, stacklevel=2)
 
 
 @contextmanager
@@ -89,4 +84,4 @@ def _lines(name: str) -> Iterator[Update]:
 
 
 def _print(message: str) -> None:
-    print(message, file=sys.stderr, flush=True)
+    print(printable(message), file=sys.stderr, flush=True)

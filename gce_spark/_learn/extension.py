@@ -15,7 +15,7 @@ import scipy.sparse as sp
 
 from gce_spark._counts.pairs import Pairs, concatenated
 from gce_spark._counts.record import CountsRecord
-from gce_spark._host.progress import warn
+from gce_spark._host.messages import warn
 from gce_spark._learn.lesson import Floats
 from gce_spark._model.record import ModelRecord
 from gce_spark._model.vectors import vector_blocks

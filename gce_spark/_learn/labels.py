@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from gce_spark._host.progress import warn
+from gce_spark._host.messages import warn
 from gce_spark._values import names
 from gce_spark._values.cells import Cells, pandas_cells
 from gce_spark.errors import InputError

@@ -51,6 +51,7 @@ def check_memory(settings: Training, columns: Sequence[str], nodes: int, pairs: 
 def _free_gpu(settings: Training) -> int | None:
     if not settings.entry.uses_torch or settings.device == "cpu" or not find_spec("torch"):
         return None
-    import torch
+    from gce_spark._learn.devices import free_bytes, pick_device
 
-    return torch.cuda.mem_get_info()[0] if torch.cuda.is_available() else None
+    device = pick_device(settings.device)
+    return free_bytes(device) if device.type == "cuda" else None

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from gce_spark._host.messages import warn
 from gce_spark._model.block import Batch, Block, Matrix
 from gce_spark._values.cells import Cells, cell
 from gce_spark._values.keys import key_of
@@ -38,8 +39,13 @@ class Lookup(Columnar):
     def feature_names(self) -> list[str]:
         return [name for block in self.blocks for name in block.feature_names]
 
+    def batch(self, columns: Sequence[Cells]) -> Batch:
+        return Batch([v.nodes(cells) for v, cells in zip(self.vocabularies, columns, strict=True)])
+
     def encode(self, columns: Sequence[Cells]) -> Matrix:
-        batch = Batch([v.nodes(cells) for v, cells in zip(self.vocabularies, columns, strict=True)])
+        return self.floats(self.batch(columns))
+
+    def floats(self, batch: Batch) -> Matrix:
         found = [block.find(batch) for block in self.blocks]
         out = np.empty((len(batch.nodes[0]), self.width), np.float32)
         step = max(256, _CACHE_BYTES // (4 * self.width))
@@ -50,7 +56,7 @@ class Lookup(Columnar):
         return out
 
     def encode_one(self, row: Mapping[str, Any]) -> Matrix:
-        nodes = [v.index.get(key_of(cell(row, v.name), v.name), -1) for v in self.vocabularies]
+        nodes = [v.node(key_of(cell(row, v.name), v.name)) for v in self.vocabularies]
         return np.concatenate([block.find_one(nodes) for block in self.blocks])[np.newaxis]
 
 
@@ -62,3 +68,11 @@ def coverage(vocabulary: Vocabulary, cells: Cells) -> Ints:
     unseen = (nodes == len(vocabulary)) & ~missing
     rare = (nodes == vocabulary.rare) & ~missing & ~unseen
     return np.array([rows[kind].sum() for kind in (missing, rare, unseen)], np.int64)
+
+
+def warn_wholly_unseen(vocabulary: Vocabulary) -> None:
+    example = f", such as {vocabulary.values[0].as_py()[:60]!r}" if len(vocabulary.values) else ""
+    warn(
+        f"Every value of column {vocabulary.name!r} is unseen. That is nearly always a mismatch "
+        f"of spelling or type with the model's values{example}."
+    )

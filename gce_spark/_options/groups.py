@@ -8,6 +8,7 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Literal
 
+import numpy as np
 from pydantic import (
     AfterValidator,
     BaseModel,
@@ -28,7 +29,10 @@ def split(value: Any) -> Any:
     """Read `a,b` as a list. Quotes protect a comma."""
     if isinstance(value, str):
         return [item.strip() for item in next(csv.reader([value], skipinitialspace=True), [])]
-    return list(value) if hasattr(value, "__iter__") and not isinstance(value, Mapping) else value
+    if isinstance(value, Mapping):
+        return value
+    items = value if hasattr(value, "__iter__") else [value]
+    return [item.item() if isinstance(item, np.generic) else item for item in items]
 
 
 def _assignments(value: Any) -> Any:
@@ -55,7 +59,8 @@ class Choices(tuple[str, ...]):
 
 Names = Annotated[list[str], BeforeValidator(split)]
 Path = Annotated[str, BeforeValidator(_path), Field(min_length=1)]
-Dim = Annotated[int, Field(ge=1, le=1024)]
+MOST_DIMENSIONS = 1_024
+Dim = Annotated[int, Field(ge=1, le=MOST_DIMENSIONS)]
 MethodName = Annotated[str, AfterValidator(_known_method), Choices(tuple(METHODS))]
 Classifier = Literal["linear", "lightgbm"]
 
@@ -217,7 +222,7 @@ class Encoding(Group):
 
 
 class Writing(Group):
-    mode: Literal["error", "append", "overwrite"] | None = option(
+    mode: Literal["error", "append", "overwrite", "ignore"] | None = option(
         None, "what to do if the table exists (error)"
     )
     replace_where: str | None = option(None, "replace only the rows that meet this", min_length=1)
@@ -231,7 +236,7 @@ class Writing(Group):
 
     @model_validator(mode="after")
     def _one_mode(self) -> Writing:
-        if self.replace_where and self.mode in ("error", "append"):
+        if self.replace_where and self.mode not in (None, "overwrite"):
             raise ValueError(f"replace_where overwrites rows, so drop mode {self.mode!r}")
         return self
 

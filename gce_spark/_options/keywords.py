@@ -78,7 +78,7 @@ class EncodeOptions(Quiet, total=False):
 
 
 class WriteOptions(EncodeOptions, total=False):
-    mode: Literal["error", "append", "overwrite"] | None
+    mode: Literal["error", "append", "overwrite", "ignore"] | None
     replace_where: str | None
     partition_by: Names | None
     run_id: str | None

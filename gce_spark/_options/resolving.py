@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from pydantic import ValidationError
 
 from gce_spark._host.progress import silenced
-from gce_spark._options.groups import Group, Output
+from gce_spark._options.groups import MOST_DIMENSIONS, Group, Output
 from gce_spark._values import names
 from gce_spark.errors import SettingsError
 
@@ -31,11 +31,15 @@ def build(group: type[G], options: Mapping[str, Any]) -> G:
     try:
         return group.model_validate(own(options, group))
     except ValidationError as error:
-        problem = error.errors()[0]
+        # Of an option with several forms, the complaint about the form that was meant.
+        problems = [p for p in error.errors() if p["loc"][:1] == error.errors()[0]["loc"][:1]]
+        problem = min(problems, key=lambda p: (p["type"].endswith("_type"), -len(p["loc"])))
         reason = problem["msg"].removeprefix("Value error, ")
         if not problem["loc"]:
             raise SettingsError(f"{reason}.") from None
         name = str(problem["loc"][0])
+        if name in ("dim", "dims") and "than" in problem["type"]:
+            reason = f"give from 1 to {MOST_DIMENSIONS:,}"
         raise SettingsError(
             f"Bad value {options.get(name)!r} for {name} ({flag(name)}): "
             f"{reason[0].lower()}{reason[1:]}."

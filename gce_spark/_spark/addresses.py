@@ -71,6 +71,11 @@ def address_of(
     if name or (name is None and isinstance(where, str) and is_name(text)):
         if not _NAME.fullmatch(text):
             raise SettingsError(f"{text!r} is no table name. Write it as catalog.schema.table.")
+        if "${" in text:
+            raise SettingsError(
+                f"Spark would substitute the ${{...}} in the table name {text!r}, and so open "
+                "another table. Write the name in full."
+            )
         parts = (p if p.startswith("`") else quoted(p) for p in re.findall(_PART, text))
         return Address(".".join(parts), is_path=False)
     if wrapped := _DELTA_PATH.fullmatch(text):
@@ -101,3 +106,8 @@ def _bare_paths_are_local(spark: SparkSession) -> bool:
         return False
     default = spark.sparkContext._jsc.hadoopConfiguration().get("fs.defaultFS")
     return str(default).startswith("file:")
+
+
+def literal_glob(path: str) -> str:
+    """A pattern that matches this path alone."""
+    return re.sub(r"([\\{}\[\]*?])", r"\\\1", path)

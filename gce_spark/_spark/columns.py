@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from pyspark.sql import Column, DataFrame
+from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
@@ -39,7 +39,7 @@ def wire_of(df: DataFrame, columns: Sequence[str]) -> Wire:
     for field in fields:
         if not isinstance(field.dataType, _PRINTED_AS_KEYS + _PARSED):
             raise unsupported(field.name, field.dataType.simpleString()[:80])
-    return Wire(tuple(f.name for f in fields), tuple(f.dataType.typeName() for f in fields))
+    return Wire(tuple(f.name for f in fields), tuple(map(_type_name, fields)))
 
 
 def printed(wire: Wire) -> list[Column]:
@@ -48,6 +48,8 @@ def printed(wire: Wire) -> list[Column]:
     def exact(name: str, kind: str) -> Column:
         if kind == "timestamp":
             return F.unix_micros(column(name))
+        if kind == "char":  # Its padding is the type's, and not the value's.
+            return F.rtrim(column(name))
         return column(name).cast("double") if kind == "float" else column(name)
 
     return [exact(*field).cast("string") for field in zip(wire.columns, wire.types, strict=True)]
@@ -58,3 +60,20 @@ def joined(wire: Wire) -> Column:
     separator, null = (F.expr(f"CAST(X'{marker.hex()}' AS STRING)") for marker in (SEPARATOR, NULL))
     cells = [F.coalesce(text, null) for text in printed(wire)]
     return F.call_function("concat_ws", separator, *cells).cast("binary")
+
+
+def is_garbled(text: Column) -> Column:
+    """Bytes that are not UTF-8 do not survive the way through a Java string."""
+    return text.rlike("\ufffd") & (F.regexp_replace(text, r"\A", "") != text)
+
+
+def _type_name(field: T.StructField) -> str:
+    declared = field.metadata.get("__CHAR_VARCHAR_TYPE_STRING", "")
+    return "char" if declared.startswith("char(") else field.dataType.typeName()
+
+
+def verbatim(spark: SparkSession, sql: str) -> str:
+    """SQL that Spark parses as it stands. It would otherwise put a setting in place of `${x}`."""
+    if "${" not in sql or str(spark.conf.get("spark.sql.variable.substitute")).lower() != "true":
+        return sql
+    return sql.replace("${", "$${gce_spark.nothing}{")  # What is substituted is not read again.

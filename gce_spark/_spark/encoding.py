@@ -1,11 +1,13 @@
 """Add a model's vectors to a Spark frame, lazily."""
 
 import json
+import re
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 import pyarrow as pa
+from pyspark import TaskContext
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
@@ -15,14 +17,22 @@ from gce_spark._model.record import ModelRecord
 from gce_spark._options.groups import Encoding
 from gce_spark._spark.columns import column, joined, wire_of
 from gce_spark._spark.runtime.session import version_of
-from gce_spark._spark.runtime.shipping import Parcel, ship_lookup
-from gce_spark._values.wire import Wire
-from gce_spark._workers import encoding as tasks
+from gce_spark._spark.runtime.shipping import ship_lookup
+from gce_spark._workers.encoding import COVERAGE_SCHEMA, Fingerprint, Job
 
 # This module's annotations stay live, since Spark reads a UDF's kind from them.
 
 STAMP = "gce_spark"
 _EMBEDDING = T.ArrayType(T.FloatType())
+_OF_THE_TABLE = re.compile(r"(CURRENT|EXISTS)_DEFAULT$|delta\.")
+
+Fingerprints = dict[int, Fingerprint]
+
+
+class Survey(NamedTuple):
+    rows: int
+    rates: dict[str, dict[str, float]]  # each column's missing, rare and unseen shares
+    fingerprints: Fingerprints
 
 
 def stamp_of(model: ModelRecord, settings: Encoding) -> dict[str, Any]:
@@ -31,22 +41,28 @@ def stamp_of(model: ModelRecord, settings: Encoding) -> dict[str, Any]:
     return {"space_id": model.space_id, "layout": settings.layout, "slices": slices}
 
 
-def encode(df: DataFrame, model: ModelRecord, kept: Sequence[str], settings: Encoding) -> DataFrame:
+def encode(
+    df: DataFrame,
+    model: ModelRecord,
+    kept: Sequence[str],
+    settings: Encoding,
+    checked: Fingerprints | None = None,
+) -> DataFrame:
+    """With `checked`, computing the result fails unless the rows are those that were surveyed."""
     check_clash(kept, list(output_parts(model.lookup, settings.layout, settings.output_column)))
-    wire = wire_of(df, model.columns)
-    parcel = ship_lookup(df.sparkSession, model.lookup)
+    job = _job(df, model, checked)
     # Under plain names, since mapInArrow cannot take every name that a table can.
     plain = [f"c{at}" for at in range(len(kept))]
     fields = {field.name: field for field in df.schema.fields}
-    rows = df.select(*map(column, kept), joined(wire)).toDF(*plain, "row")
+    rows = df.select(*map(column, kept), joined(job.wire)).toDF(*plain, "row")
     engine = _engine(rows, settings.encode_engine)
-    vectors = engine(rows, wire, parcel)
+    vectors = engine(rows, job)
     names, outputs = zip(*_laid_out(F.col("row"), model, settings), strict=True)
     # In the schema, the stamp is committed together with the vectors that it describes.
     stamp = {STAMP: json.dumps(stamp_of(model, settings))}
     return vectors.select(
         *(
-            F.col(alias).alias(name, metadata=fields[name].metadata)
+            F.col(alias).alias(name, metadata=_carried(fields[name].metadata))
             for alias, name in zip(plain, kept, strict=True)
         ),
         outputs[0].alias(names[0], metadata=stamp),
@@ -54,22 +70,32 @@ def encode(df: DataFrame, model: ModelRecord, kept: Sequence[str], settings: Enc
     )
 
 
-def coverage(df: DataFrame, model: ModelRecord) -> tuple[int, dict[str, dict[str, float]]]:
-    """The number of rows, and each column's missing, rare and unseen rates."""
-    wire = wire_of(df, model.columns)
-    parcel = ship_lookup(df.sparkSession, model.lookup)
-    partials = df.select(joined(wire).alias("row")).mapInArrow(
-        lambda batches: tasks.measure_coverage(batches, wire, parcel.value.vocabularies),
-        tasks.COVERAGE_SCHEMA,
+def survey(df: DataFrame, model: ModelRecord) -> Survey:
+    job = _job(df, model)
+    partials = df.select(joined(job.wire).alias("row")).mapInArrow(
+        lambda batches: job.task(TaskContext.get()).coverage(batches), COVERAGE_SCHEMA
     )
     kinds = ("missing", "rare", "unseen")
     sums = [F.sum(name).alias(name) for name in ("rows", *kinds)]
-    totals = sorted(partials.groupBy("column").agg(*sums).collect())
+    totals = {row["item"]: row for row in partials.groupBy("item").agg(*sums).collect()}
     rows = totals[0]["rows"] if totals else 0
-    return rows, {
+    rates = {
         name: {kind: totals[at][kind] / rows if rows else 0.0 for kind in kinds}
         for at, name in enumerate(model.columns)
     }
+    found = {
+        -1 - at: Fingerprint(row["rows"], row["missing"]) for at, row in totals.items() if at < 0
+    }
+    return Survey(rows, rates, found)
+
+
+def _job(df: DataFrame, model: ModelRecord, checked: Fingerprints | None = None) -> Job:
+    return Job(wire_of(df, model.columns), ship_lookup(df.sparkSession, model.lookup), checked)
+
+
+def _carried(metadata: dict[str, Any]) -> dict[str, Any]:
+    """A column's comment travels with it. Defaults and constraints belong to the source table."""
+    return {key: value for key, value in metadata.items() if not _OF_THE_TABLE.match(key)}
 
 
 def _engine(rows: DataFrame, name: str) -> Any:
@@ -85,27 +111,25 @@ def _engine(rows: DataFrame, name: str) -> Any:
     return _by_map_in_arrow if plain and not exotic else _by_pandas_udf
 
 
-def _by_pandas_udf(rows: DataFrame, wire: Wire, parcel: Parcel) -> DataFrame:
+def _by_pandas_udf(rows: DataFrame, job: Job) -> DataFrame:
     def embed(batches: Iterator[pd.Series]) -> Iterator[pd.Series]:
-        return tasks.encode_pandas(batches, wire, parcel.value)
+        return job.task(TaskContext.get()).series(batches)
 
     return rows.withColumn("row", F.pandas_udf(embed, _EMBEDDING)("row"))  # type: ignore[call-overload]
 
 
-def _by_arrow_udf(rows: DataFrame, wire: Wire, parcel: Parcel) -> DataFrame:
+def _by_arrow_udf(rows: DataFrame, job: Job) -> DataFrame:
     def embed(batches: Iterator[pa.Array]) -> Iterator[pa.Array]:
-        return tasks.encode_arrow(batches, wire, parcel.value)
+        return job.task(TaskContext.get()).arrays(batches)
 
     # Spark then copies the floats without asking each whether it is null. The cast is free.
     udf = F.arrow_udf(embed, T.ArrayType(T.FloatType(), containsNull=False))  # type: ignore[call-overload]
     return rows.withColumn("row", udf("row").cast(_EMBEDDING))
 
 
-def _by_map_in_arrow(rows: DataFrame, wire: Wire, parcel: Parcel) -> DataFrame:
+def _by_map_in_arrow(rows: DataFrame, job: Job) -> DataFrame:
     schema = T.StructType([*rows.schema.fields[:-1], T.StructField("row", _EMBEDDING)])
-    return rows.mapInArrow(
-        lambda batches: tasks.encode_batches(batches, wire, parcel.value), schema
-    )
+    return rows.mapInArrow(lambda batches: job.task(TaskContext.get()).batches(batches), schema)
 
 
 def _laid_out(

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import os
 import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 
 import pyarrow as pa
 from pyarrow import fs
@@ -35,12 +35,22 @@ def read_file(path: PathLike) -> bytes:
     return bytes(data)
 
 
-def check_file(path: PathLike) -> None:
-    """Refuse now a file that `write_file` could not write."""
+def check_file(path: PathLike, kind: str, is_ours: Callable[[pa.NativeFile], bool]) -> None:
+    """Refuse a file that `write_file` could not write, or that is there and of another kind."""
     file = Directory(path)
     with file.errors("write"):
-        if file.filesystem.get_file_info(file.root).type == fs.FileType.Directory:
+        found = file.filesystem.get_file_info(file.root)
+        if found.type == fs.FileType.Directory:
             raise StorageError(f"{file.shown} is a folder. Name a file.")
+        if found.base_name == "manifest.json" or "/_delta_log/" in file.root:
+            raise StorageError(f"{file.shown} would pass for part of a model or table. Rename it.")
+        if found.size:
+            with file.filesystem.open_input_file(file.root) as content:
+                if not is_ours(content):
+                    raise StorageError(
+                        f"{file.shown} exists and is not {kind} of gce_spark's. "
+                        "Name another file, or remove it."
+                    )
         Directory(os.path.dirname(file.shown) or ".").probe()
 
 
@@ -54,6 +64,7 @@ class Directory:
         self.shown = os.fspath(path)
         self.filesystem, self.root = locate(self.shown)
         self.is_local = isinstance(self.filesystem, fs.LocalFileSystem)
+        self.is_locked = False
 
     @contextmanager
     def errors(self, verb: str) -> Iterator[None]:
@@ -64,9 +75,31 @@ class Directory:
                 f"Cannot {verb} {self.shown}: {error}. Check the path and its permissions."
             ) from error
 
-    def create(self) -> None:
+    def create(self, inner: str = "") -> None:
         if self.is_local:  # Object stores have no folders, and HDFS makes them as needed.
-            self.filesystem.create_dir(self.root)
+            self.filesystem.create_dir(f"{self.root}/{inner}")
+
+    def listing(self, inner: str = "") -> list[fs.FileInfo]:
+        selector = fs.FileSelector(f"{self.root}/{inner}".rstrip("/") or "/", allow_not_found=True)
+        return list(self.filesystem.get_file_info(selector))
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Create the folder, and be its only writer if it has locks. A dead holder's is freed."""
+        self.create()
+        with ExitStack() as stack:
+            if self.is_local:
+                with suppress(ImportError, OSError):  # Windows and some mounts have none.
+                    import fcntl
+
+                    fcntl.flock(
+                        stack.enter_context(open(f"{self.root}/.lock", "ab")), fcntl.LOCK_EX
+                    )
+                    self.is_locked = True
+            try:
+                yield
+            finally:
+                self.is_locked = False
 
     def probe(self) -> None:
         """Show that a file can be written here, and leave nothing behind."""
@@ -110,6 +143,8 @@ class Directory:
         with self.filesystem.open_output_stream(path if atomic else draft, None) as stream:
             stream.write(data)
         if not atomic:
+            if self.filesystem.type_name == "hdfs":  # Its rename refuses a target that exists.
+                self.delete(name)
             self.filesystem.move(draft, path)
 
     def delete(self, name: str) -> None:

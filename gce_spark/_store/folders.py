@@ -1,87 +1,133 @@
 """Folders of Parquet files and a manifest, which are always whole or absent.
 
-Data files are named by their checksum, so a new version never touches an old one's files. The
-manifest, replaced in one step, is what switches from one version to the next.
+A new version never touches an old one's files. The manifest, replaced last and in one step, is
+what switches from one to the next. Writers take turns, where the file system has locks.
 """
 
 from __future__ import annotations
 
-import hashlib
-import json
-import re
 from contextlib import suppress
-from datetime import datetime, timezone
-from importlib import metadata
-from typing import Any
+from dataclasses import dataclass
 
-import pyarrow as pa
-import pyarrow.parquet as pq
 from pyarrow import fs
 
-from gce_spark._store.codecs import CODECS
+from gce_spark._store import history
 from gce_spark._store.files import Directory, PathLike
+from gce_spark._store.manifests import (
+    DATA_FILE,
+    MANIFEST,
+    Manifest,
+    is_whole,
+    kind_of,
+    put_manifest,
+    put_version,
+    read_manifest,
+    read_version,
+)
 from gce_spark._store.paths import check_durable
 from gce_spark._store.stored import Stored
-from gce_spark.errors import StorageError
+from gce_spark.errors import SettingsError, StorageError
 
-MANIFEST = "manifest.json"
-
-_DATA_FILE = re.compile(r"[a-z]+-[0-9a-f]{16}\.parquet")
-_LIBRARIES = ("gce-spark", "numpy", "pandas", "pyarrow", "scipy", "torch", "pyspark")
+KEPT_MODELS = 100
 _OVERWRITE = {"model": "--overwrite-model", "counts": "--overwrite-counts"}
 
-Manifest = dict[str, Any]
+
+def save(path: PathLike, stored: Stored, *, overwrite: bool, keep: int | None = None) -> None:
+    folder = _opened(path, stored.kind, overwrite, keep)
+    with folder.errors("write"), folder.locked():
+        current = _occupant(folder, stored.kind, overwrite)
+        if manifest := _put(folder, stored, current, overwrite):
+            _publish(folder, manifest, current, keep)
 
 
-def save(path: PathLike, stored: Stored, *, overwrite: bool) -> None:
-    folder, (kind, version, fields, tables) = _Folder(path), stored
-    with folder.errors("write"):
-        old = folder.occupant(kind, overwrite=overwrite)
-        if old is not None and not overwrite:
-            if any(old.get(key) != fields.get(key) for key in ("id", "space_id")):
-                raise occupied(path, kind)
-            if folder.is_whole(old):
-                return
-        folder.create()
-        manifest = {
-            "format": f"gce_spark.{kind}",
-            "format_version": version,
-            **fields,
-            "created": datetime.now(timezone.utc).isoformat(timespec="seconds"),
-            "versions": _versions(),
-            "files": {name: folder.put_table(name, table) for name, table in tables.items()},
-        }
-        manifest["checksum"] = _checksum(manifest)
-        folder.put(MANIFEST, json.dumps(manifest, indent=2).encode())
-    # Only the files of the version just replaced: any others may be another writer's.
-    for name in _file_names(old) - _file_names(manifest):
-        folder.delete(name)
+@dataclass(frozen=True)
+class Staged:
+    """A version that is stored whole, and waits for a table's commit to become current."""
+
+    folder: Directory
+    manifest: Manifest | None  # None if it was current already
+    keep: int | None
+    is_first: bool = False  # A folder's first version is current at once, since it replaces none.
+
+    def publish(self) -> None:
+        if self.manifest and not self.is_first:
+            with self.folder.errors("write"), self.folder.locked():
+                _publish(self.folder, self.manifest, _readable(self.folder), self.keep)
+
+    def drop(self) -> None:
+        if self.manifest is None:
+            return
+        with self.folder.errors("write"), self.folder.locked():
+            if not self.is_first:
+                self.folder.delete(history.entry_name(self.manifest, staged=True))
+            elif _readable(self.folder) == self.manifest:
+                self.folder.delete(MANIFEST)
+            with suppress(StorageError):  # Beside a damaged manifest, every file may be live.
+                history.release(self.folder, self.manifest)
 
 
-def read(path: PathLike) -> Stored:
-    folder = _Folder(path)
+def stage(path: PathLike, stored: Stored, *, overwrite: bool, keep: int | None) -> Staged:
+    folder = _opened(path, stored.kind, overwrite, keep)
+    with folder.errors("write"), folder.locked():
+        current = _occupant(folder, stored.kind, overwrite)
+        is_first = folder.get(MANIFEST) is None
+        manifest = _put(folder, stored, current, overwrite)
+        if manifest and is_first:
+            put_manifest(folder, MANIFEST, manifest)
+        elif manifest:
+            history.archive(folder, manifest, staged=True)
+        return Staged(folder, manifest, keep, is_first)
+
+
+def left_staged(path: PathLike, space_id: str) -> Staged | None:
+    """The version of this space that a run staged, and was killed before publishing."""
+    folder = Directory(path)
     with folder.errors("read"):
-        manifest = folder.manifest()
-        while manifest is not None:
+        if (_readable(folder) or {}).get("space_id") == space_id:
+            return None
+        for entry in reversed(history.entries(folder)):
+            if entry.is_staged and entry.manifest["space_id"] == space_id:
+                return Staged(folder, entry.manifest, None)
+    return None
+
+
+def read(path: PathLike, version: str | None = None) -> Stored:
+    folder = Directory(path)
+    with folder.errors("read"):
+        manifest = _chosen(folder, version)
+        while True:
             try:
-                kind = manifest["format"].removeprefix("gce_spark.")
-                return Stored(kind, manifest["format_version"], manifest, folder.tables(manifest))
+                return read_version(folder, manifest)
             except StorageError:
                 # A writer may have replaced the version and removed its files meanwhile.
-                previous, manifest = manifest, folder.manifest()
+                previous, manifest = manifest, _chosen(folder, version)
                 if manifest == previous:
                     raise
-    raise StorageError(
-        f"There is no model or counts folder at {path}: it has no {MANIFEST}. "
-        "Check the path, or run fit or count first."
-    )
+
+
+def versions(path: PathLike) -> list[tuple[Manifest, bool]]:
+    """Oldest first, each with whether it is the current one."""
+    folder = Directory(path)
+    with folder.errors("read"):
+        current, found = _readable(folder), _all(folder)
+        return [(manifest, manifest == current) for manifest in found or [_chosen(folder, None)]]
+
+
+def roll_back(path: PathLike, version: str) -> None:
+    folder = Directory(path)
+    with folder.errors("write"):
+        _chosen(folder, version)  # Before the lock, which would make a folder where there is none.
+        with folder.locked():
+            manifest = _chosen(folder, version)
+            read_version(folder, manifest)
+            _replace(folder, manifest, _readable(folder))
 
 
 def check_target(path: PathLike, kind: str, *, overwrite: bool) -> Manifest | None:
     """Refuse now what a later save would refuse. Returns the manifest that is there."""
-    folder = _Folder(path)
+    folder = Directory(path)
     with folder.errors("write"):
-        manifest = folder.occupant(kind, overwrite=overwrite)
+        manifest = _occupant(folder, kind, overwrite)
         if manifest is None or overwrite:
             folder.probe()
         return manifest
@@ -95,90 +141,98 @@ def occupied(path: PathLike, kind: str) -> StorageError:
     )
 
 
-class _Folder(Directory):
-    def damaged(self, why: str) -> StorageError:
-        return StorageError(f"{self.shown} is damaged: {why}. Restore it, or build it again.")
+def _opened(path: PathLike, kind: str, overwrite: bool, keep: int | None) -> Directory:
+    if keep is not None and keep < 1:
+        raise SettingsError(f"keep_versions must be at least 1, not {keep}.")
+    folder = Directory(path)
+    with folder.errors("write"):
+        _occupant(folder, kind, overwrite)  # A folder that is refused gets no lock file.
+    return folder
 
-    def manifest(self) -> Manifest | None:
-        data = self.get(MANIFEST)
-        if data is None:
+
+def _put(
+    folder: Directory, stored: Stored, current: Manifest | None, overwrite: bool
+) -> Manifest | None:
+    """Write a version's files, unless it is there already."""
+    if current is not None and not overwrite:
+        if any(current.get(key) != stored.fields.get(key) for key in ("id", "space_id")):
+            raise occupied(folder.shown, stored.kind)
+        if is_whole(folder, *current["files"].values()):
             return None
-        try:
-            manifest = json.loads(data.to_pybytes())
-            ours, version = manifest["format"].startswith("gce_spark."), manifest["format_version"]
-            newer = ours and version > max(CODECS)
-        except (ValueError, KeyError, TypeError, AttributeError):
-            raise self.damaged(f"{MANIFEST} is cut short or is not gce_spark's") from None
-        if newer:
+    sequence = max(map(history.sequence_of, _all(folder)), default=0) + 1
+    return put_version(folder, stored, current, sequence)
+
+
+def _publish(
+    folder: Directory, manifest: Manifest, current: Manifest | None, keep: int | None
+) -> None:
+    _replace(folder, manifest, current)
+    history.expire(folder, manifest, keep or (KEPT_MODELS if kind_of(manifest) == "model" else 1))
+
+
+def _replace(folder: Directory, manifest: Manifest, current: Manifest | None) -> None:
+    if current is not None and current["id"] != manifest["id"]:
+        history.archive(folder, current)
+    put_manifest(folder, MANIFEST, manifest)
+    folder.delete(history.entry_name(manifest, staged=True))
+    if folder.is_locked:  # Or another writer may just have archived it.
+        folder.delete(history.entry_name(manifest))
+
+
+def _readable(folder: Directory) -> Manifest | None:
+    with suppress(StorageError):
+        return read_manifest(folder)
+    return None
+
+
+def _all(folder: Directory) -> list[Manifest]:
+    found = [*(entry.manifest for entry in history.entries(folder)), _readable(folder)]
+    by_id = {manifest["id"]: manifest for manifest in found if manifest}
+    return sorted(by_id.values(), key=history.sequence_of)
+
+
+def _chosen(folder: Directory, version: str | None) -> Manifest:
+    if version is None and (current := read_manifest(folder)):
+        return current
+    known = _all(folder)
+    if not known:
+        raise StorageError(
+            f"There is no model or counts folder at {folder.shown}: it has no {MANIFEST}. "
+            "Check the path, or run fit or count first."
+        )
+    found = [manifest for manifest in known if version and manifest["id"].startswith(version)]
+    if len(found) != 1:
+        lacking = f"no single version {version!r}" if version else f"no {MANIFEST}"
+        raise StorageError(
+            f"{folder.shown} has {lacking}. `gce-spark history` lists its versions, "
+            "and `gce-spark rollback` makes one current."
+        )
+    return found[0]
+
+
+def _occupant(folder: Directory, kind: str, overwrite: bool) -> Manifest | None:
+    """The manifest that a save of this kind would replace."""
+    check_durable(folder.shown)
+    if folder.filesystem.get_file_info(folder.root).type == fs.FileType.File:
+        raise StorageError(f"{folder.shown} is a file. Name a folder for the {kind}.")
+    present = [file.base_name for file in folder.listing()]
+    if "_delta_log" in present and MANIFEST not in present:
+        raise StorageError(
+            f"{folder.shown} is a Delta table, whose VACUUM would delete the {kind}. "
+            "Choose another folder."
+        )
+    try:
+        manifest = read_manifest(folder)
+    except StorageError:
+        if not any(map(DATA_FILE.fullmatch, present)):
             raise StorageError(
-                f"{self.shown} has format version {version}, and this gce_spark reads up to "
-                f"{max(CODECS)}. Upgrade gce_spark."
-            )
-        if manifest.get("checksum") != _checksum(manifest):
-            raise self.damaged(f"{MANIFEST} does not match its checksum")
-        return manifest
-
-    def occupant(self, kind: str, *, overwrite: bool) -> Manifest | None:
-        """The manifest that a save of this kind would replace."""
-        check_durable(self.shown)
-        if self.filesystem.get_file_info(self.root).type == fs.FileType.File:
-            raise StorageError(f"{self.shown} is a file. Name a folder for the {kind}.")
-        try:
-            manifest = self.manifest()
-        except StorageError:
-            entries = self.filesystem.get_file_info(fs.FileSelector(self.root))
-            if not any(_DATA_FILE.fullmatch(entry.base_name) for entry in entries):
-                raise StorageError(
-                    f"{self.shown} holds another program's {MANIFEST}. Choose another folder."
-                ) from None
-            if overwrite:
-                return None
-            raise
-        if manifest is not None and manifest["format"] != f"gce_spark.{kind}":
-            raise StorageError(
-                f"{self.shown} is a {manifest['format']} folder. Give the {kind} its own."
-            )
-        return manifest
-
-    def tables(self, manifest: Manifest) -> dict[str, pa.Table]:
-        tables = {}
-        for name, entry in manifest["files"].items():
-            data = self.get(entry["name"]) if _DATA_FILE.fullmatch(entry["name"]) else None
-            if data is None:
-                raise self.damaged(f"{entry['name']} is missing")
-            if hashlib.sha256(data).hexdigest() != entry["sha256"]:
-                raise self.damaged(f"{entry['name']} is cut short or does not match its checksum")
-            tables[name] = pq.ParquetFile(pa.BufferReader(data)).read()
-        return tables
-
-    def is_whole(self, manifest: Manifest) -> bool:
-        with suppress(StorageError):
-            return bool(self.tables(manifest))
-        return False
-
-    def put_table(self, name: str, table: pa.Table) -> dict[str, Any]:
-        sink = pa.BufferOutputStream()
-        pq.write_table(table, sink, compression="zstd", use_dictionary=["kind"])
-        data = sink.getvalue()
-        checksum = hashlib.sha256(data).hexdigest()
-        file_name = f"{name}-{checksum[:16]}.parquet"
-        self.put(file_name, data)
-        return {"name": file_name, "bytes": data.size, "sha256": checksum}
-
-
-def _checksum(manifest: Manifest) -> str:
-    content = {key: value for key, value in manifest.items() if key != "checksum"}
-    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
-
-
-def _file_names(manifest: Manifest | None) -> set[str]:
-    entries = manifest["files"].values() if manifest else []
-    return {entry["name"] for entry in entries if _DATA_FILE.fullmatch(entry["name"])}
-
-
-def _versions() -> dict[str, str]:
-    versions = {}
-    for library in _LIBRARIES:
-        with suppress(metadata.PackageNotFoundError):
-            versions[library] = metadata.version(library)
-    return versions
+                f"{folder.shown} holds another program's {MANIFEST}. Choose another folder."
+            ) from None
+        if overwrite:
+            return None
+        raise
+    if manifest is not None and kind_of(manifest) != kind:
+        raise StorageError(
+            f"{folder.shown} is a {manifest['format']} folder. Give the {kind} its own."
+        )
+    return manifest

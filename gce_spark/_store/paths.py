@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import os
 import re
-import sys
+from contextlib import suppress
 from typing import Any
 from urllib.parse import urlsplit
 
 import pyarrow as pa
 from pyarrow import fs
 
+from gce_spark._host.extras import require
+from gce_spark._host.running import spark_context
 from gce_spark.errors import StorageError
 
 _SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+):/")
@@ -49,13 +51,27 @@ def locate(path: str) -> tuple[fs.FileSystem, str]:
         if scheme in ("s3", "s3a", "s3n"):
             inside = path.split(":", 1)[1].strip("/")
             return _s3(inside.split("/")[0]), inside
-        filesystem, inside = fs.FileSystem.from_uri(path)
+        filesystem, inside = fs.FileSystem.from_uri(as_pyarrow_uri(path))
     except (pa.ArrowException, OSError, ValueError) as error:
         raise StorageError(
             f"Cannot open {path}: {error}. Use a local, s3a://, gs://, abfss://, hdfs:// "
             "or dbfs:/ path that this process can reach."
         ) from error
     return filesystem, inside.rstrip("/")
+
+
+def as_pyarrow_uri(path: str) -> str:
+    """What pyarrow needs to be told, to go where Hadoop would."""
+    scheme = scheme_of(path)
+    rest = path[len(scheme) + 1 :]
+    if scheme == "hdfs" and not urlsplit(path).netloc:
+        default = _spark_conf("spark.hadoop.fs.defaultFS") or ""
+        node = default.rstrip("/") if scheme_of(default) == "hdfs" else "hdfs://default"
+        return f"{node}/{rest.lstrip('/')}"
+    if scheme in ("abfs", "abfss"):
+        require("pyarrow", "", f"A path of scheme {scheme}", at_least=(16,))
+    # GCS would otherwise retry a bad path for a quarter of an hour.
+    return f"{scheme}:{rest}" + "?retry_limit_seconds=30" * (scheme == "gs" and "?" not in rest)
 
 
 def check_durable(path: str) -> None:
@@ -97,7 +113,11 @@ def _s3(bucket: str) -> fs.FileSystem:
         "session_token": setting("session.token"),
     }
     if endpoint is None:
-        return fs.S3FileSystem(region=region or fs.resolve_s3_region(bucket), **options)
+        # AWS_REGION is where this machine runs, and the bucket may be elsewhere.
+        if not setting("endpoint.region"):
+            with suppress(OSError):
+                region = fs.resolve_s3_region(bucket)
+        return fs.S3FileSystem(region=region, **options)
     secure = setting("connection.ssl.enabled") != "false"
     url = urlsplit(endpoint if "://" in endpoint else f"http{'s' * secure}://{endpoint}")
     return fs.S3FileSystem(
@@ -107,6 +127,5 @@ def _s3(bucket: str) -> fs.FileSystem:
 
 def _spark_conf(name: str) -> str | None:
     """A setting of the classic Spark in this process, if any. Never imports or starts one."""
-    owner = getattr(sys.modules.get("pyspark"), "SparkContext", None)
-    context = getattr(owner, "_active_spark_context", None)
+    context = spark_context()
     return None if context is None else context.getConf().get(name)

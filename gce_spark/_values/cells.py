@@ -72,6 +72,8 @@ def _from_pandas(series: pd.Series, column: str) -> Cells:
         return Cells(codes, [*categories.keys, None])
     if isinstance(series.dtype, pd.SparseDtype):
         series = series.sparse.to_dense()
+    if isinstance(series.dtype, pd.IntervalDtype | pd.PeriodDtype):
+        series = series.astype(object)
     try:
         if series.dtype != object:
             return _from_arrow(pa.array(series, from_pandas=True), column)

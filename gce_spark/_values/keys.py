@@ -25,7 +25,7 @@ def key_of(value: Any, column: str) -> Key:
     """The key of one cell. `column` is only named in errors."""
     if isinstance(value, str):
         # `str.__str__` gives the text of a subclass, such as an enum member, and not its name.
-        return unicodedata.normalize("NFC", str.__str__(value))
+        return str.__str__(value) if value.isascii() else _text_key(str.__str__(value), column)
     if value is None or value is pd.NA or value is pd.NaT:
         return None
     if isinstance(value, bool | np.bool_):
@@ -38,6 +38,8 @@ def key_of(value: Any, column: str) -> Key:
         return _decimal_key(value)
     if isinstance(value, dt.date | np.datetime64):
         return _time_key(value)
+    if isinstance(value, pd.Interval | pd.Period):
+        return str(value)
     raise unsupported(column, type(value).__name__)
 
 
@@ -49,6 +51,10 @@ def keys_of(values: pa.Array, column: str) -> list[Key]:
     if pa.types.is_string(kind) or pa.types.is_large_string(kind):
         if pc.all(pc.string_is_ascii(values)).as_py():
             return as_list(values)
+        try:
+            values.validate(full=True)
+        except pa.ArrowInvalid:
+            raise not_text(column) from None
         cells = as_list(values)
     elif pa.types.is_floating(kind) or pa.types.is_temporal(kind):
         # Through numpy, which keeps a float's width and a timestamp's nanoseconds.
@@ -68,6 +74,21 @@ def unsupported(column: str, type_name: str) -> InputError:
         f"Column {column!r} has type {type_name}, which cannot be a category. "
         "Leave it out, or turn it into text first."
     )
+
+
+def not_text(*columns: str) -> InputError:
+    return InputError(
+        f"Column {' or '.join(map(repr, columns))} holds text that is not UTF-8. Read the source "
+        "with its own encoding (--encoding), or clean the column, as with Spark's make_valid_utf8."
+    )
+
+
+def _text_key(text: str, column: str) -> Key:
+    try:
+        text.encode()
+    except UnicodeError:  # A lone surrogate.
+        raise not_text(column) from None
+    return unicodedata.normalize("NFC", text)
 
 
 def _float_key(value: float | np.floating[Any]) -> Key:

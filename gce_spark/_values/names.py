@@ -13,7 +13,7 @@ _MOST_LISTED = 20
 
 def position(name: str, available: Sequence[Any]) -> int:
     """Where `name` stands among a table's column labels."""
-    labels = [str(label) for label in available]
+    name, labels = str(name), [str(label) for label in available]  # pandas allows any label.
     found = [i for i, label in enumerate(labels) if label == name] or [
         i for i, label in enumerate(labels) if label.lower() == name.lower()
     ]

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from gce_spark._values.cells import Cells
 from gce_spark._values.keys import Key, as_list
+from gce_spark._values.spelling import respelled, usual_spelling
 from gce_spark.errors import InputError
 
 MAX_COLUMNS = 1_000
@@ -22,6 +23,8 @@ MAX_NODES = 10_000_000
 MAX_VALUE_BYTES = 10_000
 # Folded values are remembered, up to this many a column, to tell rare from unseen later.
 REMEMBERED = 100_000
+
+_DERIVED = ("index", "_respelled")
 
 Ints = NDArray[np.int64]
 
@@ -54,7 +57,7 @@ class Vocabulary:
         return len(self.counts)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "index"}
+        return {name: value for name, value in vars(self).items() if name not in _DERIVED}
 
     @property
     def missing(self) -> int:
@@ -82,10 +85,26 @@ class Vocabulary:
         index[None] = self.missing
         return index
 
+    @cached_property
+    def _respelled(self) -> dict[Key, int]:
+        return dict(reversed(list(respelled(self.values))))  # The most frequent spelling wins.
+
+    def node(self, key: Key) -> int:
+        """The node of a key, under any spelling of it, or else `len(self)`."""
+        node = self.index.get(key)
+        if node is None:
+            key = usual_spelling(key)
+            node = self.index.get(key, self._respelled.get(key, len(self)))
+        return node
+
     def find(self, keys: list[Key], default: int | None = None) -> NDArray[np.int32]:
-        """The node of each key. One that is not known gets `default`, or else `len(self)`."""
-        absent = repeat(len(self) if default is None else default)
-        return np.fromiter(map(self.index.get, keys, absent), np.int32, len(keys))
+        """`node` for each key. With a `default`, as in counting, only exact keys are found."""
+        absent = repeat(-1 if default is None else default)
+        nodes = np.fromiter(map(self.index.get, keys, absent), np.int32, len(keys))
+        if default is None:
+            missed = np.flatnonzero(nodes < 0).tolist()
+            nodes[missed] = [self.node(keys[at]) for at in missed]
+        return nodes
 
     def nodes(self, cells: Cells, default: int | None = None) -> NDArray[np.int32]:
         """The node of each row."""

@@ -16,8 +16,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gce_spark._values.cells import Cells
-from gce_spark._values.keys import Key, as_list, key_of, keys_of
-from gce_spark.errors import InputError
+from gce_spark._values.keys import Key, as_list, key_of, keys_of, not_text
 
 # UTF-8 never uses these bytes, so text needs no escaping.
 SEPARATOR = b"\xff"
@@ -41,18 +40,20 @@ class Wire:
     columns: tuple[str, ...]
     types: tuple[str, ...]
 
+    @property
+    def text_columns(self) -> list[str]:
+        kinds = zip(self.columns, self.types, strict=True)
+        return [name for name, kind in kinds if kind in ("string", "varchar", "char")]
+
     def split(self, joined: pa.Array) -> list[Cells]:
         """Take joined rows apart. Only their distinct cells are ever made Python objects."""
         width = len(self.columns)
         cells = pc.split_pattern(joined, SEPARATOR).values
         if len(cells) != len(joined) * width:
-            raise self._not_utf8()
+            raise not_text(*self.text_columns)  # One of them holds the separator.
         coded = cells.dictionary_encode()
         distinct = coded.dictionary
-        try:
-            text = pc.if_else(pc.equal(distinct, NULL), None, distinct).cast(pa.large_string())
-        except pa.ArrowInvalid:
-            raise self._not_utf8() from None
+        text = pc.if_else(pc.equal(distinct, NULL), None, distinct)
         # One dictionary serves all columns; each then keeps the entries that it uses.
         renumbered = np.zeros(len(text), np.int32)
         result = []
@@ -78,15 +79,20 @@ class Wire:
         if held:
             yield self.split(pa.concat_arrays(held))
 
-    def keys(self, index: int, text: pa.Array) -> list[Key]:
+    def keys(self, index: int, printed: pa.Array) -> list[Key]:
         """The keys of a column's cells, as Spark printed them."""
         column, parse = self.columns[index], _PARSERS.get(self.types[index])
+        try:
+            text = printed.cast(pa.large_string())
+        except pa.ArrowInvalid:
+            raise not_text(column) from None
         if parse is None:
             return keys_of(text, column)
         return [None if cell is None else key_of(parse(cell), column) for cell in as_list(text)]
 
-    def _not_utf8(self) -> InputError:
-        return InputError(
-            "A text column holds bytes that are not UTF-8. Read the source with its own "
-            "encoding (--encoding), or clean the column with Spark's make_valid_utf8."
-        )
+
+def bytes_of(blobs: pa.Array) -> pa.Buffer:
+    """Byte strings as they lie side by side, without a copy."""
+    _, offsets, data = blobs.buffers()
+    bounds = np.frombuffer(offsets, np.int64 if blobs.type == pa.large_binary() else np.int32)
+    return data[int(bounds[blobs.offset]) : int(bounds[blobs.offset + len(blobs)])]

@@ -15,7 +15,7 @@ from gce_spark._counts.pairs import Accumulator, Pairs, concatenated, strongest,
 from gce_spark._values.cells import Cells
 from gce_spark._values.keys import Key
 from gce_spark._values.vocabulary import Ints, Vocabulary, check_lengths, offsets_of, text_array
-from gce_spark._values.wire import Wire
+from gce_spark._values.wire import Wire, bytes_of
 
 Batches = Iterable[pa.RecordBatch]
 
@@ -143,7 +143,7 @@ def reduce_pairs(batches: Batches, quota: int | None, keep: int | None) -> Itera
     total, shards = Accumulator(), set()
     for batch in filter(len, batches):
         shards.update(batch.column(0).unique().to_pylist())
-        total.add(read_blobs(_bytes_of(batch.column(1)), _NARROW))
+        total.add(read_blobs(bytes_of(batch.column(1)), _NARROW))
     pairs = total.total()
     summary = Pairs(np.array([pairs.size]), pairs.counts.sum(keepdims=True))
     if keep is not None:
@@ -157,12 +157,6 @@ def read_blobs(data: pa.Buffer, layout: np.dtype[np.void] = _WIDE) -> Pairs:
     """The pairs in one blob, or in several that lie side by side, without a copy."""
     records = np.frombuffer(data, layout)
     return Pairs(records["code"], records["count"])
-
-
-def _bytes_of(blobs: pa.Array) -> pa.Buffer:
-    _, offsets, data = blobs.buffers()
-    bounds = np.frombuffer(offsets, np.int64 if blobs.type == pa.large_binary() else np.int32)
-    return data[int(bounds[blobs.offset]) : int(bounds[blobs.offset + len(blobs)])]
 
 
 def _blocks(

@@ -1,63 +1,109 @@
-"""What executors run to encode: thin wrappers around `Lookup.encode`."""
+"""What executors run to check rows and to encode them."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+import zlib
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from gce_spark._model.block import Matrix
 from gce_spark._model.lookup import Lookup, coverage
 from gce_spark._model.vectors import list_array
-from gce_spark._values.vocabulary import Vocabulary
-from gce_spark._values.wire import Wire
+from gce_spark._values.wire import Wire, bytes_of
+from gce_spark._workers.parcels import Parcel
+from gce_spark.errors import DataCheckError
 
-COVERAGE_SCHEMA = "column int, rows long, missing long, rare long, unseen long"
+# A row for each column, and one whose `item` is -1 - partition and whose `missing` is its CRC.
+COVERAGE_SCHEMA = "item int, rows long, missing long, rare long, unseen long"
+CHANGED = (
+    "The input changed between its check and its write. Nothing was written. Run again once the "
+    "source is at rest, or read it from Delta."
+)
 _BATCH_BYTES = 16 << 20
 
 
-def encode_arrow(joined: Iterable[pa.Array], wire: Wire, lookup: Lookup) -> Iterator[pa.Array]:
-    for array in joined:
-        for rows in _slices(len(array), lookup):
-            yield list_array(lookup.encode(wire.split(array[rows])))
+class Fingerprint(NamedTuple):
+    """Of the rows in one partition."""
+
+    rows: int = 0
+    crc: int = 0
+
+    def after(self, joined: pa.Array) -> Fingerprint:
+        crc = zlib.crc32(bytes_of(joined), self.crc) if len(joined) else self.crc
+        return Fingerprint(self.rows + len(joined), crc)
 
 
-def encode_pandas(joined: Iterable[pd.Series], wire: Wire, lookup: Lookup) -> Iterator[pd.Series]:
-    for series in joined:
-        array = pa.array(series, pa.large_binary())
-        for rows in _slices(len(array), lookup):
-            yield pd.Series(list(lookup.encode(wire.split(array[rows]))))
+@dataclass(frozen=True)
+class Job:
+    wire: Wire
+    lookup: Parcel
+    checked: Mapping[int, Fingerprint] | None = None  # what each partition must hold
+
+    def task(self, context: Any) -> Task:
+        """Takes Spark's TaskContext."""
+        return Task(self, context.partitionId())
 
 
-def encode_batches(
-    batches: Iterable[pa.RecordBatch], wire: Wire, lookup: Lookup
-) -> Iterator[pa.RecordBatch]:
-    """Replace each batch's last column, the joined row, with its embedding."""
-    for batch in batches:
-        for rows in _slices(batch.num_rows, lookup):
-            *kept, joined = batch[rows].columns
-            embedding = list_array(lookup.encode(wire.split(joined)))
-            yield pa.RecordBatch.from_arrays([*kept, embedding], batch.schema.names)
+class Task:
+    """The encoding of one partition, as each of Spark's three kinds of function."""
 
+    def __init__(self, job: Job, partition: int) -> None:
+        self._job, self._partition, self._seen = job, partition, Fingerprint()
+        self._lookup: Lookup = job.lookup.value
 
-def measure_coverage(
-    batches: Iterable[pa.RecordBatch], wire: Wire, vocabularies: Sequence[Vocabulary]
-) -> Iterator[pa.RecordBatch]:
-    rows, totals = 0, np.zeros((len(vocabularies), 3), np.int64)
-    for columns in wire.split_all(batches):
-        rows += len(columns[0].codes)
-        totals += list(map(coverage, vocabularies, columns))
-    yield pa.RecordBatch.from_pydict(
-        {
-            "column": np.arange(len(totals), dtype=np.int32),
-            "rows": np.full(len(totals), rows),
-            **dict(zip(("missing", "rare", "unseen"), totals.T, strict=True)),
-        }
-    )
+    def arrays(self, batches: Iterable[pa.Array]) -> Iterator[pa.Array]:
+        for joined in batches:
+            yield from (list_array(floats) for _, floats in self._encoded(joined))
+        self._finish()
 
+    def series(self, batches: Iterable[pd.Series]) -> Iterator[pd.Series]:
+        for series in batches:
+            joined = pa.array(series, pa.large_binary())
+            yield from (pd.Series(list(floats)) for _, floats in self._encoded(joined))
+        self._finish()
 
-def _slices(rows: int, lookup: Lookup) -> Iterator[slice]:
-    """Bound the output by bytes, however many rows Spark sends at once."""
-    step = max(1, _BATCH_BYTES // (4 * lookup.width))
-    return (slice(start, start + step) for start in range(0, rows, step))
+    def batches(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        """Replace each batch's last column, the joined row, with its embedding."""
+        for batch in batches:
+            for rows, floats in self._encoded(batch.columns[-1]):
+                columns = [*batch[rows].columns[:-1], list_array(floats)]
+                yield pa.RecordBatch.from_arrays(columns, batch.schema.names)
+        self._finish()
+
+    def coverage(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        vocabularies = self._lookup.vocabularies
+        totals = np.zeros((len(vocabularies), 3), np.int64)
+        for columns in self._job.wire.split_all(map(self._noted, batches)):
+            totals += list(map(coverage, vocabularies, columns))
+        table = np.vstack([totals, [self._seen.crc, 0, 0]])
+        yield pa.RecordBatch.from_pydict(
+            {
+                "item": np.array([*range(len(totals)), -1 - self._partition], np.int32),
+                "rows": np.full(len(table), self._seen.rows),
+                **dict(zip(("missing", "rare", "unseen"), table.T, strict=True)),
+            }
+        )
+
+    def _noted(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        self._seen = self._seen.after(batch.column(0))
+        return batch
+
+    def _encoded(self, joined: pa.Array) -> Iterator[tuple[slice, Matrix]]:
+        """Bound the output by bytes, however many rows Spark sends at once."""
+        if self._job.checked is not None:
+            self._seen = self._seen.after(joined)
+        step = max(1, _BATCH_BYTES // (4 * self._lookup.width))
+        for start in range(0, len(joined), step):
+            rows = slice(start, start + step)
+            yield rows, self._lookup.encode(self._job.wire.split(joined[rows]))
+
+    def _finish(self) -> None:
+        """Failing the task is the one way to stop Spark's writer short of its commit."""
+        checked = self._job.checked
+        if checked is not None and self._seen != checked.get(self._partition, Fingerprint()):
+            raise DataCheckError(CHANGED)

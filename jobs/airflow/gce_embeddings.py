@@ -2,8 +2,8 @@
 
 - Every day, `encode` replaces that day's partition, so retries and backfills double no row.
 - Once a week, `extend` first adds new values to the model. Old vectors stay as they are.
-- With no model yet, or when triggered with `refit`, `rebuild` fits one. That makes a new space,
-  so it rewrites the whole table, and models downstream have to be retrained.
+- When triggered with `refit`, or when Spark finds no table, `rebuild` fits a model. That makes a
+  new space, so it rewrites the whole table, and models downstream have to be retrained.
 
 Airflow Variables:
     gce_home        a clone of gce_spark on the workers, after `make zip`
@@ -16,11 +16,15 @@ The master comes from the connection `spark_default`.
 
 from __future__ import annotations
 
+import re
+from contextlib import suppress
 from datetime import date, datetime, timedelta, timezone
+from pathlib import Path
 from typing import Any
 
 from airflow.providers.apache.spark.operators.spark_submit import SparkSubmitOperator
-from airflow.sdk import DAG, ObjectStoragePath, Param, Variable, task
+from airflow.sdk import DAG, ObjectStoragePath, Param, Variable
+from airflow.sdk.exceptions import AirflowSkipException
 from airflow.timetables.interval import CronDataIntervalTimetable
 
 DAY_COLUMN = "day"
@@ -39,8 +43,36 @@ def day_of(dag_run: Any, days_before: int = 0) -> date:
     return moment.date() - timedelta(days=days_before)
 
 
+def skip_if_there_is_a_model(context: Any) -> None:
+    """This worker may lack the mount or the keys, so where it sees none, Spark is asked."""
+    found = False
+    with suppress(Exception):
+        found = (ObjectStoragePath(Variable.get("gce_model")) / "manifest.json").exists()
+    if found and not context["params"]["refit"]:
+        raise AirflowSkipException("There is a model.")
+
+
+def skip_on_other_days(context: Any) -> None:
+    if day_of(context["dag_run"]).weekday() != REFRESH_WEEKDAY:
+        raise AirflowSkipException("Most days the model stays as it is.")
+
+
+class CheckedSubmit(SparkSubmitOperator):
+    """On Kubernetes in cluster mode, spark-submit exits with 0 after its driver has failed.
+
+    Airflow then reads the driver's exit code from the log, but only if it knows of the mode.
+    """
+
+    def execute(self, context: Any) -> Any:
+        properties = Path(str(self.properties_file)).read_text("utf-8")
+        if re.search(r"^\s*spark\.submit\.deployMode[\s=:]+cluster\b", properties, re.MULTILINE):
+            self._deploy_mode = "cluster"
+        return super().execute(context)
+
+
 def submit(name: str, script: str, *arguments: str, **options: Any) -> SparkSubmitOperator:
-    return SparkSubmitOperator(
+    return CheckedSubmit(
+        trigger_rule="none_failed",
         task_id=name,
         name=f"gce_spark {name}",
         application=f"{HOME}/jobs/{script}.py",
@@ -62,21 +94,14 @@ with DAG(
     user_defined_macros={"day_of": day_of},
     doc_md=__doc__,
 ) as dag:
-
-    @task.branch
-    def plan(dag_run: Any = None, params: Any = None) -> str:
-        manifest = ObjectStoragePath(Variable.get("gce_model")) / "manifest.json"
-        if params["refit"] or not manifest.exists():
-            return "rebuild"
-        return "extend" if day_of(dag_run).weekday() == REFRESH_WEEKDAY else "keep_model"
-
-    @task
-    def keep_model() -> None:
-        """Most days the model stays as it is."""
-
     # A backfill runs days side by side, but the model must be changed by one at a time.
     rebuild = submit(
-        "rebuild", "run", "--mode=overwrite", "--overwrite-model", max_active_tis_per_dag=1
+        "rebuild",
+        "run",
+        "--mode={{ 'overwrite' if params.refit else 'ignore' }}",
+        "--overwrite-model",
+        pre_execute=skip_if_there_is_a_model,
+        max_active_tis_per_dag=1,
     )
     extend = submit(
         "extend",
@@ -84,16 +109,9 @@ with DAG(
         f"--base={MODEL}",
         f"--where={RECENT_DAYS}",
         "--overwrite-model",
+        pre_execute=skip_on_other_days,
         max_active_tis_per_dag=1,
     )
-    encode = submit(
-        "encode",
-        "encode",
-        f"--where={THE_DAY}",
-        f"--replace-where={THE_DAY}",
-        trigger_rule="none_failed_min_one_success",
-    )
+    encode = submit("encode", "encode", f"--where={THE_DAY}", f"--replace-where={THE_DAY}")
 
-    kept = keep_model()
-    plan() >> [rebuild, extend, kept]
-    [extend, kept] >> encode
+    rebuild >> extend >> encode

@@ -18,8 +18,10 @@ variables:
   spark_version:
     description: An ML runtime, which has torch. For a GPU driver, take its gpu-ml twin.
     default: 16.4.x-cpu-ml-scala2.12
-  worker_type: {default: i3.xlarge}
-  driver_type: {default: i3.xlarge}
+  worker_type:
+    description: This is AWS's name. Azure has Standard_D4ds_v5, and GCP n2-highmem-4.
+    default: i3.xlarge
+  driver_type: {default: "${var.worker_type}"}
 
 resources:
   jobs:

@@ -66,9 +66,13 @@ def test_two_days_and_a_rerun_double_no_row(jars, tmp_path):
         assert state == "success", out[-8000:]
         return ran
 
-    assert run(SATURDAY) == ["plan", "rebuild"]
-    assert run(SUNDAY) == ["encode", "extend", "plan"]
-    assert run(SATURDAY) == ["encode", "keep_model", "plan"]
+    assert run(SATURDAY) == ["encode", "rebuild"]
+    assert run(SUNDAY) == ["encode", "extend"]
+    # A worker that cannot see the model asks Spark, which finds the table and leaves it.
+    extended = gce.load(tmp_path / "m").id
+    variables |= {"AIRFLOW_VAR_GCE_MODEL": "~/m", "HOME": tmp_path}  # Airflow does not expand it.
+    assert run(SATURDAY) == ["encode", "rebuild"]
+    assert (gce.load(tmp_path / "m").id, support.versions(tmp_path / "t")) == (extended, 4)
     model, written = (
         gce.load(tmp_path / "m"),
         DeltaTable(tmp_path / "t").to_pandas().sort_values("id"),

@@ -10,12 +10,6 @@ from tests.support import ROOT
 RELEASED = json.loads((ROOT / "tests/fixtures/format1/surface.json").read_text())
 
 
-@pytest.fixture
-def folder(spark, sales, tmp_path, monkeypatch):
-    sales.to_csv(tmp_path / "sales.csv", index=False)
-    monkeypatch.chdir(tmp_path)
-
-
 def test_every_name_takes_the_arguments_that_it_took():
     today = surface.names()
     assert RELEASED["names"].keys() <= today.keys()

@@ -15,7 +15,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from gce_spark._host.progress import Update
-from gce_spark._learn.devices import pick_device
+from gce_spark._learn.devices import pick_device, seeded
 from gce_spark._learn.entity.network import EntityNetwork
 from gce_spark._learn.labels import Labels, labels_of, numbers_of
 from gce_spark._learn.lesson import Floats, Learned, Lesson, nodes_of
@@ -116,8 +116,7 @@ def train_entity(
         torch.from_numpy(scaler.apply(numbers)).float().to(device),
         torch.from_numpy(labels).float().to(device),
     ]
-    with torch.random.fork_rng([device] if device.type == "cuda" else []):
-        torch.manual_seed(settings.seed)
+    with seeded(settings.seed, device):
         network = _network(vocabularies, numbers.shape[1], target, settings, start).to(device)
         record = _descend(network, rows, target, settings, update)
     # In float64, a row's prediction does not depend on the batch that it comes in.

@@ -19,7 +19,7 @@ from gce_spark._counts import pairs as sparse
 from gce_spark._counts.pairs import Pairs
 from gce_spark._counts.record import Guard, check_total, no_rows
 from gce_spark._spark.columns import joined
-from gce_spark._spark.runtime.shipping import Parcel, release, ship, ship_package
+from gce_spark._spark.runtime.shipping import release, ship, ship_package
 from gce_spark._spark.runtime.transfer import to_arrow
 from gce_spark._values.keys import as_list
 from gce_spark._values.vocabulary import (
@@ -34,6 +34,7 @@ from gce_spark._values.vocabulary import (
 )
 from gce_spark._values.wire import Wire
 from gce_spark._workers import counting as tasks
+from gce_spark._workers.parcels import Parcel
 
 _PAIRS_A_REDUCER = 3_000_000
 _SHARDS_A_REDUCER = 16  # Spark deals shards out by hash, which is even only with many.

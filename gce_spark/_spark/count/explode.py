@@ -24,7 +24,7 @@ from gce_spark._values.wire import Wire
 from gce_spark.errors import InputError
 
 _MOST_RAW_VALUES = 2_000_000
-_VALUES = pa.schema({"a": pa.int32(), "x": pa.large_string(), "count": pa.int64()})
+_VALUES = pa.schema({"a": pa.int32(), "x": pa.large_binary(), "count": pa.int64()})
 _PAIRS = pa.schema({"i": pa.int64(), "j": pa.int64(), "n": pa.int64()})
 
 
@@ -33,7 +33,8 @@ def count_explode(
 ) -> tuple[list[Vocabulary], Pairs]:
     cells = df.select(F.array(*printed(wire)).alias("cells"))
     first = cells.select("cells", F.posexplode("cells").alias("a", "x"))
-    raw = to_arrow(first.groupBy("a", "x").count().limit(_MOST_RAW_VALUES + 1), _VALUES)
+    distinct = first.groupBy("a", F.col("x").cast("binary").alias("x")).count()
+    raw = to_arrow(distinct.limit(_MOST_RAW_VALUES + 1), _VALUES)
     if not len(raw):
         raise no_rows()
     if len(raw) > _MOST_RAW_VALUES:
@@ -77,7 +78,9 @@ def _number(
         vocabularies.append(vocabulary)
         numbering += [
             {"c": at, "v": value, "node": node}
-            for value, node in zip(as_list(text), nodes.tolist(), strict=True)
+            for value, node in zip(
+                as_list(text.cast(pa.large_string())), nodes.tolist(), strict=True
+            )
         ]
     return vocabularies, numbering
 

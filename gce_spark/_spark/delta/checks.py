@@ -41,11 +41,33 @@ def check_schema(plan: Plan, schema: T.StructType) -> None:
         return
     if plan.settings.is_partial:
         _check_compatible(plan, plan.table, schema)
+    else:
+        _check_same_kind(plan, plan.table, schema)
     if needs_mapping(schema.names) and plan.table.properties.get(MAPPING, "none") == "none":
         raise StorageError(
             f"A column name needs column mapping, which {plan.address} lacks. Run ALTER TABLE "
             f"{plan.address.sql} SET TBLPROPERTIES ('{MAPPING}' = 'name')."
         )
+
+
+def space_of(schema: T.StructType) -> str | None:
+    return next((stamp["space_id"] for stamp in _stamps(schema).values()), None)
+
+
+def _check_same_kind(plan: Plan, table: Table, schema: T.StructType) -> None:
+    """An overwrite may replace vectors by vectors, and rows by the same rows with vectors."""
+    old, new = set(_lower(table.schema.names)), set(_lower(schema.names))
+    ours = _stamps(schema).keys()
+    if (
+        (table.is_empty and not _stamps(table.schema))
+        or old <= new
+        or (ours and (_stamps(table.schema) or old & ours))
+    ):
+        return
+    raise StorageError(
+        f"{plan.address} is another kind of table, with the columns "
+        f"{names.listing(table.schema.names)}. Choose another output, or drop the table first."
+    )
 
 
 def _check_compatible(plan: Plan, table: Table, encoded: T.StructType) -> None:

@@ -6,11 +6,11 @@ import json
 import re
 from typing import Any
 
-from pyspark.sql import DataFrame
+from pyspark.sql import DataFrame, SparkSession
 
 from gce_spark._spark.addresses import Address
-from gce_spark._spark.columns import column
-from gce_spark._spark.delta import tables
+from gce_spark._spark.columns import column, quoted, verbatim
+from gce_spark._spark.delta import log, tables
 from gce_spark._spark.delta.plan import Plan
 from gce_spark._spark.runtime.failures import from_spark
 from gce_spark._values import names
@@ -18,7 +18,7 @@ from gce_spark._values import names
 _CONFLICT = re.compile(
     r"Concurrent\w+Exception|(Metadata|Protocol)ChangedException|DELTA_CONCURRENT"
 )
-_CREATED_MEANWHILE = re.compile(r"DELTA_PATH_EXISTS|ALREADY_EXISTS|NON_EMPTY_LOCATION")
+_CREATED_MEANWHILE = re.compile(r"DELTA_PATH_EXISTS|ALREADY_EXISTS")
 
 
 def commit(df: DataFrame, plan: Plan, note: dict[str, Any]) -> None:
@@ -26,7 +26,7 @@ def commit(df: DataFrame, plan: Plan, note: dict[str, Any]) -> None:
     options = {"compression": "zstd", "userMetadata": json.dumps(note)}
     if settings.is_repeatable:
         # An application for each run: Delta skips any version at or below an application's last.
-        options |= {"txnAppId": f"gce_spark:{settings.run_id}", "txnVersion": "0"}
+        options |= {"txnAppId": f"gce_spark:{settings.run_id}", "txnVersion": str(plan.run_attempt)}
     partitions = names.resolve(plan.partitions, df.columns)
     if plan.table is None:
         properties = {tables.MAPPING: "name"} if tables.needs_mapping(df.columns) else {}
@@ -37,13 +37,26 @@ def commit(df: DataFrame, plan: Plan, note: dict[str, Any]) -> None:
     if settings.mode == "append":
         writer = writer.mode("append")
     elif settings.replace_where:
-        writer = writer.mode("overwrite").option("replaceWhere", settings.replace_where)
+        writer = writer.mode("overwrite").option(
+            "replaceWhere", verbatim(df.sparkSession, settings.replace_where)
+        )
     else:
         writer = writer.mode("overwrite").option("overwriteSchema", True).partitionBy(partitions)
     if address.is_path:
         writer.save(address.text)
     else:
         writer.saveAsTable(address.text)
+    if plan.clustering and not settings.is_partial:  # No writer can keep it with a new schema.
+        columns = ", ".join(map(quoted, plan.clustering))
+        tables.query(df.sparkSession, f"ALTER TABLE {address.sql} CLUSTER BY ({columns})")
+
+
+def take_back(spark: SparkSession, address: Address, version: int) -> bool:
+    """Undo the latest commit. Once another has followed it, that would be lost too."""
+    if version == 0 or log.latest_version(spark, address) != version:
+        return False
+    tables.query(spark, f"RESTORE TABLE {address.sql} TO VERSION AS OF {version - 1}").collect()
+    return True
 
 
 def is_conflict(error: BaseException) -> bool:

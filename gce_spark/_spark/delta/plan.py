@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from pyspark.errors import AnalysisException
-from pyspark.sql import DataFrame
+from pyspark.sql import DataFrame, SparkSession
 
 from gce_spark._options.groups import Writing
-from gce_spark._spark.addresses import Address, comparable, sources
-from gce_spark._spark.delta import tables
+from gce_spark._spark.addresses import Address, comparable, literal_glob, sources
+from gce_spark._spark.delta import log, tables
 from gce_spark._spark.delta.tables import Table
 from gce_spark._spark.runtime.failures import explained
+from gce_spark._spark.runtime.session import is_connect
 from gce_spark.errors import StorageError
 
 
@@ -21,8 +22,10 @@ class Plan:
     address: Address
     settings: Writing
     table: Table | None  # None while it does not exist
+    version: int | None
     is_input: bool  # whether the output is, or lies inside, what the rows are read from
-    written_as: int | None  # the version that holds this run already
+    written_as: int | None = None  # the version that makes this write needless
+    run_attempt: int = 0  # above that of any append of this run that was taken back
 
     @property
     def partitions(self) -> list[str]:
@@ -30,17 +33,39 @@ class Plan:
             return self.settings.partition_by
         return self.table.partitions if self.table else []
 
+    @property
+    def clustering(self) -> list[str]:
+        return self.table.clustering if self.table and not self.partitions else []
+
 
 def plan_write(df: DataFrame, address: Address, settings: Writing) -> Plan:
+    spark = df.sparkSession
     with explained(f"Opening {address}", StorageError):
-        table, written_as = _table_at(df, address), None
-        if table and settings.is_repeatable:
-            written_as = tables.find_commit(df.sparkSession, address, "run_id", settings.run_id)
-        return Plan(address, settings, table, _is_input(df, address, table), written_as)
+        if not _holds_table(df, address):
+            return Plan(address, settings, None, None, _is_input(df, address, None))
+        version = log.latest_version(spark, address)  # First, so that no later commit is missed.
+        table = tables.describe(spark, address)
+        plan = Plan(address, settings, table, version, _is_input(df, address, table))
+        if settings.mode == "ignore":
+            return replace(plan, written_as=version)
+        if settings.is_repeatable:
+            earlier, undone = log.find_run(spark, address, str(settings.run_id))
+            if earlier and undone:
+                return replace(plan, run_attempt=earlier.version + 1)
+            if earlier:
+                return replace(plan, written_as=earlier.version)
+        return plan
 
 
-def _table_at(df: DataFrame, address: Address) -> Table | None:
-    """The Delta table there, or None where one can be created."""
+def refreshed(plan: Plan, df: DataFrame) -> Plan:
+    """The same plan, unless another writer has committed since it was made."""
+    if plan.table and log.latest_version(df.sparkSession, plan.address) == plan.version:
+        return plan
+    return plan_write(df, plan.address, plan.settings)
+
+
+def _holds_table(df: DataFrame, address: Address) -> bool:
+    """Whether a Delta table is there. If not, one must be able to be created."""
     spark = df.sparkSession
     if not address.is_path and not spark.catalog.tableExists(address.text):
         schema = address.text[: address.text.rfind("`.`") + 1]
@@ -49,15 +74,15 @@ def _table_at(df: DataFrame, address: Address) -> Table | None:
                 f"There is no schema {schema} for table {address}. Create it first, "
                 f"or write ./{address} if a folder is meant."
             )
-        return None
+        return False
     if tables.is_delta(spark, address):
-        return tables.describe(spark, address)
-    if not address.is_path or _holds_other_files(df, address):
+        return True
+    if not address.is_path or _holds_other_files(spark, address):
         raise StorageError(
             f"{address} exists and is not a Delta table. Choose another output, or remove it."
         )
     _check_writable(address)
-    return None
+    return False
 
 
 def _is_input(df: DataFrame, address: Address, table: Table | None) -> bool:
@@ -73,19 +98,25 @@ def _is_input(df: DataFrame, address: Address, table: Table | None) -> bool:
     return any(comparable(file, is_uri=True).startswith(output) for file in files)
 
 
-def _holds_other_files(df: DataFrame, address: Address) -> bool:
-    """Files that a later VACUUM would delete. A first write that died leaves only Delta's own."""
-    if address.text.startswith("file:"):
+def _holds_other_files(spark: SparkSession, address: Address) -> bool:
+    """Files that a later VACUUM would delete. A first write that died leaves Delta's log folder."""
+    if address.text.startswith("file:") and not is_connect(spark):
         path = str(address)
         if not os.path.isdir(path):
             return os.path.exists(path)
         entries = os.listdir(path)
         return "_delta_log" not in entries and any(not e.startswith((".", "_")) for e in entries)
-    try:
-        files = df.sparkSession.read.format("binaryFile").load(address.text).inputFiles()
-    except AnalysisException:
-        return False
-    return any(not file.endswith(".zstd.parquet") for file in files)
+
+    def files(path: str) -> list[str] | None:
+        reader = spark.read.format("binaryFile").option("recursiveFileLookup", True)
+        try:
+            return reader.load(literal_glob(path)).inputFiles()
+        except AnalysisException as error:
+            if "PATH_NOT_FOUND" not in str(error):
+                raise
+            return None
+
+    return bool(files(address.text)) and files(f"{address.text}/_delta_log") is None
 
 
 def _check_writable(address: Address) -> None:

@@ -13,7 +13,8 @@ class WriteReport:
         table: the output's path or name.
         version: the Delta version that holds the rows, if it is known.
         rows: the number of rows written.
-        skipped: whether nothing was written, because this `run_id` had been already.
+        skipped: whether nothing was written, because this `run_id` had been already, or
+            the table exists and the mode is `ignore`.
         model_id: the id of the model that encoded the rows.
         rates: for each column, the share of rows that are missing, rare and unseen.
     """

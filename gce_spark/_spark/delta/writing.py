@@ -2,28 +2,33 @@
 
 from __future__ import annotations
 
-import uuid
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from itertools import compress
 
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
-from tenacity import Retrying, retry_if_exception, stop_after_attempt, wait_random_exponential
 
+from gce_spark._host.messages import warn
 from gce_spark._host.progress import say
 from gce_spark._model import layouts
+from gce_spark._model.lookup import warn_wholly_unseen
 from gce_spark._model.record import ModelRecord
 from gce_spark._options.calls import ForWrite
 from gce_spark._spark import encoding
 from gce_spark._spark.addresses import Address, sources
-from gce_spark._spark.columns import column
-from gce_spark._spark.delta import checks, tables
-from gce_spark._spark.delta.commit import commit, is_conflict
+from gce_spark._spark.columns import column, verbatim
+from gce_spark._spark.delta import checks
+from gce_spark._spark.delta.landing import land
 from gce_spark._spark.delta.plan import Plan, plan_write
 from gce_spark._spark.delta.report import WriteReport
-from gce_spark._spark.runtime.failures import explain, explained, from_spark
+from gce_spark._spark.encoding import Fingerprints, Survey
+from gce_spark._spark.runtime.failures import explained
+from gce_spark._spark.runtime.holding import held, is_reshuffled
 from gce_spark._spark.runtime.watching import watched
-from gce_spark.errors import DataCheckError, SettingsError, WriteError
+from gce_spark._values import names
+from gce_spark._workers.encoding import CHANGED
+from gce_spark.errors import DataCheckError, SettingsError
 
 
 @dataclass(frozen=True)
@@ -39,7 +44,7 @@ class Write:
 def prepare(df: DataFrame, address: Address, settings: ForWrite) -> Write:
     plan = plan_write(df, address, settings)
     checks.check_plan(plan)
-    kept = layouts.kept_columns(df.columns, settings.keep, plan.partitions)
+    kept = layouts.kept_columns(df.columns, settings.keep, [*plan.partitions, *plan.clustering])
     if settings.layout in ("array", "vector"):
         layouts.check_clash(kept, [settings.output_column])
     if settings.replace_where:
@@ -47,84 +52,99 @@ def prepare(df: DataFrame, address: Address, settings: ForWrite) -> Write:
     return Write(df, plan, kept, settings)
 
 
-def encoded_rows(write: Write, model: ModelRecord) -> DataFrame:
-    """What would be written, if the table can take it."""
-    encoded = encoding.encode(write.df, model, write.kept, write.settings)
-    if write.plan.written_as is None:
-        checks.check_schema(write.plan, encoded.schema)
-    return encoded
-
-
-def carry_out(write: Write, model: ModelRecord) -> WriteReport:
-    df, plan, settings = write.df, write.plan, write.settings
-    spark = df.sparkSession
+def carry_out(
+    write: Write, model: ModelRecord, before_commit: Callable[[], None] = lambda: None
+) -> WriteReport:
+    """`before_commit` is called once every check has passed."""
+    df, plan = write.df, write.plan
     if plan.written_as is not None:
-        return _skipped(plan, model)
-    encoded = encoded_rows(write, model)
-    with watched(spark, "Checking values"):
-        if settings.replace_where:
-            _check_inside(df, settings.replace_where)
-        rows, rates = encoding.coverage(df, model)
-    checks.check_rows(plan, rows, rates)
-    write_id = uuid.uuid4().hex
+        return skipped(plan, model.id)
+    checks.check_schema(plan, encoding.encode(df, model, write.kept, write.settings).schema)
+    first = None
+    if not is_reshuffled(df):
+        first = _checked(write, model)
+        before_commit()
+        try:
+            return _written(write, model, first, first.fingerprints)
+        except DataCheckError as error:
+            # Or else the rows are the same, and Spark has only split them differently.
+            if str(error) != CHANGED:
+                raise
+    with held(df) as steady:
+        survey = _checked(write, model)
+        if first is None:
+            before_commit()
+        elif (first.rows, first.rates) != (survey.rows, survey.rates):
+            raise DataCheckError(CHANGED)
+        return _written(write, model, survey, survey.fingerprints if steady else None)
+
+
+def skipped(plan: Plan, model_id: str) -> WriteReport:
+    if plan.settings.mode == "ignore":
+        say(f"Skipped: {plan.address} exists.")
+    else:
+        say(f"Skipped: run {plan.settings.run_id!r} has been written to {plan.address} already.")
+    return WriteReport(str(plan.address), plan.written_as, 0, True, model_id)
+
+
+def _checked(write: Write, model: ModelRecord) -> Survey:
+    with watched(write.df.sparkSession, "Checking values"):
+        _check_partitions(write.df, write.plan)
+        survey = encoding.survey(write.df, model)
+    checks.check_rows(write.plan, survey.rows, survey.rates)
+    for vocabulary, rate in zip(model.vocabularies, survey.rates.values(), strict=True):
+        if (
+            rate["unseen"]
+            and round((rate["unseen"] + rate["missing"]) * survey.rows) == survey.rows
+        ):
+            warn_wholly_unseen(vocabulary)
+    return survey
+
+
+def _written(
+    write: Write, model: ModelRecord, survey: Survey, checked: Fingerprints | None
+) -> WriteReport:
+    df, settings = write.df, write.settings
+    encoded = encoding.encode(df, model, write.kept, settings, checked)
     note = {
         "model_id": model.id,
         "space_id": model.space_id,
         "run_id": settings.run_id,
-        "write_id": write_id,
+        "repeatable": settings.is_repeatable,
         "source": sources.get(df),
     }
-    with watched(spark, "Writing"):
-        _commit_with_retries(encoded, plan, note)
-        version = tables.find_commit(spark, plan.address, "write_id", write_id)
-    if version is None and rows and settings.is_repeatable:  # Delta remembers past its history.
-        return _skipped(plan, model)
-    return WriteReport(str(plan.address), version, rows, False, model.id, rates)
+    with watched(df.sparkSession, "Writing"):
+        plan, landed = land(encoded, write.plan, note, survey.rows)
+    # Delta remembers a run for longer than its history goes back.
+    if plan.written_as is not None or (landed is None and survey.rows and settings.is_repeatable):
+        return skipped(plan, model.id)
+    version = landed.version if landed else None
+    return WriteReport(str(plan.address), version, survey.rows, False, model.id, survey.rates)
 
 
-def _commit_with_retries(encoded: DataFrame, first: Plan, note: dict[str, Any]) -> None:
-    """A commit that lost a race has changed nothing, so trying again doubles no row."""
-    address, settings = first.address, first.settings
-
-    def attempt() -> None:
-        plan = plan_write(encoded, address, settings)  # The winner may have changed the space.
-        checks.check_plan(plan)
-        checks.check_schema(plan, encoded.schema)
-        commit(encoded, plan, note)
-
-    retrying = Retrying(
-        retry=retry_if_exception(is_conflict),
-        stop=stop_after_attempt(settings.retries + 1),
-        wait=wait_random_exponential(multiplier=0.5, max=30),
-        before_sleep=lambda _: say("Another writer committed first. Trying again."),
-        reraise=True,
-    )
-    try:
-        retrying(attempt)
-    except Exception as error:
-        if is_conflict(error):
-            raise WriteError(
-                f"Other writers to {address} won {settings.retries + 1} time(s) in a row. Nothing "
-                "was written. Raise --retries, or partition the table by the replaced column."
-            ) from error
-        if from_spark(error):
-            raise explain(error, f"Writing {address}", WriteError) from error
-        raise
-
-
-def _check_predicate(kept: DataFrame, predicate: str) -> None:
-    with explained("--replace-where", SettingsError, "It can only use columns that are kept."):
-        _ = kept.select(F.expr(predicate).alias("holds")).where("holds").schema
-
-
-def _check_inside(df: DataFrame, predicate: str) -> None:
-    if not df.where(~F.coalesce(F.expr(predicate), F.lit(False))).isEmpty():
+def _check_partitions(df: DataFrame, plan: Plan) -> None:
+    predicate, types = plan.settings.replace_where, dict(df.dtypes)
+    texts = [name for name in names.resolve(plan.partitions, df.columns) if types[name] == "string"]
+    faults = [column(name).isin("", "__HIVE_DEFAULT_PARTITION__") for name in texts]
+    if predicate:
+        faults.append(~F.coalesce(F.expr(verbatim(df.sparkSession, predicate)), F.lit(False)))
+    found = df.select(list(map(F.max, faults))).collect()[0] if faults else []
+    if predicate and found[-1]:
         raise DataCheckError(
             f"Some rows lie outside --replace-where ({predicate}), so a rerun would double them. "
             "Give --where the same condition."
         )
+    for name in compress(texts, found):
+        warn(
+            f"The partition column {name!r} holds empty text, which Delta reads back as null. "
+            "The vectors are those of the text. Fill it in, or partition by another column."
+        )
 
 
-def _skipped(plan: Plan, model: ModelRecord) -> WriteReport:
-    say(f"Skipped: run {plan.settings.run_id!r} has been written to {plan.address} already.")
-    return WriteReport(str(plan.address), plan.written_as, 0, True, model.id)
+def _check_predicate(kept: DataFrame, predicate: str) -> None:
+    with explained("--replace-where", SettingsError, "It can only use columns that are kept."):
+        _ = (
+            kept.select(F.expr(verbatim(kept.sparkSession, predicate)).alias("holds"))
+            .where("holds")
+            .schema
+        )

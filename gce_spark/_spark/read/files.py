@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import io
 import os
-import re
 import zipfile
 from dataclasses import dataclass
 from typing import IO, Any
@@ -15,14 +14,15 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 from xopen import xopen
 
-from gce_spark._spark.addresses import Address
+from gce_spark._spark.addresses import Address, literal_glob
 from gce_spark._spark.runtime.failures import from_spark
 from gce_spark._spark.runtime.session import is_connect
-from gce_spark._store.paths import local_path
+from gce_spark._store.paths import local_path, locate
 from gce_spark.errors import InputError
 
 HEAD_BYTES = 1 << 18
-_HEAD_LINES = 1_000
+MOST_LINE_BYTES = 16 << 20
+_HEAD_LINES, _LONG_LINES = 1_000, 8
 _COMPARED_BYTES = 64
 _LISTING = ("path", "modificationTime", "length", "content")
 
@@ -40,13 +40,15 @@ class Files:
         """Those that folder names such as day=3 give."""
         return [name for name in self.listing.columns if name not in _LISTING]
 
-    def head(self, path: str) -> bytes:
+    def head(self, path: str, most: int = HEAD_BYTES) -> bytes:
         """The first bytes of a file, decompressed."""
         if self._is_local(path) or path.lower().endswith(".zip"):
-            return self.content(path, HEAD_BYTES)
-        lines = self.spark.read.text(_literal(path), lineSep="\n").limit(_HEAD_LINES)
-        rows = lines.select(F.substring(F.col("value").cast("binary"), 1, HEAD_BYTES)).collect()
-        return b"".join(bytes(row[0]) + b"\n" for row in rows)[:HEAD_BYTES]
+            return self.content(path, most)
+        lines = self.spark.read.text(literal_glob(path), lineSep="\n").limit(
+            _HEAD_LINES if most <= HEAD_BYTES else _LONG_LINES
+        )
+        rows = lines.select(F.substring(F.col("value").cast("binary"), 1, most)).collect()
+        return b"".join(bytes(row[0]) + b"\n" for row in rows)[:most]
 
     def content(self, path: str, most: int) -> bytes:
         """Up to `most` bytes of a file, decompressed."""
@@ -57,6 +59,13 @@ class Files:
             if isinstance(error, InputError) or from_spark(error):
                 raise
             raise InputError(f"Cannot read {shown(path)}: {error}. Replace the file.") from error
+
+    def random_access(self, path: str) -> IO[bytes]:
+        """For footers, which Spark could only fetch with all the rest of the file."""
+        if path.startswith("file:"):
+            return self._open(path, 1 << 30)
+        filesystem, inside = locate(path)
+        return filesystem.open_input_file(inside)
 
     def spark_can_open(self, path: str) -> bool:
         """Spark goes by a file's ending, in lower case, and knows no zip."""
@@ -71,7 +80,7 @@ class Files:
     def _open(self, path: str, most: int) -> IO[bytes]:
         if self._is_local(path):
             return open(local_path(path) or path, "rb")
-        file = self.spark.read.format("binaryFile").load(_literal(path))
+        file = self.spark.read.format("binaryFile").load(literal_glob(path))
         row = file.where(F.col("length") <= max(most, 1 << 26)).select("content").first()
         if row is None:
             raise InputError(f"{shown(path)} is too large to convert. Save it as plain UTF-8 CSV.")
@@ -80,7 +89,7 @@ class Files:
 
 def list_files(spark: SparkSession, address: Address) -> Files:
     exists = address.text.startswith("file:") and os.path.exists(str(address))
-    pattern = _literal(address.text) if exists else address.text
+    pattern = literal_glob(address.text) if exists else address.text
     try:
         listing = spark.read.format("binaryFile").load(pattern)
         # Names come percent-encoded, and empty files not at all.
@@ -91,18 +100,21 @@ def list_files(spark: SparkSession, address: Address) -> Files:
         raise InputError(f"There is no file or folder at {address}. Check the path.") from error
     if not paths:
         raise InputError(
-            f"{address} is empty. Spark skips subfolders (reach them with a glob), "
+            f"{address} is empty: it has no rows. Spark skips subfolders (reach them with a glob), "
             "and names that start with _ or a dot."
         )
     return Files(spark, address, pattern, listing, paths)
 
 
+def too_long(file: str) -> InputError:
+    return InputError(
+        f"{file} has a row that is over the limit of {MOST_LINE_BYTES >> 20} MB. "
+        "Leave out the value that makes it so long, or save the table as Parquet."
+    )
+
+
 def shown(path: str) -> str:
     return local_path(path) or path if path.startswith("file:") else path
-
-
-def _literal(path: str) -> str:
-    return re.sub(r"([\\{}\[\]*?])", r"\\\1", path)
 
 
 def _decompressed(raw: IO[bytes], path: str) -> Any:

@@ -7,20 +7,23 @@ import re
 from pathlib import Path
 from typing import Any
 
+from pyspark.errors import AnalysisException
 from pyspark.sql import DataFrame, SparkSession
-from pyspark.sql import functions as F
 
+from gce_spark._host.messages import warn
 from gce_spark._options.groups import Reading
 from gce_spark._options.resolving import flag
 from gce_spark._spark.addresses import COMPRESSIONS, EXTENSIONS, Address, address_of, sources
-from gce_spark._spark.delta import tables
+from gce_spark._spark.columns import verbatim
+from gce_spark._spark.delta import log, tables
+from gce_spark._spark.read.columnar import read_columnar
 from gce_spark._spark.read.csv.on_spark import read_csv
 from gce_spark._spark.read.files import Files, list_files
-from gce_spark._spark.runtime.failures import explained
+from gce_spark._spark.read.json_lines import read_json
+from gce_spark._spark.runtime.failures import explain, explained
 from gce_spark.errors import InputError, SettingsError
 
 _CSV_OPTIONS = ("delimiter", "encoding", "escape", "header", "names", "skip_rows", "null_values")
-_CORRUPT = "_gce_spark_corrupt"
 
 
 def read(spark: SparkSession, source: str | os.PathLike[str], settings: Reading) -> DataFrame:
@@ -30,7 +33,7 @@ def read(spark: SparkSession, source: str | os.PathLike[str], settings: Reading)
         df, record = _open(spark, address, settings)
     if settings.where:
         with explained("The filter (--where)", SettingsError):
-            df = df.where(settings.where)
+            df = df.where(verbatim(spark, settings.where))
             _ = df.schema  # Connect checks a plan only when asked.
     sources[df] = {"input": str(address), **record, "where": settings.where}
     return df
@@ -45,12 +48,7 @@ def _open(
         )
     if settings.format in (None, "delta", "table") and tables.is_delta(spark, address):
         _check_options(settings, "delta")
-        version = settings.version_as_of
-        version = tables.latest_version(spark, address) if version is None else version
-        reader = spark.read.format("delta").option("versionAsOf", version)
-        df = reader.load(address.text) if address.is_path else reader.table(address.text)
-        _ = df.schema
-        return df, {"format": "delta", "version": version}
+        return _open_delta(spark, address, settings.version_as_of)
     if settings.format == "delta":
         raise InputError(f"{address} is not a Delta table. Check the path, or drop --format.")
     if not address.is_path:
@@ -63,11 +61,25 @@ def _open(
     if kind == "csv":
         return read_csv(files, settings), {"format": kind}
     if kind == "json":
-        return _read_json(files), {"format": kind}
-    # Merged, or columns that the first file lacks would vanish without a word.
-    df = spark.read.format(kind).option("mergeSchema", "true").load(files.pattern)
-    _ = df.schema
-    return df, {"format": kind}
+        return read_json(files), {"format": kind}
+    return read_columnar(files, kind), {"format": kind}
+
+
+def _open_delta(
+    spark: SparkSession, address: Address, asked: int | None
+) -> tuple[DataFrame, dict[str, Any]]:
+    try:
+        version = log.latest_version(spark, address) if asked is None else asked
+        return tables.pinned(spark, address, version), {"format": "delta", "version": version}
+    except AnalysisException as error:
+        # A table with row filters or masks allows no time travel.
+        if asked is not None or address.is_path:
+            raise
+        df = spark.table(address.text)
+        warn(
+            f"{explain(error, f'Pinning {address} to a version')} It is read as it is at each pass."
+        )
+        return df, {"format": "delta"}
 
 
 def _check_options(settings: Reading, kind: str) -> None:
@@ -102,17 +114,3 @@ def _format_of(files: Files) -> str:
     start = files.head(files.paths[0]).lstrip()
     signatures = {b"PAR1": "parquet", b"ORC\n": "orc", b'{"': "json"}
     return next((kind for magic, kind in signatures.items() if start.startswith(magic)), "csv")
-
-
-def _read_json(files: Files) -> DataFrame:
-    reader = files.spark.read.option("columnNameOfCorruptRecord", _CORRUPT)
-    df = reader.json(files.pattern)
-    if _CORRUPT not in df.columns:
-        return df
-    # Spark refuses a query on the corrupt column alone.
-    spare = df.schema.add(f"{_CORRUPT}_spare", "string")
-    bad = reader.schema(spare).json(files.pattern).where(F.col(_CORRUPT).isNotNull()).first()
-    raise InputError(
-        f"{files.address} has a malformed row: {bad[_CORRUPT][:200] if bad else ''!r}. "
-        "JSON Lines needs one whole object on each line, in UTF-8."
-    )

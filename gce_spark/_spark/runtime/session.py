@@ -19,7 +19,9 @@ from pyspark.sql import SparkSession
 
 from gce_spark._host.extras import require
 from gce_spark._host.memory import total_memory
-from gce_spark._host.progress import stage, warn
+from gce_spark._host.messages import warn
+from gce_spark._host.progress import stage
+from gce_spark._host.running import spark_context
 from gce_spark._options.groups import Session
 from gce_spark.errors import GceError, SettingsError
 
@@ -74,7 +76,7 @@ def existing_session() -> SparkSession | None:
         (
             "DATABRICKS_RUNTIME_VERSION" in os.environ,
             "SPARK_REMOTE" in os.environ,
-            getattr(getattr(pyspark, "SparkContext", None), "_active_spark_context", None),
+            spark_context(),
         )
     ):
         return SparkSession.builder.getOrCreate()

@@ -3,32 +3,26 @@
 from __future__ import annotations
 
 import hashlib
-import pickle
 import uuid
 import zipfile
 from collections.abc import Iterator
 from functools import cache
 from importlib import resources
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 from weakref import WeakKeyDictionary, WeakSet
 
 from pyspark.sql import SparkSession
 
 from gce_spark._model.lookup import Lookup
 from gce_spark._spark.runtime.session import is_connect, scratch
-from gce_spark._workers.parcels import Artifact, Inline
+from gce_spark._workers.parcels import CONTENT, Artifact, Inline, Parcel, pack
 
 # A closure is sent again with every query and task; an artifact once a session.
 _INLINE_BYTES = 1 << 20
 
 _equipped: WeakSet[Any] = WeakSet()
 _lookups: WeakKeyDictionary[Lookup, WeakKeyDictionary[Any, Parcel]] = WeakKeyDictionary()
-
-
-class Parcel(Protocol):
-    @property
-    def value(self) -> Any: ...
 
 
 def ship_package(spark: SparkSession) -> None:
@@ -46,32 +40,29 @@ def ship_package(spark: SparkSession) -> None:
 def ship(spark: SparkSession, value: Any) -> Parcel:
     """By broadcast on classic Spark; on Connect in the closure, or as an artifact if large."""
     ship_package(spark)
+    packed = pack(value)
     if not is_connect(spark):
-        return spark.sparkContext.broadcast(value)
-    path = scratch() / f"gce_spark-{uuid.uuid4().hex}.bin"
+        return spark.sparkContext.broadcast(packed)
+    if len(packed.data) <= _INLINE_BYTES:
+        return Inline(packed)
+    # As a package, like the code: SparkFiles does not work on all of Databricks' compute.
+    package = f"gce_spark_parcel_{uuid.uuid4().hex}"
+    path = scratch() / f"{package}.zip"
     try:
-        with path.open("wb") as file:
-            pickle.dump(value, file, protocol=5)
-        if path.stat().st_size <= _INLINE_BYTES:
-            return Inline(value)
-        spark.addArtifacts(str(path), file=True)
+        with zipfile.ZipFile(path, "w") as archive:
+            archive.writestr(f"{package}/__init__.py", "")
+            archive.writestr(f"{package}/{CONTENT}", packed.data)
+        spark.addArtifacts(str(path), pyfile=True)
     finally:
         path.unlink()
-
-    def locate(name: str) -> str:
-        from pyspark import SparkFiles
-
-        return SparkFiles.get(name)
-
-    return Artifact(path.name, locate)
+    return Artifact(package)
 
 
 def ship_lookup(spark: SparkSession, lookup: Lookup) -> Parcel:
     """Once for each model and session, however often it encodes."""
     parcels, owner = _lookups.setdefault(lookup, WeakKeyDictionary()), _owner(spark)
     if owner not in parcels:
-        # A copy, or an Inline parcel would keep its own key alive.
-        parcels[owner] = ship(spark, Lookup(lookup.vocabularies, lookup.blocks))
+        parcels[owner] = ship(spark, lookup)
     return parcels[owner]
 
 

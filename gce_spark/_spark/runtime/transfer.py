@@ -29,7 +29,8 @@ def to_spark(spark: SparkSession, table: pa.Table) -> DataFrame:
         path = scratch() / f"{uuid.uuid4().hex}.parquet"
         pq.write_table(table, path, row_group_size=50_000)
         return spark.read.parquet(f"file:{path}")
+    schema = from_arrow_schema(table.schema, prefer_timestamp_ntz=True)
     if version_of(spark) >= (4, 0):
-        return spark.createDataFrame(table)
+        return spark.createDataFrame(table, schema)
     rows = zip(*(column.to_pylist() for column in table.columns), strict=True)
-    return spark.createDataFrame(list(rows), from_arrow_schema(table.schema))
+    return spark.createDataFrame(list(rows), schema)

@@ -6,7 +6,6 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from py4j.protocol import Py4JError
 from pyspark.sql import SparkSession
 
 from gce_spark._host.progress import Update, stage
@@ -33,7 +32,7 @@ def watched(spark: SparkSession, name: str) -> Iterator[None]:
 
 
 def _poll(spark: SparkSession, update: Update, finished: threading.Event) -> None:
-    with suppress(Py4JError, ConnectionError):  # The main thread reports a JVM that has gone.
+    with suppress(Exception):  # The main thread reports a JVM that has gone.
         while not finished.wait(_POLL_SECONDS):
             tracker = spark.sparkContext.statusTracker()
             running = list(filter(None, map(tracker.getStageInfo, tracker.getActiveStageIds())))

@@ -26,6 +26,7 @@ class Record(NamedTuple):
 class Dialect:
     delimiter: str
     backslash: bool = False  # A quote inside quotes is \" as Spark writes it, and not "".
+    escapes_separator: bool = False  # Outside quotes, a backslash keeps a separator in its cell.
 
     @property
     def separator(self) -> str:
@@ -43,7 +44,12 @@ class Dialect:
     def records(self, text: str, line: int = 1) -> Iterator[Record]:
         """The rows that are not blank, with their cells trimmed."""
         csv.field_size_limit(max(csv.field_size_limit(), MOST_CELL_CHARACTERS))
-        standard = re.sub(self.quoted_cell(), self._standard, text) if '"' in text else text
+        pattern = self.quoted_cell()
+        if self.escapes_separator:
+            within = rf"[^{self.separator}\n]"
+            pattern += rf'|(?<!{within})(?![ \t]*")((?:{within}*\\{self.separator})+{within}*)'
+        plain = '"' not in text and not self.escapes_separator
+        standard = text if plain else re.sub(pattern, self._standard, text)
         options = {"strict": True, "skipinitialspace": self.delimiter != " "}
         reader = csv.reader(io.StringIO(standard), delimiter=self.delimiter, **options)  # type: ignore[arg-type]
         while True:
@@ -62,7 +68,9 @@ class Dialect:
         """A quoted cell as the reader wants it: with nothing around it, and its quotes doubled."""
         if not self.backslash:
             return f'"{cell[1]}"'
-        return '"' + re.sub(r'\\(["\\])', r"\1", cell[1]).replace('"', '""') + '"'
+        escaped = '"\\\\' + self.separator * self.escapes_separator
+        inside = re.sub(rf"\\([{escaped}])", r"\1", cell[cell.lastindex or 1])
+        return '"' + inside.replace('"', '""') + '"'
 
 
 def below(text: str, lines: int) -> str:

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import islice
-from urllib.parse import unquote
 
 import pyarrow as pa
 from pyspark.sql import DataFrame
@@ -15,13 +14,15 @@ from gce_spark._options.groups import Reading
 from gce_spark._spark.read.csv.dialect import below, line_of
 from gce_spark._spark.read.csv.sniffing import Form, malformed, sniff
 from gce_spark._spark.read.csv.text import decoded, encoding_of, show_guess
-from gce_spark._spark.read.files import HEAD_BYTES, Files, shown
+from gce_spark._spark.read.files import HEAD_BYTES, MOST_LINE_BYTES, Files, shown, too_long
+from gce_spark._spark.read.partitions import with_partitions
 from gce_spark._spark.runtime.transfer import to_spark
 from gce_spark._values import names
 from gce_spark.errors import InputError
 
 MOST_BYTES = 256 << 20
 _BATCH_ROWS = 50_000
+_FEWEST_LINES = 8
 
 
 class TooLargeError(InputError):
@@ -32,6 +33,8 @@ def form_of(files: Files, settings: Reading) -> tuple[str, Form]:
     """The first file that is not empty, and how it was saved."""
     heads = ((path, files.head(path)) for path in files.paths)
     path, head = next((found for found in heads if found[1].strip()), (files.paths[0], b""))
+    if len(head) == HEAD_BYTES and head.count(b"\n") < _FEWEST_LINES and b"\r" not in head:
+        head = files.head(path, 2 * MOST_LINE_BYTES)
     encoding = settings.encoding or encoding_of(head)
     return path, _sniff(decoded(head, encoding, shown(path), whole=False), encoding, settings, path)
 
@@ -67,15 +70,18 @@ def convert(files: Files, settings: Reading) -> DataFrame:
             )
         form = replace(form, names=tuple(names.resolve(form.names, first.names)))
         table = _table(_rows(text, form, shown(path)), form).select(list(first.names))
-        tables.append(_with_partitions(table, path, files.partition_columns))
+        tables.append(with_partitions(table, path, files.partition_columns))
     say(f"CSV: converted on the driver, as {first}")
     return to_spark(files.spark, pa.concat_tables(tables))
 
 
 def _sniff(text: str, encoding: str, settings: Reading, path: str) -> Form:
-    head = text[: HEAD_BYTES // 4]
-    if len(head) < len(text):
-        head = head[: head.rfind("\n") + 1] or text
+    """From whole lines at the start: some tens of kilobytes of them, or a few if they are long."""
+    few = len(text) - len(below(text, _FEWEST_LINES))
+    if any(len(line) > MOST_LINE_BYTES for line in text[:few].split("\n")):
+        raise too_long(shown(path))
+    end = max(few, HEAD_BYTES // 4)
+    head = text if end >= len(text) else text[: text.rfind("\n", 0, end) + 1]
     return sniff(head, encoding, settings, shown(path))
 
 
@@ -84,6 +90,8 @@ def _rows(text: str, form: Form, file: str) -> Iterator[list[str]]:
     header = next(records).cells if form.header is not None else None
     width = len(form.names)
     for line, cells in records:
+        if cells and sum(map(len, cells)) > MOST_LINE_BYTES:
+            raise too_long(file)
         if cells is None:
             fault = "has a stray quote, or one that is not closed"
         elif len(cells) != width and not (form.trailing and cells[width:] == [""]):
@@ -103,11 +111,3 @@ def _table(rows: Iterator[list[str]], form: Form) -> pa.Table:
         columns = list(zip(*batch, strict=False))[: len(schema)]
         batches.append(pa.RecordBatch.from_arrays(columns, schema=schema))
     return pa.Table.from_batches(batches, schema)
-
-
-def _with_partitions(table: pa.Table, path: str, columns: list[str]) -> pa.Table:
-    folders = dict(unquote(part).split("=", 1) for part in path.split("/")[:-1] if "=" in part)
-    for name in columns:
-        value = None if folders[name] == "__HIVE_DEFAULT_PARTITION__" else folders[name]
-        table = table.append_column(name, pa.repeat(pa.scalar(value, pa.string()), len(table)))
-    return table

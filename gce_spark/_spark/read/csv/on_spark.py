@@ -9,13 +9,14 @@ from pyspark.sql import Column, DataFrame, Row
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
-from gce_spark._host.progress import say, warn
+from gce_spark._host.messages import warn
+from gce_spark._host.progress import say
 from gce_spark._options.groups import Reading
-from gce_spark._spark.columns import column
+from gce_spark._spark.columns import column, is_garbled
 from gce_spark._spark.read.csv.dialect import BLANKS, Dialect
 from gce_spark._spark.read.csv.on_driver import TooLargeError, convert, form_of
 from gce_spark._spark.read.csv.sniffing import Form, malformed
-from gce_spark._spark.read.files import Files
+from gce_spark._spark.read.files import MOST_LINE_BYTES, Files, too_long
 from gce_spark.errors import InputError
 
 _CORRUPT = "_gce_spark_corrupt"
@@ -23,7 +24,7 @@ _MULTILINE = {
     "multiLine": True,
     "columnPruning": False,  # Or rows with too many cells would pass.
     "unescapedQuoteHandling": "RAISE_ERROR",
-    "maxCharsPerColumn": 1 << 20,
+    "maxCharsPerColumn": MOST_LINE_BYTES,
 }
 
 
@@ -31,7 +32,7 @@ def read_csv(files: Files, settings: Reading) -> DataFrame:
     first, form = form_of(files, settings)
     say(f"CSV: {form}")
     for doubt in form.doubts:
-        warn(f"In {files.address}, {doubt}. It is read as data; remove it if it is not.")
+        warn(f"In {files.address}, {doubt}.")
     plain = form.encoding == "utf-8" and not form.skipped and files.spark_can_open(first)
     df = _read_plain(files, form, settings) if plain else convert(files, settings)
     markers = ["", *settings.null_values]
@@ -43,6 +44,8 @@ def _read_plain(files: Files, form: Form, settings: Reading) -> DataFrame:
     odd = _odd_file(files, form)
     if odd is None:
         return _parsed(files, form, multiline=False)
+    if odd["longest"] > MOST_LINE_BYTES:
+        raise too_long(odd["file"])
     with suppress(TooLargeError):  # The driver copes with more, and can name the faulty line.
         return convert(files, settings)
     if odd["garbled"]:
@@ -66,9 +69,9 @@ def _odd_file(files: Files, form: Form) -> Row | None:
     spare = f"(?:{separator} *+)?" if form.trailing else ""
     row = f"{cell}(?:{separator}{cell}){{{len(form.names) - 1}}}+{spare}"
     good = bare.rlike(rf"\A(?:{row}|[ \t{separator}]*+)\z")
-    # Bytes that are not UTF-8 do not survive the way through a Java string.
-    garbled = line.rlike("\ufffd") & (F.regexp_replace(line, r"\A", "") != line)
     quotes = F.regexp_count("bad", F.lit(r'(?<!\\)"' if dialect.backslash else '"'))
+    if dialect.escapes_separator:  # Spark's reader knows no such thing.
+        good &= ~bare.contains("\\" + dialect.delimiter)
     return (
         files.spark.read.text(files.pattern)
         .select(line, F.when(~good, line).alias("bad"), F.col("_metadata.file_path").alias("file"))
@@ -77,10 +80,11 @@ def _odd_file(files: Files, form: Form) -> Row | None:
         .agg(
             F.sum((line == F.lit(form.header)).cast("long")).alias("headers"),
             F.min(F.substring("bad", 1, 200)).alias("bad"),
-            F.max(garbled).alias("garbled"),
+            F.max(is_garbled(line)).alias("garbled"),
+            F.max(F.octet_length(line)).alias("longest"),
             F.sum(quotes).alias("quotes"),
         )
-        .where("bad IS NOT NULL OR garbled OR headers != 1")
+        .where(f"bad IS NOT NULL OR garbled OR headers != 1 OR longest > {MOST_LINE_BYTES}")
         .orderBy(F.desc("garbled"), F.expr("headers = 1"), F.expr("quotes % 2 = 0"))
         .first()
     )

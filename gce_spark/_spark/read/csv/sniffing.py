@@ -4,21 +4,19 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import islice
 
 from clevercsv import Detector
 
 from gce_spark._options.groups import Reading
-from gce_spark._spark.read.csv.dialect import Dialect, Record, below, line_of
+from gce_spark._spark.read.csv.dialect import Dialect, below, line_of
+from gce_spark._spark.read.csv.heading import has_header, odd_rows, title_rows
 from gce_spark._values import names as column_names
 from gce_spark.errors import InputError
 
 _DELIMITERS = ",;\t|"
 _SNIFFED_ROWS = 500
-_MOST_TITLE_ROWS = 20
-_NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|\.\d+)([eE][-+]?\d+)?")
 
 
 @dataclass(frozen=True)
@@ -52,14 +50,14 @@ def sniff(text: str, encoding: str, settings: Reading, file: str) -> Form:
     dialect = _dialect(body, delimiter or _delimiter(body), settings.escape)
     records = list(islice(dialect.records(body, skipped + 1), _SNIFFED_ROWS))
     if not records:
-        raise InputError(f"{file} is empty. Check the export that made it.")
-    titles = _title_rows(records) if settings.skip_rows is None else 0
+        raise InputError(f"{file} is empty: it has no rows. Check the export that made it.")
+    titles, doubts = title_rows(records) if settings.skip_rows is None else (0, [])
     first, *rest = records[titles:]
     if first.cells is None:
         raise malformed(
             file, first.line, line_of(text, first.line), "has a quote that is not closed"
         )
-    header = _has_header(first.cells, rest, settings)
+    header, unsettled = has_header(first, rest, settings)
     cells = first.cells
     spare = [row.cells[len(cells) - 1 :] for row in (first, *rest) if row.cells]
     trailing = header and len(cells) > 1 and not any(map(any, spare))
@@ -75,7 +73,7 @@ def sniff(text: str, encoding: str, settings: Reading, file: str) -> Form:
         line_of(text, first.line) if header else None,
         _names(cells, header, settings, file),
         trailing,
-        _doubts(rest) if header else (),
+        (*doubts, *unsettled, *(odd_rows(rest) if header else ())),
     )
 
 
@@ -103,58 +101,11 @@ def _delimiter(text: str) -> str:
 
 def _dialect(text: str, delimiter: str, escape: str | None) -> Dialect:
     if escape or '\\"' not in text:
-        return Dialect(delimiter, escape == "backslash")
+        return Dialect(delimiter, escape == "backslash", escape == "backslash")
     return min(
         (Dialect(delimiter), Dialect(delimiter, backslash=True)),
         key=lambda dialect: sum(record.cells is None for record in dialect.records(text)),
     )
-
-
-def _title_rows(records: Sequence[Record]) -> int:
-    """Sparse rows above a header, or lone notes above a table without one."""
-    width = Counter(len(record.cells or ()) for record in records).most_common(1)[0][0]
-    for at, record in enumerate(records[:_MOST_TITLE_ROWS]):
-        if record.cells is None:
-            break
-        fits = len(record.cells) == width
-        if record.filled > (width / 2 if fits else max(2, width / 2)):
-            notes = all(len(title.cells or ()) == 1 for title in records[:at])
-            return at if notes or _is_header(record.cells, records[at + 1 :], 1) else 0
-    return 0
-
-
-def _has_header(cells: list[str], rest: Sequence[Record], settings: Reading) -> bool:
-    if settings.header is not None:
-        return settings.header
-    if settings.names is None:
-        return _is_header(cells, rest, 0)
-    named = [cell.lower() for cell in cells] == [name.lower() for name in settings.names]
-    return named or _is_header(cells, rest, 1)
-
-
-def _is_header(cells: list[str], rest: Sequence[Record], margin: float) -> bool:
-    """Each column votes on whether its first cell is like those below it."""
-    votes = 0.0
-    rest = [record for record in rest if record.cells != cells]  # A header may be repeated.
-    for at, cell in enumerate(cells):
-        column = _column(rest, at)
-        if not cell or not column:
-            continue
-        if _is_numeric(column):
-            votes += -1 if _NUMBER.fullmatch(cell) or cell in column else 2
-        elif cell in column:
-            votes -= 1
-        elif len(set(column)) < len(column):
-            votes += 1
-    return votes >= margin
-
-
-def _column(records: Sequence[Record], at: int) -> list[str]:
-    return [r.cells[at] for r in records if r.cells and at < len(r.cells) and r.cells[at]]
-
-
-def _is_numeric(column: Sequence[str]) -> bool:
-    return sum(bool(_NUMBER.fullmatch(cell)) for cell in column) > 0.8 * len(column)
 
 
 def _names(cells: list[str], header: bool, settings: Reading, file: str) -> tuple[str, ...]:
@@ -164,20 +115,3 @@ def _names(cells: list[str], header: bool, settings: Reading, file: str) -> tupl
     if twice := column_names.repeated(names):
         raise InputError(f"{file} has two columns named {twice!r}. Rename them with --names.")
     return tuple(names)
-
-
-def _doubts(rows: Sequence[Record]) -> tuple[str, ...]:
-    """Rows that are well formed, but look like a spreadsheet's units or totals."""
-    if len(rows) < 10 or rows[0].cells is None or rows[-1].cells is None:
-        return ()
-    numeric = [
-        cell
-        for at, cell in enumerate(rows[0].cells)
-        if cell and _is_numeric(column := _column(rows[1:], at)) and cell not in column
-    ]
-    doubts = []
-    if len(numeric) > 1 and not any(map(_NUMBER.fullmatch, numeric)):
-        doubts.append(f"line {rows[0].line} looks like units or a second header")
-    if re.fullmatch(r"(?i)(grand )?(totals?|sum):?", next(filter(None, rows[-1].cells))):
-        doubts.append(f"line {rows[-1].line} looks like a row of totals")
-    return tuple(doubts)

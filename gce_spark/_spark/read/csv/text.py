@@ -7,7 +7,7 @@ import re
 
 import chardet
 
-from gce_spark._host.progress import warn
+from gce_spark._host.messages import warn
 from gce_spark.errors import InputError
 
 # A few bytes cannot tell one single-byte encoding from another, so only the commonest is offered.

@@ -1,0 +1,91 @@
+"""export."""
+
+from __future__ import annotations
+
+import os
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from typing_extensions import Unpack
+
+from gce_spark._api.counting import any_session
+from gce_spark._faces.loading import ModelLike, open_model
+from gce_spark._model.exported import export_table
+from gce_spark._options.calls import ForExport
+from gce_spark._options.groups import Exporting, Writing
+from gce_spark._options.keywords import ExportOptions
+from gce_spark._options.resolving import resolved
+from gce_spark._store import files
+from gce_spark.errors import StorageError
+
+if TYPE_CHECKING:
+    from pyspark.sql import SparkSession
+
+
+def export(
+    model: ModelLike,
+    output: str | os.PathLike[str],
+    *,
+    spark: SparkSession | None = None,
+    **options: Unpack[ExportOptions],
+) -> None:
+    """Write the lookup table for SQL joins: column, kind, value, count, vector.
+
+    Every column has a row of kind `missing` and one of kind `unseen`. Parquet needs no Spark.
+    """
+    with resolved(ForExport, options) as settings:
+        record = open_model(model)
+        identity = {"model_id": record.id, "space_id": record.space_id}
+        table = export_table(record).replace_schema_metadata(identity)
+        if export_format(output, settings) == "parquet":
+            _to_parquet(table, output, settings)
+        else:
+            _to_delta(spark or any_session(output), table, output, settings, identity)
+
+
+def export_format(output: str | os.PathLike[str], settings: Exporting) -> str:
+    return settings.format or ("parquet" if str(output).lower().endswith(".parquet") else "delta")
+
+
+def _to_parquet(table: pa.Table, output: str | os.PathLike[str], settings: Exporting) -> None:
+    files.check_file(output, "a lookup table", _is_exported)
+    if settings.mode == "error" and files.exists(output):
+        raise _exists(output)
+    sink = pa.BufferOutputStream()
+    pq.write_table(table, sink, compression="zstd")
+    files.write_file(output, sink.getvalue())
+
+
+def _to_delta(
+    spark: SparkSession,
+    table: pa.Table,
+    output: str | os.PathLike[str],
+    settings: Exporting,
+    note: dict[str, str],
+) -> None:
+    from gce_spark._spark.addresses import output_address
+    from gce_spark._spark.delta import checks, landing
+    from gce_spark._spark.delta.plan import plan_write
+    from gce_spark._spark.runtime import failures, transfer
+
+    with failures.explained(f"Writing {output}"):
+        df = transfer.to_spark(spark, table)
+        plan = plan_write(
+            df, output_address(spark, output), Writing(mode="overwrite", partition_by=[])
+        )
+        checks.check_schema(plan, df.schema)
+        if plan.table and settings.mode == "error":
+            raise _exists(output)
+        landing.land(df, plan, note, len(table))
+
+
+def _is_exported(file: pa.NativeFile) -> bool:
+    with suppress(pa.ArrowException):
+        return b"model_id" in (pq.read_schema(file).metadata or {})
+    return False
+
+
+def _exists(output: str | os.PathLike[str]) -> StorageError:
+    return StorageError(f"{output} exists. Replace it with --mode overwrite, or choose another.")

@@ -1,0 +1,97 @@
+"""Get a commit in among other writers, and make sure of what has landed."""
+
+from __future__ import annotations
+
+import uuid
+from typing import Any
+
+from pyspark.sql import DataFrame
+from tenacity import Retrying, retry_if_exception, stop_after_attempt, wait_random_exponential
+
+from gce_spark._host.progress import say
+from gce_spark._spark.delta import checks, log, tables
+from gce_spark._spark.delta.commit import commit, is_conflict, take_back
+from gce_spark._spark.delta.log import Commit
+from gce_spark._spark.delta.plan import Plan, refreshed
+from gce_spark._spark.runtime.failures import explain, from_spark
+from gce_spark.errors import DataCheckError, GceError, StorageError, WriteError
+
+
+def land(
+    encoded: DataFrame, plan: Plan, note: dict[str, Any], rows: int
+) -> tuple[Plan, Commit | None]:
+    """The plan that was carried out in the end, and its commit, if there was one."""
+    address, tries, write_id = plan.address, plan.settings.retries + 1, uuid.uuid4().hex
+    retrying = Retrying(
+        retry=retry_if_exception(is_conflict),
+        stop=stop_after_attempt(tries),
+        wait=wait_random_exponential(multiplier=0.5, max=30),
+        before_sleep=lambda _: say("Another writer committed first. Trying again."),
+        reraise=True,
+    )
+    try:
+        # A commit that lost a race has changed nothing, so trying again doubles no row.
+        for attempt in retrying:
+            with attempt:
+                plan = refreshed(plan, encoded)
+                checks.check_plan(plan)
+                if plan.written_as is not None:
+                    break
+                checks.check_schema(plan, encoded.schema)
+                commit(encoded, plan, note | {"write_id": write_id})
+    except Exception as error:
+        if not from_spark(error):
+            raise
+        raise _failure(error, encoded, plan, write_id) from error
+    landed = log.find_write(encoded.sparkSession, address, write_id)
+    if landed:
+        _verify(encoded, plan, landed, rows)
+    return plan, landed
+
+
+def _failure(error: Exception, encoded: DataFrame, plan: Plan, write_id: str) -> GceError:
+    """A plain GceError if the rows were committed, and one of its kinds if they were not."""
+    spark, address = encoded.sparkSession, plan.address
+    exists = address.is_path or spark.catalog.tableExists(address.text)
+    if exists and tables.is_delta(spark, address) and log.find_write(spark, address, write_id):
+        return GceError(
+            str(explain(error, f"The rows are in {address}, but what follows a commit"))
+        )
+    if is_conflict(error):
+        return WriteError(
+            f"Other writers to {address} won {plan.settings.retries + 1} time(s) in a row. Nothing "
+            "was written. Raise --retries, or partition the table by the replaced column."
+        )
+    if "NON_EMPTY_LOCATION" in str(error):
+        return StorageError(
+            f"The catalog's folder for the new table {address} holds files: other people's, or "
+            "those of a run that is creating it or died doing so. Run again, or clear the folder."
+        )
+    return explain(error, f"Writing {address}", WriteError)
+
+
+def _verify(encoded: DataFrame, plan: Plan, landed: Commit, rows: int) -> None:
+    """Delta sees conflicts from when its writer starts. This covers the moment before that."""
+    spark, address = encoded.sparkSession, plan.address
+    fault: tuple[type[GceError], str] | None = None
+    is_next = landed.version == (-1 if plan.version is None else plan.version) + 1
+    if plan.settings.is_partial and not is_next:
+        then = tables.pinned(spark, address, landed.version).schema
+        if checks.space_of(then) != checks.space_of(encoded.schema):
+            fault = StorageError, f"{address} was overwritten from an incompatible space meanwhile."
+    # Under replace_where, Delta counts the rows that it had to copy as well.
+    written = rows if landed.rows is None else landed.rows
+    if written < rows or (written > rows and not plan.settings.replace_where):
+        fault = (
+            DataCheckError,
+            f"The input changed: {rows:,} rows were checked, {written:,} written.",
+        )
+    if fault is None:
+        return
+    kind, message = fault
+    if take_back(spark, address, landed.version):
+        raise kind(f"{message} The write was taken back.")
+    raise GceError(
+        f"{message} Version {landed.version} of {address} holds those rows and could not be "
+        "taken back. Restore the table, or overwrite it."
+    )

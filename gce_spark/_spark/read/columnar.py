@@ -1,0 +1,138 @@
+"""Parquet and ORC, with the Parquet columns that Spark alone would refuse."""
+
+from __future__ import annotations
+
+import re
+import uuid
+from contextlib import suppress
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from pyspark.sql import DataFrame
+from pyspark.sql.pandas.types import from_arrow_schema
+
+from gce_spark._host.messages import warn
+from gce_spark._host.progress import say
+from gce_spark._spark.columns import column
+from gce_spark._spark.read.files import Files
+from gce_spark._spark.read.partitions import partition_types, retyped, with_partitions
+from gce_spark._spark.runtime.transfer import to_spark
+from gce_spark._values import names
+from gce_spark._values.cells import arrow_cells
+from gce_spark.errors import InputError
+
+MOST_BYTES = 256 << 20
+_REFUSED = re.compile(r"PARQUET_TYPE_|Illegal Parquet type|CANNOT_MERGE|Failed (to )?merg")
+_OPTIONS = {"coerce_int96_timestamp_unit": "us"}
+
+
+def read_columnar(files: Files, kind: str) -> DataFrame:
+    reader = files.spark.read.format(kind)
+    try:
+        # Merged, or columns that the first file lacks would vanish without a word.
+        df = reader.option("mergeSchema", "true").load(files.pattern)
+        schema = df.schema
+    except Exception as error:
+        if kind != "parquet" or not _REFUSED.search(str(error)):
+            raise
+        return _read_awkward(files)
+    wanted = retyped(schema, partition_types(files))
+    return df if wanted == schema else reader.schema(wanted).load(files.pattern)
+
+
+def _read_awkward(files: Files) -> DataFrame:
+    found: dict[str, dict[pa.DataType, None]] = {}  # each column's types, in order
+    size, partitions = 0, partition_types(files)
+    for path in files.paths:
+        with files.random_access(path) as stream:
+            file = pq.ParquetFile(stream, **_OPTIONS)
+        size += sum(
+            file.metadata.row_group(at).total_byte_size for at in range(file.num_row_groups)
+        )
+        for field in file.schema_arrow:
+            found.setdefault(field.name, {})[_decoded(field.type)] = None
+    types = {
+        name: [kind for kind in kinds if not pa.types.is_null(kind)] or [pa.string()]
+        for name, kinds in found.items()
+        if name not in partitions
+    }
+    awkward = [name for name, kinds in types.items() if kinds != [_readable(kinds[0])]]
+    if size <= MOST_BYTES:
+        say(f"Parquet: converted on the driver, for the sake of {names.listing(awkward)}")
+        df = to_spark(files.spark, _converted(files, types))
+        return df.withColumns({name: column(name).cast(kind) for name, kind in partitions.items()})
+    for name in awkward:
+        warn(
+            f"Column {name!r} is left out: Spark cannot read it as "
+            f"{' and '.join(map(str, types[name]))}. Save it as one type that Spark has."
+        )
+    plain = pa.schema({name: kinds[0] for name, kinds in types.items() if name not in awkward})
+    schema = from_arrow_schema(plain, prefer_timestamp_ntz=True)
+    for name, kind in partitions.items():
+        schema.add(name, kind)
+    return files.spark.read.schema(schema).parquet(files.pattern)
+
+
+def _converted(files: Files, types: dict[str, list[pa.DataType]]) -> pa.Table:
+    tables = []
+    for path in files.paths:
+        with files.random_access(path) as stream:
+            table = pq.ParquetFile(stream, **_OPTIONS).read()
+        tables.append(with_partitions(table, path, files.partition_columns))
+    columns = {}
+    for name in (*types, *files.partition_columns):
+        parts = [
+            _for_spark(name, table[name]) if name in table.column_names else pa.nulls(len(table))
+            for table in tables
+        ]
+        if (merged := _merged(name, parts)) is not None:
+            columns[name] = merged
+    return pa.table(columns)
+
+
+def _for_spark(name: str, cells: pa.ChunkedArray) -> pa.Array:
+    cells = cells.combine_chunks()
+    if getattr(cells.type, "extension_name", "") == "arrow.uuid":
+        texts = (raw and str(uuid.UUID(bytes=raw)) for raw in cells.storage.to_pylist())
+        return pa.array(texts, pa.string())
+    kind = _readable(_decoded(cells.type))
+    try:
+        return cells.cast(kind)
+    except pa.ArrowInvalid:
+        warn(f"Column {name!r} has nanoseconds, and Spark's times end at microseconds.")
+        return cells.cast(kind, safe=False)
+
+
+def _merged(name: str, parts: list[pa.Array]) -> pa.ChunkedArray | None:
+    """One type that holds every file's values exactly, or else their keys."""
+    tables = [pa.table({name: part}) for part in parts]
+    narrow = {pa.float32()} < {part.type for part in parts} - {pa.null()}  # Widening changes keys.
+    if not narrow:
+        with suppress(pa.ArrowException):
+            return pa.concat_tables(tables, promote_options="permissive")[name]
+    with suppress(InputError):
+        found = (arrow_cells(table, [name])[0] for table in tables)
+        return pa.chunked_array([pa.array(c.keys, pa.string()).take(c.codes) for c in found])
+    warn(f"Column {name!r} is left out: its type differs from file to file. Save it as one type.")
+    return None
+
+
+def _decoded(kind: pa.DataType) -> pa.DataType:
+    """Without the differences that Arrow makes and Parquet does not."""
+    if pa.types.is_dictionary(kind):
+        return _decoded(kind.value_type)
+    return pa.string() if pa.types.is_large_string(kind) else kind
+
+
+def _readable(kind: pa.DataType) -> pa.DataType:
+    if pa.types.is_timestamp(kind) and kind.unit == "ns":
+        return pa.timestamp("us", kind.tz)
+    if pa.types.is_time(kind) or getattr(kind, "extension_name", "") == "arrow.uuid":
+        return pa.string()
+    if pa.types.is_float16(kind):
+        return pa.float32()
+    if pa.types.is_struct(kind):
+        return pa.struct([field.with_type(_readable(field.type)) for field in kind])
+    if pa.types.is_list(kind):
+        return pa.list_(kind.value_field.with_type(_readable(kind.value_type)))
+    return kind

@@ -1,0 +1,145 @@
+"""A manifest names the files of one version, with their checksums, and has a checksum itself."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import re
+import uuid
+from contextlib import suppress
+from datetime import datetime, timezone
+from importlib import metadata
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from gce_spark._store.codecs import CODECS
+from gce_spark._store.files import Directory
+from gce_spark._store.stored import Stored, Tables
+from gce_spark.errors import StorageError
+
+MANIFEST = "manifest.json"
+DATA_FILE = re.compile(r"[a-z]+-[0-9a-f]{16}\.parquet")
+_LIBRARIES = ("gce-spark", "numpy", "pandas", "pyarrow", "scipy", "torch", "pyspark")
+_DEEPEST = 100
+
+Manifest = dict[str, Any]
+
+
+def read_manifest(folder: Directory, name: str = MANIFEST) -> Manifest | None:
+    data = folder.get(name)
+    if data is None:
+        return None
+    try:
+        manifest = json.loads(data.to_pybytes())
+        ours, version = manifest["format"].startswith("gce_spark."), manifest["format_version"]
+        newer, checksum = ours and version > max(CODECS), _checksum(manifest)
+    except RecursionError:
+        raise _damaged(folder, f"{name} is nested past the limit of {_DEEPEST} levels") from None
+    except (ValueError, KeyError, TypeError, AttributeError):
+        raise _damaged(folder, f"{name} is cut short or is not gce_spark's") from None
+    if newer:
+        raise StorageError(
+            f"{folder.shown} has format version {version}, and this gce_spark reads up to "
+            f"{max(CODECS)}. Upgrade gce_spark."
+        )
+    if _depth(manifest) > _DEEPEST:
+        raise _damaged(folder, f"{name} is nested past the limit of {_DEEPEST} levels")
+    if manifest.get("checksum") != checksum:
+        raise _damaged(folder, f"{name} does not match its checksum")
+    return manifest
+
+
+def put_manifest(folder: Directory, name: str, manifest: Manifest) -> None:
+    folder.put(name, json.dumps(manifest, indent=2).encode())
+
+
+def read_version(folder: Directory, manifest: Manifest) -> Stored:
+    tables: Tables = {}
+    for name, entry in manifest["files"].items():
+        tables[name] = pq.ParquetFile(pa.BufferReader(_checked(folder, entry))).read()
+    return Stored(kind_of(manifest), manifest["format_version"], manifest, tables)
+
+
+def is_whole(folder: Directory, *entries: dict[str, Any]) -> bool:
+    with suppress(StorageError):
+        for entry in entries:
+            _checked(folder, entry)
+        return True
+    return False
+
+
+def put_version(
+    folder: Directory, stored: Stored, current: Manifest | None, sequence: int
+) -> Manifest:
+    """Write the files that `current` does not have already, and return their manifest."""
+    shared = {entry["sha256"]: entry for entry in (current["files"].values() if current else [])}
+    manifest = {
+        "format": f"gce_spark.{stored.kind}",
+        "format_version": stored.version,
+        **stored.fields,
+        "sequence": sequence,
+        "created": datetime.now(timezone.utc).isoformat(timespec="seconds"),
+        "versions": _versions(),
+        "files": {n: _put_table(folder, n, table, shared) for n, table in stored.tables.items()},
+    }
+    return manifest | {"checksum": _checksum(manifest)}
+
+
+def kind_of(manifest: Manifest) -> str:
+    return str(manifest["format"]).removeprefix("gce_spark.")
+
+
+def file_names(*manifests: Manifest) -> set[str]:
+    entries = (entry for manifest in manifests for entry in manifest["files"].values())
+    return {entry["name"] for entry in entries if DATA_FILE.fullmatch(entry["name"])}
+
+
+def _put_table(
+    folder: Directory, name: str, table: pa.Table, shared: dict[str, Any]
+) -> dict[str, Any]:
+    sink = pa.BufferOutputStream()
+    pq.write_table(table, sink, compression="zstd", use_dictionary=["kind"])
+    data = sink.getvalue()
+    checksum = hashlib.sha256(data).hexdigest()
+    if checksum in shared and is_whole(folder, shared[checksum]):
+        return dict(shared[checksum])
+    # Without the lock, another writer could be deleting an old file of the same content.
+    file_name = f"{name}-{(checksum if folder.is_locked else uuid.uuid4().hex)[:16]}.parquet"
+    folder.put(file_name, data)
+    return {"name": file_name, "bytes": data.size, "sha256": checksum}
+
+
+def _checked(folder: Directory, entry: dict[str, Any]) -> pa.Buffer:
+    data = folder.get(entry["name"]) if DATA_FILE.fullmatch(entry["name"]) else None
+    if data is None:
+        raise _damaged(folder, f"{entry['name']} is missing")
+    if hashlib.sha256(data).hexdigest() != entry["sha256"]:
+        raise _damaged(folder, f"{entry['name']} is cut short or does not match its checksum")
+    return data
+
+
+def _damaged(folder: Directory, why: str) -> StorageError:
+    return StorageError(f"{folder.shown} is damaged: {why}. Restore it, or build it again.")
+
+
+def _depth(value: Any) -> int:
+    depth, level = 0, [value]
+    while level := [x for x in level if isinstance(x, dict | list)]:
+        level = [y for x in level for y in (x.values() if isinstance(x, dict) else x)]
+        depth += 1
+    return depth
+
+
+def _checksum(manifest: Manifest) -> str:
+    content = {key: value for key, value in manifest.items() if key != "checksum"}
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
+
+
+def _versions() -> dict[str, str]:
+    versions = {}
+    for library in _LIBRARIES:
+        with suppress(metadata.PackageNotFoundError):
+            versions[library] = metadata.version(library)
+    return versions

@@ -1,0 +1,61 @@
+"""What differs on clusters, as far as one machine can show it."""
+
+import os
+import pickletools
+import subprocess
+
+import pytest
+
+from gce_spark._faces.model import model_record
+from gce_spark._host import extras, memory
+from gce_spark._store.paths import as_pyarrow_uri
+from gce_spark._workers.parcels import pack
+from gce_spark.errors import MissingExtraError
+from tests.support import ROOT, save
+
+
+def submit(tmp_path, manager, script, **variables):
+    """With a spark-submit that prints what Spark's does, since there is no cluster here."""
+    save(tmp_path, f"#!/bin/sh\n{script}\n", "spark-submit").chmod(0o755)
+    variables |= {"PATH": f"{tmp_path}:{os.environ['PATH']}", "GCE_SPARK_ZIP": __file__}
+    command = [ROOT / "jobs/submit.sh", manager, "fit"]
+    return subprocess.run(command, env=variables, capture_output=True, text=True)
+
+
+@pytest.mark.parametrize(
+    ("log", "code"),
+    [(r"\t exit code: 3", 3), (r"\t exit code: 0", 0), ("with submission ID a:b finished", 1)],
+)
+def test_a_failed_kubernetes_driver_fails_the_submission(tmp_path, log, code):
+    assert submit(tmp_path, "kubernetes", f"printf '{log}\\n' >&2").returncode == code
+
+
+def test_files_on_yarn_keep_the_gpu_script(tmp_path):
+    words = submit(tmp_path, "yarn", 'echo "$@"', SUBMIT_OPTIONS="--files job.yaml").stdout.split()
+    assert words[-2] == f"{ROOT}/conf/spark/find_gpus.sh,job.yaml"
+
+
+def test_a_nested_cgroups_limit_is_found(tmp_path):
+    save(tmp_path, "0::/yarn/container_1\n", "proc/self/cgroup")
+    for group, limit in (("", "max"), ("yarn", "9000"), ("yarn/container_1", "4000")):
+        save(tmp_path, limit, f"sys/fs/cgroup/{group}/memory.max")
+        save(tmp_path, "anon 100\n", f"sys/fs/cgroup/{group}/memory.stat")
+    assert sorted(memory._containers(tmp_path)) == [(4_000, 100), (9_000, 100)]
+
+
+def test_an_old_library_is_refused_at_once(monkeypatch):
+    monkeypatch.setattr(extras.metadata, "version", lambda _: "15.0.2")
+    with pytest.raises(MissingExtraError, match="needs pyarrow 16 or later"):
+        as_pyarrow_uri("abfss://box@account.invalid/m")
+
+
+def test_paths_go_where_hadoops_would():
+    assert as_pyarrow_uri("hdfs:///models/m") == "hdfs://default/models/m"
+    assert as_pyarrow_uri("hdfs://node:8020/m") == "hdfs://node:8020/m"
+    assert as_pyarrow_uri("gs://bucket/m") == "gs://bucket/m?retry_limit_seconds=30"
+
+
+def test_what_executors_get_names_no_module_of_numpy_or_pyarrow(model):
+    words = [str(word) for _, word, _ in pickletools.genops(pack(model_record(model).lookup).data)]
+    assert "gce_spark._model.lookup" in words
+    assert not [word for word in words if word.startswith(("numpy", "pyarrow"))]
