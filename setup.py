@@ -42,6 +42,7 @@ setup(
         "train": TRAIN,
         "sklearn": SKLEARN,
         "evaluate": ["scikit-learn>=1.9", "lightgbm>=4"],
+        "catboost": ["catboost>=1.2"],
         "word2vec": GENSIM,
         "node2vec": GENSIM,
         "mlflow": ["mlflow-skinny>=3"],

@@ -17,8 +17,9 @@ if TYPE_CHECKING:
     from gce_spark._api.encoding import encode, write
     from gce_spark._api.evaluating import evaluate
     from gce_spark._api.exporting import export
+    from gce_spark._api.extending import extend
     from gce_spark._api.models import diff, inspect
-    from gce_spark._api.training import extend, fit, train
+    from gce_spark._api.training import fit, train
     from gce_spark._api.versions import history, rollback
     from gce_spark._evaluation.results import Evaluation
     from gce_spark._faces.counts import Counts
@@ -56,7 +57,8 @@ _HOMES = {
     "_api.evaluating": ("evaluate",),
     "_api.exporting": ("export",),
     "_api.models": ("diff", "inspect"),
-    "_api.training": ("extend", "fit", "train"),
+    "_api.extending": ("extend",),
+    "_api.training": ("fit", "train"),
     "_api.versions": ("history", "rollback"),
     "_faces.counts": ("Counts",),
     "_faces.loading": ("load",),

@@ -43,6 +43,11 @@ _OPTIONS = {
     "epochs": "epochs",
     "device": "device",
     "numericCols": "numeric",
+    "features": "features",
+    "foldBy": "fold_by",
+    "groups": "groups",
+    "maxCells": "max_cells",
+    "task": "task",
 }
 
 
@@ -106,8 +111,9 @@ class _Stage(HasInputCols, HasOutputCol, MLWritable, MLReadable[Any]):
 class CategoricalEmbedder(Estimator["CategoricalEmbedderModel"], _Stage, HasLabelCol, HasSeed):
     """Fits `gce_spark.fit` on `inputCols`. Its model adds `outputCol`, a Spark ML vector.
 
-    Missing and unseen values get vectors too, so there is no `handleInvalid`. `labelCol` and
-    `numericCols` serve method entity alone. Other params are the options of the same names.
+    Missing and unseen values get vectors too, so there is no `handleInvalid`. `labelCol` serves
+    statistics and method entity, and `numericCols` the latter. Other params are the options of
+    the same names.
     """
 
     method = _param("method", "how vectors are learned", TypeConverters.toString)
@@ -120,6 +126,11 @@ class CategoricalEmbedder(Estimator["CategoricalEmbedderModel"], _Stage, HasLabe
     epochs = _param("epochs", "training epochs", TypeConverters.toInt)
     device = _param("device", "auto, cpu or cuda", TypeConverters.toString)
     numericCols = _param("numericCols", "numeric columns", TypeConverters.toListString)
+    features = _param("features", "vectors, statistics or both", TypeConverters.toListString)
+    foldBy = _param("foldBy", "columns whose hash gives a row's fold", TypeConverters.toListString)
+    groups = _param("groups", "pairs and triples, each as a*b", TypeConverters.toListString)
+    maxCells = _param("maxCells", "most cells of statistics", TypeConverters.toInt)
+    task = _param("task", "auto, classification or regression", TypeConverters.toString)
 
     def __init__(self, **params: Any) -> None:
         super().__init__()
@@ -130,7 +141,7 @@ class CategoricalEmbedder(Estimator["CategoricalEmbedderModel"], _Stage, HasLabe
         known = [param.name for param in self.params]
         for name in params.keys() - set(known):
             raise SettingsError(f"There is no param {name!r}. The params are: {', '.join(known)}.")
-        for name in params.keys() & {"inputCols", "numericCols"}:
+        for name in params.keys() & {"inputCols", "numericCols", "features", "foldBy", "groups"}:
             params[name] = split(params[name])  # Any sequence of names, as everywhere.
         return self._set(**params)
 
@@ -159,18 +170,27 @@ class CategoricalEmbedder(Estimator["CategoricalEmbedderModel"], _Stage, HasLabe
         if not self.isDefined("inputCols"):
             raise SettingsError("Name the categorical columns in inputCols.")
         options = {key: self.getOrDefault(p) for p, key in _OPTIONS.items() if self.isDefined(p)}
-        if is_supervised(self.getMethod()):
+        if is_supervised(self.getMethod()) or "statistics" in options.get("features", ()):
             options["label"] = self.getLabelCol()
         model = gce.fit(dataset, self.getInputCols(), quiet=True, **options)
-        return CategoricalEmbedderModel(model).setOutputCol(self.getOutputCol())
+        stage = CategoricalEmbedderModel(model).setOutputCol(self.getOutputCol())
+        stage._counted = dataset
+        return stage
 
 
 class CategoricalEmbedderModel(Model, _Stage):
-    """A fitted stage. `CategoricalEmbedderModel(gce.load(path))` wraps a saved model."""
+    """A fitted stage. `CategoricalEmbedderModel(gce.load(path))` wraps a saved model.
+
+    Statistics are cross-fitted for the very frame that the stage was fitted on, which is what a
+    Pipeline hands to its next stage, and for no other. `crossFit` overrides that.
+    """
+
+    crossFit = _param("crossFit", "whether the rows were counted", TypeConverters.toBoolean)
 
     def __init__(self, model: gce.Model | None = None) -> None:
         super().__init__()
         self._model = model
+        self._counted: DataFrame | None = None
         if model is not None:
             self._set(inputCols=model.columns)
 
@@ -181,4 +201,19 @@ class CategoricalEmbedderModel(Model, _Stage):
         return self._model
 
     def _transform(self, dataset: DataFrame) -> DataFrame:
-        return gce.encode(dataset, self.model, layout="vector", output_column=self.getOutputCol())
+        cross_fit = self.getOrDefault(self.crossFit) if self.isDefined("crossFit") else None
+        if cross_fit is None and "statistics" in self.model.info:
+            counted = self._counted
+            cross_fit = counted is not None and (
+                dataset is counted or dataset.sameSemantics(counted)
+            )
+        return gce.encode(
+            dataset,
+            self.model,
+            layout="vector",
+            output_column=self.getOutputCol(),
+            cross_fit=cross_fit,
+        )
+
+    def setCrossFit(self, value: bool) -> CategoricalEmbedderModel:
+        return self._set(crossFit=value)

@@ -16,11 +16,13 @@ from scipy.special import expit, softmax
 
 from gce_spark._api.training import fit
 from gce_spark._faces.loading import ModelLike, open_model
+from gce_spark._frames.rows import encode_rows
 from gce_spark._host.extras import require
 from gce_spark._learn.labels import Labels, numbers_of
 from gce_spark._learn.learning import check_installed
 from gce_spark._learn.lesson import nodes_of
 from gce_spark._options.calls import ForFit
+from gce_spark._options.groups import split
 from gce_spark._options.methods import is_supervised
 from gce_spark._options.resolving import build
 from gce_spark._values import names
@@ -84,6 +86,9 @@ class CategoricalEmbedder(TransformerMixin, _Tabular):
         columns: names or positions of the columns to embed; by default all but `numeric`.
             Only their embeddings are returned.
         numeric: columns that method entity also learns from.
+        features: "vectors", "statistics" of `y`, or both. With statistics, `fit_transform`
+            cross-fits, and so differs from `fit` and then `transform`, as `TargetEncoder`'s does.
+        fold_by: columns whose hash gives a row's fold; by default, its position does.
         options: any further options of `gce_spark.fit`. The others are as there.
 
     Attributes:
@@ -104,8 +109,14 @@ class CategoricalEmbedder(TransformerMixin, _Tabular):
         numeric: _Names = None,
         device: str = "auto",
         seed: int = 0,
+        features: Sequence[str] = ("vectors",),
+        groups: Sequence[Sequence[str] | str] | None = None,
+        fold_by: _Names = None,
         options: Mapping[str, Any] | None = None,
     ) -> None:
+        self.features = features
+        self.groups = groups
+        self.fold_by = fold_by
         self.columns = columns
         self.method = method
         self.dim = dim
@@ -122,23 +133,55 @@ class CategoricalEmbedder(TransformerMixin, _Tabular):
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.categorical = True
-        tags.target_tags.required = is_supervised(self.method)
+        tags.target_tags.required = self._needs_labels()
         tags.transformer_tags.preserves_dtype = ["float32"]
         return tags
 
     def fit(self, X: Any, y: Any = None) -> CategoricalEmbedder:
-        supervised = is_supervised(self.method)
-        frame = self._frame(X, reset=True, fewest=1 if supervised else 2)
-        options = self.get_params(deep=False)
-        options["numeric"] = self._named(self.numeric)
-        columns = self._named(options.pop("columns"))
-        columns = columns or [name for name in frame.columns if name not in options["numeric"]]
-        options |= {"quiet": True, **(options.pop("options") or {})}
-        if supervised:
-            options["label"] = "y" + "_" * max(map(len, frame.columns))  # Longer than any name.
-            frame = frame.assign(**{options["label"]: _labels(self, frame, y)})
-        self.model_ = fit(frame, columns, **options)
+        self._fit(X, y)
         return self
+
+    def fit_transform(self, X: Any, y: Any = None) -> NDArray[np.float32]:
+        frame, model = self._fit(X, y), open_model(self.model_)
+        return encode_rows(frame, model, cross_fit=model.sums is not None)
+
+    def _wanted(self) -> list[str]:
+        """Asked before the parameters are validated, so it must not fail."""
+        features = (self.options if isinstance(self.options, Mapping) else {}).get(
+            "features", self.features
+        )
+        return [name for name in ("vectors", "statistics") if name in str(features)]
+
+    def _needs_labels(self) -> bool:
+        return is_supervised(self.method) or "statistics" in self._wanted()
+
+    def _fit(self, X: Any, y: Any) -> pd.DataFrame:
+        """Returns the rows as they were counted."""
+        in_pairs = "vectors" in self._wanted() and not is_supervised(self.method)
+        frame = self._frame(X, reset=True, fewest=1 + in_pairs)
+        options = self.get_params(deep=False)
+        options["numeric"], options["fold_by"] = (
+            self._named(self.numeric),
+            self._named(self.fold_by) or None,
+        )
+        options |= {"quiet": True, **(options.pop("options") or {})}
+        others = [*options["numeric"], *split(options["fold_by"] or [])]
+        columns = self._named(options.pop("columns")) or [
+            n for n in frame.columns if n not in others
+        ]
+        spare = "_" * max(map(len, frame.columns))  # Longer than any name.
+        if self._needs_labels():
+            options["label"] = f"y{spare}"
+            frame = frame.assign(**{f"y{spare}": _labels(self, frame, y)})
+        if "statistics" in self._wanted() and not options["fold_by"]:
+            options["fold_by"] = [f"row{spare}"]
+            frame = frame.assign(**{f"row{spare}": np.arange(len(frame))})
+        self.model_ = fit(frame, columns, **options)
+        return frame
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A pickle of release 0.1.0 lacks the parameters that came later."""
+        super().__setstate__({"features": ("vectors",), "groups": None, "fold_by": None, **state})
 
     def transform(self, X: Any) -> NDArray[np.float32]:
         validation.check_is_fitted(self)
@@ -148,8 +191,8 @@ class CategoricalEmbedder(TransformerMixin, _Tabular):
         validation.check_is_fitted(self)
         given = validation._check_feature_names_in(self, input_features)
         renamed = dict(zip(self._input_names(), given, strict=True))
-        parts = (name.rpartition("_") for name in open_model(self.model_).lookup.feature_names)
-        return np.array([f"{renamed[column]}_{at}" for column, _, at in parts], object)
+        model = open_model(self.model_)
+        return np.array(model.lookup.feature_names([renamed[c] for c in model.columns]), object)
 
 
 class _Entity(_Tabular):

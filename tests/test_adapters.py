@@ -127,3 +127,20 @@ def test_mlflow_serves_what_lookup_gives(spark, local_mlflow):
     df = spark.createDataFrame(rows.astype(str).replace("None", None)).coalesce(1)
     found = df.select(mlflow.pyfunc.spark_udf(spark, uri)(*df.columns)).collect()
     assert same_bits(stacked(row[0] for row in found), expected)
+
+
+def test_fit_transform_cross_fits(sales):
+    rows, y = sales[["id", "sku"]], np.random.default_rng(0).integers(2, size=len(sales))
+    embedder = CategoricalEmbedder(features=["statistics"]).set_output(transform="pandas")
+    fitted, served = embedder.fit_transform(rows, y), embedder.transform(rows)
+    assert fitted["id_rate"].nunique() == 1
+    assert np.corrcoef(served["id_rate"], y)[0, 1] > 0.99
+
+
+def test_a_pipeline_cross_fits_its_own_rows_alone(frame, sales):
+    options = {"features": ["statistics"], "labelCol": "y", "foldBy": ["id"]}
+    stage = ml.CategoricalEmbedder(inputCols=["sku", "shop"], **options).fit(frame)
+    crossed = stacked(gce.encode(sales, stage.model, cross_fit=True)["embedding"])
+    for df, expected in ((frame, crossed), (frame.where("id < 9"), stage.model.lookup(sales[:9]))):
+        rows = stage.transform(df).orderBy("id").collect()
+        assert same_bits(stacked(row["features"].toArray() for row in rows), expected)

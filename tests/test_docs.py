@@ -30,6 +30,7 @@ def test_examples_run_and_links_lead_somewhere(
 ):
     monkeypatch.chdir(after_the_demo)
     monkeypatch.setattr("gce_spark._evaluation.scoring.LIGHTGBM_ROUNDS", 5)
+    monkeypatch.setattr("gce_spark._evaluation.scoring.CATBOOST_ROUNDS", 5)
     text, names = page.read_text("utf-8"), {}
     for language, code in re.findall(r"```(sh|python)\n(.*?)```", text, re.DOTALL):
         if language == "python":

@@ -18,15 +18,25 @@ QUICK = {"label": "y", "method": "spectral", "folds": 3}
 @pytest.fixture(autouse=True)
 def few_rounds(monkeypatch):
     monkeypatch.setattr(scoring, "LIGHTGBM_ROUNDS", 20)
+    monkeypatch.setattr(scoring, "CATBOOST_ROUNDS", 10)
 
 
 def test_every_encoder_is_scored_and_the_verdict_is_plain(sales):
     found = gce.evaluate(sales, "sku,shop", numeric=["day"], **QUICK)
     encoders = found.scores.groupby("classifier")["encoder"].agg(list)
-    assert encoders["linear"] == ["spectral", "random", "one-hot", "label", "target"]
+    assert encoders["linear"] == [
+        "spectral",
+        "statistics",
+        "spectral+statistics",
+        "random",
+        "one-hot",
+        "label",
+        "target",
+    ]
+    assert encoders["catboost"] == ["native"]
     assert encoders["lightgbm"] == [*encoders["linear"], "native"]
     linear = found.scores.query("classifier == 'linear'").set_index("encoder")
-    assert list(linear["width"]) == [40, 40, 42, 2, 2]
+    assert list(linear["width"]) == [40, 6, 46, 40, 42, 2, 2]
     by_fold = found.folds.query("classifier == 'linear'").pivot(
         index="fold", columns="encoder", values="roc_auc"
     )
@@ -85,3 +95,13 @@ def test_refusals(sales):
         gce.evaluate(sales, "sku,y", **QUICK)
     with pytest.raises(InputError, match="ISO 8601"):
         gce.evaluate(sales, "sku,shop", time_column="shop", **QUICK)
+
+
+def test_the_verdict_gives_the_flags_of_the_best_choice():
+    random = np.random.default_rng(0)
+    rows = pd.DataFrame(random.integers(6, size=(900, 2)), columns=["a", "b"])
+    found = gce.evaluate(
+        rows.assign(y=(rows["a"] + rows["b"]) % 2), "a,b", classifiers="linear", **QUICK
+    )
+    assert "statistics beats the best baseline" in found.verdict
+    assert found.verdict.endswith("--features statistics --label y --fold-by ROW_ID")

@@ -6,6 +6,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gce_spark._api.choosing import FEWEST_ROWS_TO_JUDGE, ID_LIKE
+from gce_spark._counts.label_sums import LabelSums
 from gce_spark._counts.record import CountsRecord
 from gce_spark._host.messages import warn
 from gce_spark._values.vocabulary import Vocabulary
@@ -31,6 +32,8 @@ def advise(counts: CountsRecord) -> None:
                 f"Column {name!r} is text such as {vocabulary.values[0].as_py()!r}, which does not "
                 "match the same number without its point. Save it as integers."
             )
+    if counts.sums:
+        _advise_on_sums(counts.sums, counts.columns)
     if counts.dropped_share:
         warn(
             f"Pruning to max_pairs kept {counts.pairs.size:,} pairs and dropped "
@@ -55,3 +58,18 @@ def _lookalikes(values: pa.Array) -> list[str]:
     tally = pc.value_counts(plain)
     shared = tally.field("values").filter(pc.greater(tally.field("counts"), 1))
     return values.filter(pc.equal(plain, shared[0]))[:2].to_pylist() if len(shared) else []
+
+
+def _advise_on_sums(sums: LabelSums, columns: list[str]) -> None:
+    supervision = sums.supervision
+    if sums.floor > 1:
+        warn(
+            f"To stay within max_cells, cells of under {sums.floor:,} rows were dropped, and get "
+            f"the overall rate. {sums.cells:,} are left. Raise max_cells to keep more."
+        )
+    deciding = set(map(str.lower, supervision.fold_by or columns))
+    if len(columns) == 1 and deciding == {columns[0].lower()}:
+        warn(
+            f"The folds are a hash of {columns[0]!r} itself, so its cross-fitted rate is the same "
+            "in every row. Name an id of the row in --fold-by."
+        )

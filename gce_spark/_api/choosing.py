@@ -38,7 +38,7 @@ def choose(frame: Frame, columns: Columns, settings: Counting, *, fewest: int = 
     label = [settings.label] if settings.label else []
     reserved = names.resolve([*label, *settings.numeric], available)
     if columns is None:
-        chosen, note = _automatic(frame, reserved)
+        chosen, note = _automatic(frame, [*reserved, *names.resolve(settings.fold_by, available)])
     else:
         chosen, note = names.resolve(map(str, split(columns)), available), ""
     if twice := names.repeated([*chosen, *reserved]):

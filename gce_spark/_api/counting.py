@@ -10,6 +10,9 @@ from typing_extensions import Unpack
 
 from gce_spark._api.advice import advise
 from gce_spark._api.choosing import Columns, choose
+from gce_spark._api.labelling import check_statistics, label_sums
+from gce_spark._counts.label_sums import Supervision
+from gce_spark._counts.pairs import NO_PAIRS
 from gce_spark._counts.record import CountsRecord, Guard
 from gce_spark._faces.counts import Counts
 from gce_spark._frames.frame import AnyFrame, Frame, frame_of
@@ -45,11 +48,14 @@ def read(
 def count(df: AnyFrame, columns: Columns = None, **options: Unpack[CountOptions]) -> Counts:
     """Count how often values occur, alone and in pairs, in a Spark or pandas DataFrame.
 
-    Without `columns`, the text, boolean and low-cardinality integer columns are chosen.
+    Without `columns`, the text, boolean and low-cardinality integer columns are chosen. With
+    "statistics" among the `features`, the `label` is summed as well.
     """
     with resolved(ForCount, options) as settings:
+        check_statistics(settings)
         frame = frame_of(df)
-        counts = counted(frame, choose(frame, columns, settings), settings)
+        chosen = choose(frame, columns, settings, fewest=1 + settings.wants_vectors)
+        counts = counted(frame, chosen, settings, is_whole=False)
         advise(counts)
         return Counts(counts)
 
@@ -64,10 +70,22 @@ def any_session(table: str | os.PathLike[str]) -> SparkSession:
 
 
 def counted(
-    frame: Frame, columns: Sequence[str], settings: Counting, guard: Guard = lambda *_: None
+    frame: Frame,
+    columns: Sequence[str],
+    settings: Counting,
+    guard: Guard = lambda *_: None,
+    *,
+    like: Supervision | None = None,
+    is_whole: bool = True,
 ) -> CountsRecord:
-    vocabularies, pairs = frame.count(columns, settings, guard)
+    vocabularies, pairs, sums = None, NO_PAIRS, None
+    if settings.wants_vectors:
+        vocabularies, pairs = frame.count(columns, settings, guard)
+    if settings.wants_statistics:
+        vocabularies, sums = label_sums(
+            frame, columns, settings, vocabularies, like=like, is_whole=is_whole
+        )
     info = {"settings": settings.limits._asdict(), "source": frame.source}
     if zones := frame.zones(columns):
         info["zones"] = zones
-    return CountsRecord(tuple(vocabularies), pairs, info)
+    return CountsRecord(tuple(vocabularies or ()), pairs, info, sums, settings.wants_vectors)

@@ -11,6 +11,7 @@ from typing_extensions import Unpack
 from gce_spark._faces.loading import ModelLike, open_model
 from gce_spark._frames.frame import AnyFrame, frame_of
 from gce_spark._model import layouts
+from gce_spark._model.cross_fitting import check_told
 from gce_spark._model.record import ModelRecord
 from gce_spark._options.calls import ForEncode, ForWrite
 from gce_spark._options.keywords import EncodeOptions, WriteOptions
@@ -22,9 +23,14 @@ if TYPE_CHECKING:
 
 
 def encode(df: AnyFrame, model: ModelLike, **options: Unpack[EncodeOptions]) -> AnyFrame:
-    """The same kind of frame, with an `embedding` column added. On Spark it is lazy."""
+    """The same kind of frame, with an `embedding` column added. On Spark it is lazy.
+
+    A model with statistics needs `cross_fit`: True for the rows that it counted, which then see
+    only the other folds, and False for any others.
+    """
     with resolved(ForEncode, options) as settings:
         record, frame = open_model(model), frame_of(df)
+        check_told(record, settings.cross_fit, frame.source)
         return frame.encode(record, layouts.kept_columns(frame.columns, settings.keep), settings)
 
 
@@ -47,6 +53,7 @@ def write_prepared(
     from gce_spark._spark.delta.writing import carry_out
     from gce_spark._spark.runtime.failures import explained
 
+    check_told(model, prepared.settings.cross_fit, frame_of(prepared.df).source)
     with explained(f"Writing {prepared.plan.address}"):
         return carry_out(prepared, model, before_commit)
 

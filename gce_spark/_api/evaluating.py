@@ -2,15 +2,24 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from importlib.util import find_spec
+
+import pandas as pd
 from typing_extensions import Unpack
 
 from gce_spark._api.choosing import Columns, choose, sample
+from gce_spark._api.counting import counted
+from gce_spark._api.labelling import check_statistics
+from gce_spark._api.training import fewest_columns
 from gce_spark._evaluation.results import Evaluation
 from gce_spark._frames.frame import AnyFrame, frame_of
 from gce_spark._host.extras import require
-from gce_spark._host.progress import stage
+from gce_spark._host.progress import silenced, stage
 from gce_spark._learn.labels import labelled_rows
-from gce_spark._learn.learning import check_installed
+from gce_spark._learn.learning import check_installed, learn
+from gce_spark._learn.lesson import Lesson
+from gce_spark._model.record import ModelRecord
 from gce_spark._options.calls import ForEvaluate, ForFit
 from gce_spark._options.keywords import EvaluateOptions
 from gce_spark._options.resolving import build, resolved
@@ -20,37 +29,63 @@ from gce_spark.errors import SettingsError
 def evaluate(
     df: AnyFrame, columns: Columns = None, **options: Unpack[EvaluateOptions]
 ) -> Evaluation:
-    """Do these embeddings help to predict `label`? Print the result for a table and a verdict.
+    """Which features predict `label` best? Print the result for a table and a verdict.
 
-    Each method is compared with one-hot, label and target encoding, LightGBM's own categoricals
-    and random vectors. All share the folds and the `numeric` columns, and every encoder is fitted
-    on the training rows of each fold. At most `sample_rows` rows are used.
+    Vectors, statistics and both together are compared with one-hot, label and target encoding,
+    LightGBM's own categoricals, random vectors, and CatBoost if it is installed. `features` narrows
+    that. All share the folds and the `numeric` columns, and every encoder is fitted on the training
+    rows of each fold. At most `sample_rows` rows are used.
     """
-    with resolved(ForEvaluate, options) as settings:
-        candidates, frame = check_evaluation(settings), frame_of(df)
-        supervised = all(candidate.entry.supervised for candidate in candidates)
-        chosen = choose(frame, columns, settings, fewest=1 if supervised else 2)
+    with resolved(ForEvaluate, options) as given:
+        settings, frame = checked_evaluation(given), frame_of(df)
+        candidates = _candidates(settings)
+        fewest = 1 if settings.wants_statistics else max(map(fewest_columns, candidates))
+        chosen = choose(frame, columns, settings, fewest=fewest)
+        candidates = [found for found in candidates if fewest_columns(found) <= len(chosen)]
         label = str(settings.label)
-        others = [label, *settings.numeric, *filter(None, [settings.time_column])]
+        others = [
+            label,
+            *settings.numeric,
+            *settings.fold_by,
+            *filter(None, [settings.time_column]),
+        ]
         rows = labelled_rows(sample(frame, [*chosen, *others], settings), label)
         from gce_spark._evaluation.contest import hold_contest
 
         with stage("Evaluating") as update:
-            return hold_contest(rows, chosen, candidates, settings, update)
+            return hold_contest(rows, chosen, candidates, _statistics, settings, update)
 
 
-def check_evaluation(settings: ForEvaluate) -> list[ForFit]:
-    """Refuse what cannot run, and return the settings of each method at each dimension."""
-    if not settings.label:
+def checked_evaluation(given: ForEvaluate) -> ForEvaluate:
+    """Refuse what cannot run, and fill in the defaults that are evaluate's own."""
+    if not given.label:
         raise SettingsError("evaluate needs the column to predict. Name it in --label.")
+    defaults = {
+        "features": ["vectors", "statistics"],
+        "classifiers": given.classifiers + ["catboost"] * bool(find_spec("catboost")),
+    }
+    settings = build(ForEvaluate, defaults | given.of(ForEvaluate, given_only=True))
+    check_statistics(settings.model_copy(update={"count_engine": "auto"}))
     require("sklearn", "evaluate", "evaluate", at_least=(1, 9))
-    if "lightgbm" in settings.classifiers:
-        require("lightgbm", "evaluate", "Classifier lightgbm")
-    candidates = [
-        build(ForFit, {**settings.of(ForFit, given_only=True), "method": method, "dim": dim})
+    for classifier, extra in (("lightgbm", "evaluate"), ("catboost", "catboost")):
+        if classifier in settings.classifiers:
+            require(classifier, extra, f"Classifier {classifier}")
+    for candidate in _candidates(settings):
+        check_installed(candidate)
+    return settings
+
+
+def _candidates(settings: ForEvaluate) -> list[ForFit]:
+    """The settings of each method at each dimension."""
+    given = settings.of(ForFit, given_only=True) | {"features": ["vectors"]}
+    return [
+        build(ForFit, given | {"method": method, "dim": dim})
         for dim in dict.fromkeys(settings.dims or []) or [settings.dim]
         for method in dict.fromkeys(settings.methods or [settings.method])
+        if settings.wants_vectors
     ]
-    for candidate in candidates:
-        check_installed(candidate)
-    return candidates
+
+
+def _statistics(rows: pd.DataFrame, columns: Sequence[str], settings: ForFit) -> ModelRecord:
+    with silenced():
+        return learn(Lesson(counted(frame_of(rows), columns, settings), settings))

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 import gce_spark as gce
 from gce_spark._api.encoding import prepare_write, write_prepared
-from gce_spark._api.evaluating import check_evaluation
+from gce_spark._api.evaluating import checked_evaluation
 from gce_spark._api.exporting import export_format
 from gce_spark._api.training import check_fit
 from gce_spark._cli.arguments import Command
@@ -18,7 +18,7 @@ from gce_spark._cli.run import Run
 from gce_spark._faces.counts import Counts
 from gce_spark._faces.loading import as_model, open_model
 from gce_spark._faces.model import Model
-from gce_spark._host.messages import printable
+from gce_spark._host.messages import printable, warn
 from gce_spark._host.progress import say, timings
 from gce_spark._options.calls import ForEvaluate, ForFit, ForWrite
 from gce_spark._options.groups import (
@@ -27,6 +27,7 @@ from gce_spark._options.groups import (
     Evaluating,
     Exporting,
     Extending,
+    Featuring,
     Folding,
     Reading,
     Session,
@@ -45,7 +46,8 @@ if TYPE_CHECKING:
 
 # Settings that bear on where and how fast a model is trained, and not on which.
 _INCIDENTAL = ("device", "memory_limit")
-_STAGES = {"Sampling": "sample", "Counting": "count", "Training": "train"}
+_REPORTED = ("rows", "pairs", "dropped_share", "training", "statistics")
+_STAGES = {"Sampling": "sample", "Counting": "count", "Summing": "sum", "Training": "train"}
 
 
 def whole_job(run: Run) -> None:
@@ -64,6 +66,11 @@ def whole_job(run: Run) -> None:
         )
         return
     model, staged = _fit(run, df), []
+    if open_model(model).sums:  # These rows were counted, whatever the config says for `encode`.
+        if prepared.settings.cross_fit is False:
+            warn("run encodes the rows that it has counted, so it cross-fits them all the same.")
+        told = prepared.settings.model_copy(update={"cross_fit": True})
+        prepared = dataclasses.replace(prepared, settings=told)
 
     def stage() -> None:
         stored, job = codecs.pack(open_model(model)), run.job
@@ -112,7 +119,7 @@ def train(run: Run) -> None:
     """Train on saved counts, or on their sum. Starts no Spark."""
     _check_model_folder(run)
     with run.timed("train"):
-        model = gce.train(run.job.counts, **run.options(Training, Folding))
+        model = gce.train(run.job.counts, **run.options(Training, Folding, Featuring))
     _save_model(run, model)
 
 
@@ -140,7 +147,7 @@ def extend(run: Run) -> None:
 def evaluate(run: Run) -> None:
     """Compare embeddings with the usual encodings, and with random vectors."""
     options = run.options(Counting, Training, Evaluating)
-    check_evaluation(run.settings(ForEvaluate))
+    checked_evaluation(run.settings(ForEvaluate))
     df = run.read()
     with run.timed("evaluate"):
         evaluation = gce.evaluate(df, run.job.columns, **options)
@@ -259,7 +266,7 @@ def _save(run: Run, model: Model) -> None:
 
 def _report_model(run: Run, model: Model) -> None:
     info = model.info
-    run.report |= {key: info[key] for key in ("rows", "pairs", "dropped_share", "training")}
+    run.report |= {key: info[key] for key in _REPORTED if key in info}
     run.report |= {"values": model.sizes, "model": _identity(model, run)}
 
 

@@ -18,10 +18,16 @@ def _lines(report: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     for key in ("values", "added"):
         if key in report:
             yield key, names.listing([f"{name} {n:,}" for name, n in report[key].items()])
-    if "pairs" in report:
+    if report.get("pairs"):
         share = report["dropped_share"]
         pruned = f" (pruning dropped {share:.1%} of the count)" if share else ""
         yield "pairs", f"{report['pairs']:,}{pruned}"
+    if "statistics" in report:
+        groups = report["statistics"]["groups"]
+        best = sorted(groups, key=lambda group: -group["signal"])[:3]
+        strongest = ", ".join(f"{'*'.join(g['columns'])} {g['signal']:.1%}" for g in best)
+        cells = sum(group["cells"] for group in groups)
+        yield "statistics", f"{len(groups)} groups, {cells:,} cells; most signal in {strongest}"
     training = report.get("training", {})
     if "reconstruction" in training:
         yield "reconstruction", f"{training['reconstruction']:.1%}, on {training['device']}"

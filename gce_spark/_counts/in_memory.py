@@ -5,10 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from gce_spark._counts.kernel import BLOCK_CELLS, count_pairs
+from gce_spark._counts.label_kernel import Labelled, Reduced, Reducer, Tally
+from gce_spark._counts.label_sums import Supervision
 from gce_spark._counts.pairs import Accumulator, Pairs, pruned
 from gce_spark._counts.record import no_rows
 from gce_spark._values.cells import Cells
 from gce_spark._values.vocabulary import Limits, Vocabulary, check_size, offsets_of, vocabulary_of
+
+_LABELLED_ROWS = 2_000_000
 
 
 def count_cells(
@@ -28,3 +32,23 @@ def count_cells(
         for pairs in count_pairs([column[start : start + step] for column in nodes], offsets):
             total.add(pairs)
     return vocabularies, pruned(total.total(), vocabularies, limits.max_pairs)
+
+
+def sum_labels(columns: Sequence[str], rows: Labelled, supervision: Supervision) -> Reduced:
+    def part(cells: Cells, chosen: slice) -> Cells:
+        return Cells(cells.codes[chosen], cells.keys)
+
+    tally, reducer = Tally(columns, supervision), Reducer(supervision)
+    for start in range(0, len(rows.columns[0].codes), _LABELLED_ROWS):
+        chosen = slice(start, start + _LABELLED_ROWS)
+        labels = rows.labels
+        some = Labelled(
+            [part(cells, chosen) for cells in rows.columns],
+            part(labels, chosen) if isinstance(labels, Cells) else labels[chosen],
+            [part(cells, chosen) for cells in rows.fold_by],
+        )
+        for found in tally.add(some):
+            reducer.add(found)
+    for found in tally.flush():
+        reducer.add(found)
+    return reducer.total(supervision.budget)

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from gce_spark._counts.label_sums import LabelSums
 from gce_spark._counts.pairs import Pairs
 from gce_spark._values.digest import content_id
 from gce_spark._values.vocabulary import Columnar, Ints, Vocabulary
@@ -22,10 +23,14 @@ Guard = Callable[[Sequence[Vocabulary], int], None]
 class CountsRecord(Columnar):
     pairs: Pairs
     info: dict[str, Any]  # the settings and the source
+    sums: LabelSums | None = None
+    has_pairs: bool = True  # They are not counted for statistics alone.
 
     @cached_property
     def id(self) -> str:
-        return content_id(self.vocabularies, self.pairs)
+        return content_id(
+            self.vocabularies, [*self.pairs, *(self.sums.arrays if self.sums else ())]
+        )
 
     @property
     def rows(self) -> int:
@@ -37,7 +42,7 @@ class CountsRecord(Columnar):
 
     @property
     def dropped_share(self) -> float:
-        whole = total_count(self.rows, len(self.columns))
+        whole = total_count(self.rows, len(self.columns)) * self.has_pairs
         return (whole - int(self.pairs.counts.sum())) / max(whole, 1)
 
 
@@ -49,10 +54,14 @@ def total_count(rows: int, columns: int) -> int:
 def check_total(counted: int, vocabularies: Sequence[Vocabulary]) -> None:
     """The pass that counted pairs must have seen the rows of the pass that counted values."""
     if counted != total_count(int(vocabularies[0].counts.sum()), len(vocabularies)):
-        raise DataCheckError(
-            "The input changed between two passes over it. Read a fixed version, as "
-            "gce.read does with Delta, and keep rand() and limit() out of the frame."
-        )
+        raise changed_between_passes()
+
+
+def changed_between_passes() -> DataCheckError:
+    return DataCheckError(
+        "The input changed between two passes over it. Read a fixed version, as "
+        "gce.read does with Delta, and keep rand() and limit() out of the frame."
+    )
 
 
 def no_rows() -> InputError:

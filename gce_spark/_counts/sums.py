@@ -7,7 +7,8 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
-from gce_spark._counts.pairs import Pairs, ordered, pruned, summed
+from gce_spark._counts.label_sums import add_sums
+from gce_spark._counts.pairs import NO_PAIRS, ordered, pruned, summed
 from gce_spark._counts.record import CountsRecord
 from gce_spark._values import names
 from gce_spark._values.keys import as_list
@@ -23,8 +24,10 @@ from gce_spark._values.vocabulary import (
 from gce_spark.errors import InputError
 
 
-def add_counts(parts: Sequence[CountsRecord], limits: Limits) -> tuple[list[Vocabulary], Pairs]:
-    """What a part folded or pruned stays so."""
+def add_counts(
+    parts: Sequence[CountsRecord], limits: Limits, max_cells: int | None = None
+) -> CountsRecord:
+    """What a part folded or pruned stays so. The info is the first part's."""
     columns = parts[0].columns
     for part in parts[1:]:
         if sorted(map(str.lower, part.columns)) != sorted(map(str.lower, columns)):
@@ -50,7 +53,15 @@ def add_counts(parts: Sequence[CountsRecord], limits: Limits) -> tuple[list[Voca
         )
         pairs = part.pairs
         total = summed([total, ordered(node[pairs.first], node[pairs.second], pairs.counts)])
-    return vocabularies, pruned(total, vocabularies, limits.max_pairs)
+    labelled = [(part.sums, part.vocabularies) for part in parts if part.sums]
+    has_pairs = all(part.has_pairs for part in parts)
+    return CountsRecord(
+        tuple(vocabularies),
+        pruned(total, vocabularies, limits.max_pairs) if has_pairs else NO_PAIRS,
+        parts[0].info,
+        add_sums(labelled, vocabularies, max_cells) if len(labelled) == len(parts) else None,
+        has_pairs,
+    )
 
 
 def _union(parts: Sequence[Vocabulary], rows: int, limits: Limits) -> Vocabulary:

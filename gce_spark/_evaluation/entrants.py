@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import shlex
+import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any
 
@@ -20,14 +22,17 @@ from gce_spark._learn.labels import Labels
 from gce_spark._learn.learning import learn
 from gce_spark._learn.lesson import Lesson, nodes_of
 from gce_spark._learn.outputs import width_of
-from gce_spark._options.calls import ForFit
+from gce_spark._model.record import ModelRecord
+from gce_spark._options.calls import ForEvaluate, ForFit
 from gce_spark._values.cells import pandas_cells
 from gce_spark._values.keys import as_list
 from gce_spark._values.vocabulary import Limits, Vocabulary, offsets_of, vocabulary_of
 
 Features = tuple[Any, Any]  # of the training rows and of the test rows; dense or sparse
 
-NATIVE = "native"
+FitStatistics = Callable[[pd.DataFrame, Sequence[str], ForFit], ModelRecord]
+
+NATIVE, STATISTICS = "native", "statistics"
 
 
 @dataclass(frozen=True)
@@ -38,6 +43,8 @@ class Fold:
     columns: Sequence[str]
     limits: Limits
     seed: int
+    # What two entrants share, with the seconds that it took.
+    done: dict[str, tuple[Features, float]] = field(default_factory=dict)
 
     @cached_property
     def vocabularies(self) -> list[Vocabulary]:
@@ -60,22 +67,56 @@ class Fold:
 @dataclass(frozen=True)
 class Entrant:
     name: str
-    role: str  # method, control or baseline
+    role: str  # method, statistics, control or baseline
     encode: Callable[[Fold], Features]
     control: str | None = None
+    flags: str = ""  # that fit these features
+
+    def features(self, fold: Fold) -> tuple[Features, float]:
+        if self.name not in fold.done:
+            started = time.perf_counter()
+            found = self.encode(fold)
+            fold.done[self.name] = found, time.perf_counter() - started
+        return fold.done[self.name]
 
 
-def entrants(candidates: Sequence[ForFit], sweep: bool) -> list[Entrant]:
-    def named(name: str, settings: ForFit) -> str:
-        return f"{name} (dim {settings.dim})" if sweep else name
+def entrants(
+    candidates: Sequence[ForFit], fit: FitStatistics | None, settings: ForEvaluate
+) -> list[Entrant]:
+    def named(name: str, candidate: ForFit) -> str:
+        return f"{name} (dim {candidate.dim})" if settings.dims else name
 
-    controls = {named("random", settings): settings for settings in candidates}
+    methods = [
+        Entrant(named(c.method, c), "method", partial(_method, c), named("random", c), _flags(c))
+        for c in candidates
+    ]
+    statistics = []
+    if fit:
+        flags = f"--label {shlex.quote(str(settings.label))} --fold-by "
+        flags += shlex.quote(",".join(settings.fold_by) or "ROW_ID")
+        alone = Entrant(
+            STATISTICS,
+            STATISTICS,
+            partial(_statistics, fit, settings),
+            None,
+            f"--features statistics {flags}",
+        )
+        statistics = [alone] + [
+            Entrant(
+                f"{method.name}+statistics",
+                STATISTICS,
+                partial(_together, method, alone),
+                None,
+                f"--features vectors,statistics {method.flags} {flags}",
+            )
+            for method, candidate in zip(methods, candidates, strict=True)
+            if candidate.entry.learns_from == "counts"
+        ]
+    controls = {named("random", candidate): candidate for candidate in candidates}
     return [
-        *(
-            Entrant(named(s.method, s), "method", partial(_method, s), named("random", s))
-            for s in candidates
-        ),
-        *(Entrant(name, "control", partial(_random, s)) for name, s in controls.items()),
+        *methods,
+        *statistics,
+        *(Entrant(name, "control", partial(_random, c)) for name, c in controls.items()),
         Entrant("one-hot", "baseline", _one_hot),
         Entrant("label", "baseline", _label),
         Entrant("target", "baseline", _target),
@@ -83,14 +124,47 @@ def entrants(candidates: Sequence[ForFit], sweep: bool) -> list[Entrant]:
     ]
 
 
+def _flags(settings: ForFit) -> str:
+    dim = settings.dim
+    dims = ",".join(f"{name}={n}" for name, n in dim.items()) if isinstance(dim, dict) else str(dim)
+    return f"--method {settings.method} --dim {shlex.quote(dims)}"
+
+
+def _statistics(fit: FitStatistics, settings: ForFit, fold: Fold) -> Features:
+    """Cross-fitted. Unless `fold_by` says otherwise, each row has a fold of its own drawing."""
+    rows, fold_by = fold.train, settings.fold_by
+    if not fold_by:
+        fold_by = ["row" + "_" * max(map(len, rows.columns))]
+        rows = rows.assign(**{fold_by[0]: np.arange(len(rows))})
+    chosen = {
+        "features": [STATISTICS],
+        "fold_by": fold_by,
+        "task": _task(fold),
+        "min_count": fold.limits.min_count,
+    }
+    lookup = fit(rows, fold.columns, settings.model_copy(update=chosen)).lookup
+    train = lookup.encode(pandas_cells(rows, fold.columns), pandas_cells(rows, fold_by))
+    return train, lookup.encode(pandas_cells(fold.test, fold.columns))
+
+
+def _together(vectors: Entrant, statistics: Entrant, fold: Fold) -> Features:
+    train, test = map(
+        np.hstack, zip(vectors.features(fold)[0], statistics.features(fold)[0], strict=True)
+    )
+    return train, test
+
+
+def _task(fold: Fold) -> str:
+    """It was decided on all rows; a fold must not decide otherwise."""
+    return "classification" if fold.labels.classes else "regression"
+
+
 def _method(settings: ForFit, fold: Fold) -> Features:
     train, test = (pandas_cells(rows, fold.columns) for rows in (fold.train, fold.test))
     vocabularies, pairs = count_cells(fold.columns, train, settings.limits)
     counts = CountsRecord(tuple(vocabularies), pairs, {"settings": {}, "source": None})
-    # The task was decided on all rows; a fold must not decide otherwise.
-    task = "classification" if fold.labels.classes else "regression"
     lookup = learn(
-        Lesson(counts, settings.model_copy(update={"task": task}), rows=fold.train)
+        Lesson(counts, settings.model_copy(update={"task": _task(fold)}), rows=fold.train)
     ).lookup
     return lookup.encode(train), lookup.encode(test)
 

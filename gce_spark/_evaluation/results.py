@@ -15,7 +15,7 @@ _METRICS = ("accuracy", "precision", "recall", "f1", "roc_auc", "rmse", "r2")
 _SIGNIFICANT = 0.05
 # Folds share training rows, which flatters a t-test. A gap must also be this large to count.
 _NOTICEABLE = 0.002
-_CLASSIFIERS = {"linear": "a linear model", "lightgbm": "LightGBM"}
+_CLASSIFIERS = {"linear": "a linear model", "lightgbm": "LightGBM", "catboost": "CatBoost"}
 _BASELINES = {
     "label": "label encoding",
     "target": "target encoding",
@@ -33,7 +33,7 @@ class Evaluation:
         folds: the same metrics for each fold.
         metric: the one that comparisons use: roc_auc, or r2.
         rows: how many rows were used.
-        verdict: a sentence for each classifier and method.
+        verdict: a sentence for each classifier and method, and then the flags of the best choice.
     """
 
     scores: pd.DataFrame
@@ -58,7 +58,9 @@ class Evaluation:
         return "\n\n".join([*parts, self.verdict])
 
 
-def summarise(folds: pd.DataFrame, controls: Mapping[str, str], rows: int) -> Evaluation:
+def summarise(
+    folds: pd.DataFrame, controls: Mapping[str, str], flags: Mapping[str, str], rows: int
+) -> Evaluation:
     metrics = [name for name in _METRICS if name in folds]
     metric = metrics[-1]
     scores, verdicts = [], []
@@ -71,13 +73,36 @@ def summarise(folds: pd.DataFrame, controls: Mapping[str, str], rows: int) -> Ev
                 row |= {name: own[name].mean(), f"{name}_std": own[name].std()}
             row |= own[["fit_seconds", "classifier_seconds"]].mean().to_dict()
             row["width"] = int(own["width"].max())
-            if role == "method":
-                for kind, other in (("control", controls[encoder]), ("baseline", best)):
+            if role in ("method", "statistics"):
+                rivals = {"control": controls.get(encoder), "baseline": best}
+                for kind, other in filter(all, rivals.items()):
                     gaps = by_fold[encoder] - by_fold[other]
                     row |= {kind: other, f"gain_{kind}": gaps.mean(), f"p_{kind}": _p_value(gaps)}
                 verdicts.append(_verdict(row, metric))
             scores.append(row)
-    return Evaluation(pd.DataFrame(scores), folds, metric, rows, "\n".join(verdicts))
+    table = pd.DataFrame(scores)
+    verdicts.append(_recommendation(table, flags, metric))
+    return Evaluation(table, folds, metric, rows, "\n".join(verdicts))
+
+
+def _recommendation(scores: pd.DataFrame, flags: Mapping[str, str], metric: str) -> str:
+    """Of our features, the narrowest that are not noticeably worse than the best."""
+
+    def named(row: pd.Series) -> str:
+        under = _CLASSIFIERS[row["classifier"]]
+        what = under if row["classifier"] == "catboost" else f"{row['encoder']} under {under}"
+        return f"{what} ({row[metric]:.3f})"
+
+    ours, others = (scores[scores["encoder"].isin(flags) == mine] for mine in (True, False))
+    rival = others.loc[others[metric].idxmax()]
+    if ours.empty:
+        return f"The best is {named(rival)}."
+    near = ours[ours[metric] >= ours[metric].max() - _NOTICEABLE]
+    best = near.sort_values(["width", metric], ascending=[True, False]).iloc[0]
+    return (
+        f"Our best choice is {named(best)}, and the best of the rest is {named(rival)}. "
+        f"To fit ours: {flags[best['encoder']]}"
+    )
 
 
 def _p_value(gaps: pd.Series) -> float:
@@ -105,6 +130,8 @@ def _verdict(row: Mapping[str, Any], metric: str) -> str:
     }
     sentences = []
     for kind, wording in wordings.items():
+        if kind not in row:
+            continue
         gain, p = row[f"gain_{kind}"], row[f"p_{kind}"]
         sentences.append(f"{wording[_outcome(gain, p)]} ({gain:+.3f}, p = {p:.2g}).")
     measure = {"roc_auc": "ROC-AUC", "r2": "R²"}[metric]
@@ -125,5 +152,5 @@ def _shown(row: pd.Series) -> dict[str, Any]:
         shown[name] = f"{row[name]:.3f} ±{row[f'{name}_std']:.3f}"
     shown["fit s"] = f"{row['fit_seconds']:.1f}"
     for kind in ("control", "baseline"):
-        shown[f"p vs {kind}"] = f"{row[f'p_{kind}']:.2g}" if row["role"] == "method" else ""
+        shown[f"p vs {kind}"] = f"{row[f'p_{kind}']:.2g}" if pd.notna(row.get(f"p_{kind}")) else ""
     return shown

@@ -6,6 +6,7 @@ import warnings
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import scipy.sparse as sp
 from numpy.typing import NDArray
 from sklearn import metrics
@@ -29,6 +30,7 @@ LIGHTGBM = {
     "verbose": -1,
 }
 LIGHTGBM_ROUNDS = 400
+CATBOOST_ROUNDS = 1_000  # Its default.
 _NEWTON_WEIGHTS = 1_500  # Below this, second-order steps converge in far less time.
 
 
@@ -68,6 +70,30 @@ def predict_lightgbm(
     model = lightgbm.train({**LIGHTGBM, **objective, "seed": seed % 2**31}, data, LIGHTGBM_ROUNDS)
     predicted = np.asarray(model.predict(test))
     return np.column_stack([1 - predicted, predicted]) if len(labels.classes) == 2 else predicted
+
+
+def predict_catboost(nodes: Features, numbers: Features, labels: Labels, seed: int) -> NDArray[Any]:
+    """With its defaults, and its own handling of categories."""
+    import catboost
+
+    train, test = (
+        pd.concat(
+            [pd.DataFrame(np.nan_to_num(a, nan=-1).astype(int)), pd.DataFrame(b)],
+            axis=1,
+            ignore_index=True,
+        )
+        for a, b in zip(nodes, numbers, strict=True)
+    )
+    kind = catboost.CatBoostClassifier if labels.classes else catboost.CatBoostRegressor
+    model = kind(
+        iterations=CATBOOST_ROUNDS, random_seed=seed, verbose=False, allow_writing_files=False
+    )
+    model.fit(train, labels.values, cat_features=list(range(nodes[0].shape[1])))
+    if not labels.classes:
+        return np.asarray(model.predict(test))
+    chances = np.zeros((len(test), len(labels.classes)))
+    chances[:, model.classes_] = model.predict_proba(test)
+    return chances
 
 
 def score(truth: Labels, predicted: NDArray[Any]) -> dict[str, float]:

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from gce_spark._frames.rows import Rows, encode_rows
-from gce_spark._inspect.text import overview
+from gce_spark._inspect.text import method_of, overview
 from gce_spark._model.block import Matrix
 from gce_spark._model.record import ModelRecord
 from gce_spark._model.vectors import unit_rows
@@ -41,8 +41,13 @@ class Model:
 
     @property
     def slices(self) -> dict[str, slice]:
-        """Each column's part of a row's embedding."""
+        """Where each column's vector, and each group's statistics, stand in a row's embedding."""
         return dict(self._record.lookup.slices)
+
+    @property
+    def feature_names(self) -> list[str]:
+        """A name for each float of a row's embedding."""
+        return self._record.lookup.feature_names()
 
     @property
     def sizes(self) -> dict[str, int]:
@@ -70,7 +75,10 @@ class Model:
         return copy.deepcopy(self._record.info)
 
     def lookup(self, rows: Rows) -> Matrix:
-        """Encode a pandas frame, a pyarrow table or a list of dicts: float32 [rows, width]."""
+        """Encode a pandas frame, a pyarrow table or a list of dicts: float32 [rows, width].
+
+        This is for serving, and never cross-fits: encode the counted rows with `gce.encode`.
+        """
         return encode_rows(rows, self._record)
 
     def vectors(self, column: str) -> pd.DataFrame:
@@ -118,7 +126,7 @@ class Model:
         folders.save(path, codecs.pack(self._record), overwrite=overwrite, keep=keep_versions)
 
     def __repr__(self) -> str:
-        method, values = self._record.info["settings"]["method"], self._record.offsets[-1]
+        method, values = method_of(self._record), self._record.offsets[-1]
         return (
             f"Model(method={method!r}, columns={len(self.columns)}, "
             f"values={values:,}, width={self.width}, id={self.id[:8]!r})"

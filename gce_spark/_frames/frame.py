@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 import pandas as pd
 
+from gce_spark._counts.label_kernel import Reduced
+from gce_spark._counts.label_sums import Supervision
 from gce_spark._counts.pairs import Pairs
 from gce_spark._counts.record import Guard
 from gce_spark._frames.on_pandas import PandasFrame
@@ -29,6 +31,9 @@ class Frame(Protocol):
     def source(self) -> dict[str, Any] | None:
         """Where `read` took it from."""
 
+    @property
+    def rows(self) -> int: ...
+
     def kinds(self) -> dict[str, str]:
         """Text, integer or other, for each column. Booleans count as text."""
 
@@ -41,6 +46,11 @@ class Frame(Protocol):
     def count(
         self, columns: Sequence[str], settings: Counting, guard: Guard
     ) -> tuple[list[Vocabulary], Pairs]: ...
+
+    def sum_labels(
+        self, columns: Sequence[str], supervision: Supervision, expected: int
+    ) -> Reduced:
+        """`expected` is about how many entries that will take."""
 
     def encode(self, model: ModelRecord, kept: list[str], settings: Encoding) -> AnyFrame:
         """A frame of the kind that was given."""

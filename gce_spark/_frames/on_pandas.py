@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import pandas as pd
 
-from gce_spark._counts.in_memory import count_cells
+from gce_spark._counts.in_memory import count_cells, sum_labels
+from gce_spark._counts.label_kernel import Labelled, Reduced
+from gce_spark._counts.label_sums import Supervision
 from gce_spark._counts.pairs import Pairs
 from gce_spark._counts.record import Guard, no_rows
 from gce_spark._frames.mismatches import session_zone, warn_of_zones
@@ -18,6 +20,7 @@ from gce_spark._model.record import ModelRecord
 from gce_spark._options.groups import Counting, Encoding
 from gce_spark._values import names
 from gce_spark._values.cells import pandas_cells
+from gce_spark._values.numbers import finite_labels, pandas_numbers
 from gce_spark._values.vocabulary import Vocabulary
 from gce_spark.errors import InputError, SettingsError
 
@@ -30,6 +33,7 @@ class PandasFrame:
     def __init__(self, df: pd.DataFrame) -> None:
         self.df = df
         self.columns = list(map(str, df.columns))
+        self.rows = len(df)
 
     def kinds(self) -> dict[str, str]:
         inferred = pd.api.types.infer_dtype
@@ -50,12 +54,25 @@ class PandasFrame:
         with stage("Counting"):
             return count_cells(columns, pandas_cells(self.df, columns), settings.limits)
 
+    def sum_labels(
+        self, columns: Sequence[str], supervision: Supervision, expected: int
+    ) -> Reduced:
+        with stage("Summing labels"):
+            label = supervision.label
+            labels: Any
+            if supervision.classes is None:
+                labels = finite_labels(pandas_numbers(self.df, label), label)
+            else:
+                (labels,) = pandas_cells(self.df, [label])
+            cells, fold_by = (pandas_cells(self.df, c) for c in (columns, supervision.fold_by))
+            return sum_labels(columns, Labelled(cells, labels, fold_by), supervision)
+
     def encode(self, model: ModelRecord, kept: list[str], settings: Encoding) -> pd.DataFrame:
         if settings.layout == "vector":
             raise SettingsError("Layout 'vector' is Spark ML's. For pandas, use 'array' or 'flat'.")
         parts = layouts.output_parts(model.lookup, settings.layout, settings.output_column)
         layouts.check_clash(kept, list(parts))
-        matrix = encode_rows(self.df, model)
+        matrix = encode_rows(self.df, model, settings.cross_fit)
         if settings.layout == "flat":
             added = pd.DataFrame(matrix, self.df.index, list(parts))
         else:

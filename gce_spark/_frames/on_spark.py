@@ -4,12 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 from itertools import compress
 
 import pandas as pd
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
+from gce_spark._counts.label_kernel import Reduced
+from gce_spark._counts.label_sums import Supervision
 from gce_spark._counts.pairs import Pairs
 from gce_spark._counts.record import Guard
 from gce_spark._frames.mismatches import session_zone
@@ -20,6 +23,7 @@ from gce_spark._spark import encoding, sampling
 from gce_spark._spark.addresses import sources
 from gce_spark._spark.columns import column, is_garbled, wire_of
 from gce_spark._spark.count.engines import ENGINES
+from gce_spark._spark.count.label_sums import sum_labels
 from gce_spark._spark.runtime.failures import explained
 from gce_spark._spark.runtime.watching import watched
 from gce_spark._values.keys import not_text
@@ -41,6 +45,11 @@ class SparkFrame:
         self.columns = df.columns
         self.source = sources.get(df)
 
+    @cached_property
+    def rows(self) -> int:
+        with explained("Counting"):
+            return self.df.count()
+
     def kinds(self) -> dict[str, str]:
         return {
             name: "text" if kind.startswith(_TEXTS) else "integer" if kind in _INTEGERS else "other"
@@ -53,7 +62,7 @@ class SparkFrame:
 
     def sample(self, columns: Sequence[str], most: int, seed: int) -> pd.DataFrame:
         with watched(self.df.sparkSession, "Sampling"):
-            return sampling.sample(self.df, columns, most, seed)
+            return sampling.sample(self.df, self.rows, columns, most, seed)
 
     def count(
         self, columns: Sequence[str], settings: Counting, guard: Guard
@@ -61,6 +70,13 @@ class SparkFrame:
         engine, wire = ENGINES[settings.count_engine], wire_of(self.df, columns)
         with self._naming_bad_text(wire), watched(self.df.sparkSession, "Counting"):
             return engine(self.df, wire, settings.limits, guard)
+
+    def sum_labels(
+        self, columns: Sequence[str], supervision: Supervision, expected: int
+    ) -> Reduced:
+        wire = wire_of(self.df, [*columns, supervision.label, *supervision.fold_by])
+        with self._naming_bad_text(wire), watched(self.df.sparkSession, "Summing labels"):
+            return sum_labels(self.df, columns, supervision, expected)
 
     def encode(self, model: ModelRecord, kept: list[str], settings: Encoding) -> DataFrame:
         with explained("Encoding"):

@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from gce_spark._frames.mismatches import session_zone, warn_of_zones
 from gce_spark._model.block import Matrix
+from gce_spark._model.cross_fitting import check_fits_rows, fold_columns
 from gce_spark._model.lookup import coverage, warn_wholly_unseen
 from gce_spark._model.record import ModelRecord
 from gce_spark._values import names
@@ -31,20 +32,22 @@ def cells_of(rows: Rows, columns: Sequence[str]) -> list[Cells]:
     raise not_rows(rows)
 
 
-def encode_rows(rows: Rows, model: ModelRecord) -> Matrix:
+def encode_rows(rows: Rows, model: ModelRecord, cross_fit: bool | None = None) -> Matrix:
     lookup, zones = model.lookup, model.info.get("zones", {})
     if isinstance(rows, list) and len(rows) == 1 and not zones:
         return lookup.encode_one(rows[0])
     columns = cells_of(rows, lookup.columns)
-    batch = lookup.batch(columns)
+    fold_by, strange = fold_columns(model, cross_fit), []
+    batch = lookup.batch(columns, None if fold_by is None else cells_of(rows, fold_by))
     for vocabulary, cells, nodes in zip(lookup.vocabularies, columns, batch.nodes, strict=True):
-        if nodes.max(initial=0) < len(vocabulary):
-            continue
-        missing, _, unseen = coverage(vocabulary, cells)
+        all_known = nodes.max(initial=0) < len(vocabulary)
+        missing, _, unseen = (0, 0, 0) if all_known else coverage(vocabulary, cells)
+        strange.append(unseen)
         if unseen and has_naive_times(rows, vocabulary.name):
             warn_of_zones({vocabulary.name: zones.get(vocabulary.name) or session_zone()})
         if unseen >= _FEWEST_TO_JUDGE and missing + unseen == len(nodes):
             warn_wholly_unseen(vocabulary)
+    check_fits_rows(model, cross_fit, len(batch.nodes[0]), strange)
     return lookup.floats(batch)
 
 

@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from gce_spark._model.block import Batch
 from gce_spark._model.record import ModelRecord
 from gce_spark._model.vectors import unit_rows
+from gce_spark._values import names
 from gce_spark._values.keys import as_list
 
 _EXAMPLES = 5
@@ -25,7 +27,12 @@ def differences(a: ModelRecord, b: ModelRecord) -> pd.DataFrame:
 def _side(model: ModelRecord, column: str) -> tuple[pd.Index, Any]:
     if column.lower() not in map(str.lower, model.columns):
         return pd.Index([], dtype=object), None
-    vocabulary, matrix = model.vectors_of(column)
+    at = names.position(column, model.columns)
+    vocabulary = model.vocabularies[at]
+    # A column's vector, and then its own statistics.
+    batch = Batch([np.arange(len(vocabulary), dtype=np.int32)] * len(model.columns))
+    found = [block.find(batch) for block in model.blocks if block.columns == (at,)]
+    matrix = np.hstack([table[places] for table, places in found])
     return pd.Index(as_list(vocabulary.values), dtype=object), matrix
 
 

@@ -7,7 +7,7 @@ from importlib import resources
 from jinja2 import Environment, StrictUndefined
 
 from gce_spark._inspect import views
-from gce_spark._inspect.text import facts
+from gce_spark._inspect.text import SIGNAL, facts, signals
 from gce_spark._model.record import ModelRecord
 
 
@@ -21,7 +21,9 @@ def render(model: ModelRecord) -> str:
     return environment.from_string(template).render(
         model=model,
         facts=facts(model),
-        columns=[views.column_view(model, at) for at in range(len(model.columns))],
+        columns=[views.column_view(model, at) for at in range(len(model.matrices))],
+        signals=signals(model).to_dict("records"),
+        signal_note=SIGNAL,
         heat_map=views.heat_map(model),
         super_nodes=views.super_nodes(model),
         losses=model.info["training"].get("losses", []),

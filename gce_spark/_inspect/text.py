@@ -4,20 +4,33 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from gce_spark._model.record import ModelRecord
+from gce_spark._values import names
+
+SIGNAL = (
+    "Signal is the share of the label's variance that a group's cross-fitted rate explains alone."
+)
 
 
 def facts(model: ModelRecord) -> dict[str, str]:
     info = model.info
     settings, training = info["settings"], info["training"]
     found = {
-        "method": f"{settings['method']}, dim {settings['dim']}, seed {settings['seed']}",
+        "method": method_of(model)
+        + f", dim {settings['dim']}, seed {settings['seed']}" * bool(model.matrices),
         "width": f"{model.lookup.width:,}",
         "fitted on": f"{info['rows']:,} rows, {info['pairs']:,} pairs",
         "source": _source(info["source"]),
     }
+    if statistics := info.get("statistics"):
+        classes, by = statistics["classes"], ", ".join(statistics["fold_by"]) or "the categories"
+        kind = (
+            "a number" if classes is None else f"{len(classes)} classes: {names.listing(classes)}"
+        )
+        found["label"] = f"{statistics['label']} ({kind}), folded by {by}"
     if "reconstruction" in training:
         found["reconstruction"] = f"{training['reconstruction']:.1%} of the centred graph"
     if info["dropped_share"]:
@@ -31,7 +44,29 @@ def facts(model: ModelRecord) -> dict[str, str]:
 
 def describe(model: ModelRecord) -> str:
     lines = [f"{name:<15}{value}" for name, value in facts(model).items()]
-    return "\n".join([*lines, "", overview(model).to_string(index=False)])
+    lines += ["", overview(model).to_string(index=False)]
+    if model.sums:
+        lines += ["", signals(model).to_string(index=False), SIGNAL]
+    return "\n".join(lines)
+
+
+def method_of(model: ModelRecord) -> str:
+    vectors = [model.info["settings"]["method"]] * bool(model.matrices)
+    return "+".join(vectors + ["statistics"] * bool(model.sums))
+
+
+def signals(model: ModelRecord) -> pd.DataFrame:
+    """The groups of a model's statistics, the strongest first."""
+    groups = model.info.get("statistics", {}).get("groups", [])
+    return pd.DataFrame(
+        {
+            "group": " * ".join(group["columns"]),
+            "cells": group["cells"],
+            "smoothing": f"{np.median(group['smoothing']):.1f}",
+            "signal": f"{group['signal']:.1%}",
+        }
+        for group in sorted(groups, key=lambda group: -group["signal"])
+    )
 
 
 def overview(model: ModelRecord) -> pd.DataFrame:
@@ -43,7 +78,7 @@ def overview(model: ModelRecord) -> pd.DataFrame:
             "missing": f"{v.counts[v.missing :][: v.has_missing].sum() / v.counts.sum():.1%}",
             "rare": f"{v.counts[v.rare :].sum() / v.counts.sum():.1%}",
         }
-        for v, part in zip(model.vocabularies, model.lookup.slices.values(), strict=True)
+        for v, part in zip(model.vocabularies, model.lookup.slices.values(), strict=False)
     )
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,8 +10,8 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from gce_spark._host.messages import warn
-from gce_spark._values import names
-from gce_spark._values.cells import Cells, pandas_cells
+from gce_spark._values.cells import pandas_cells
+from gce_spark._values.numbers import finite_labels, pandas_numbers, parsed_numbers
 from gce_spark.errors import InputError
 
 _MOST_INTEGER_CLASSES = 20
@@ -38,22 +38,22 @@ def labelled_rows(frame: pd.DataFrame, label: str) -> pd.DataFrame:
     return frame[present].reset_index(drop=True)
 
 
-def labels_of(frame: pd.DataFrame, label: str, task: str) -> Labels:
+def is_regression(values: Collection[str], task: str) -> bool:
     """`auto` takes numbers for regression, unless they are a few whole ones."""
+    if task != "auto":
+        return task == "regression"
+    parsed = pd.to_numeric(pd.Series(list(values), dtype=object), errors="coerce")
+    few = len(values) <= _MOST_INTEGER_CLASSES and (parsed % 1 == 0).all()
+    return bool(len(values) > 2 and parsed.notna().mean() > 0.9 and not few)
+
+
+def labels_of(frame: pd.DataFrame, label: str, task: str) -> Labels:
     (cells,) = pandas_cells(frame, [label])
     classes = sorted({str(cells.keys[code]) for code in np.unique(cells.codes)})
     if len(classes) < 2:
         raise InputError(f"The label {label!r} has just one class. Check the column and filter.")
-    if task == "auto":
-        parsed = pd.to_numeric(pd.Series(classes), errors="coerce")
-        few = len(classes) <= _MOST_INTEGER_CLASSES and (parsed % 1 == 0).all()
-        mostly_numbers = parsed.notna().mean() > 0.9
-        task = "regression" if mostly_numbers and not few and len(classes) > 2 else "classification"
-    if task == "regression":
-        values = _parse(cells, label)
-        if np.isnan(values).any():
-            raise InputError(f"The label {label!r} is not always finite. Filter those rows out.")
-        return Labels(values, [])
+    if is_regression(classes, task):
+        return Labels(finite_labels(parsed_numbers(cells, label), label), [])
     if len(classes) > _MOST_CLASSES:
         raise InputError(
             f"The label {label!r} has {len(classes):,} classes; the limit is {_MOST_CLASSES:,}. "
@@ -67,24 +67,5 @@ def numbers_of(frame: pd.DataFrame, columns: Sequence[str]) -> NDArray[np.float6
     """[rows, columns], with NaN for missing and infinite cells."""
     out = np.empty((len(frame), len(columns)))
     for at, name in enumerate(columns):
-        series = frame.iloc[:, names.position(name, list(frame.columns))]
-        if pd.api.types.is_numeric_dtype(series):
-            out[:, at] = series.to_numpy(np.float64, na_value=np.nan)
-        else:
-            out[:, at] = _parse(pandas_cells(frame, [name])[0], name)
+        out[:, at] = pandas_numbers(frame, name)
     return np.where(np.isfinite(out), out, np.nan)
-
-
-def _parse(cells: Cells, column: str) -> NDArray[np.float64]:
-    flags = {None: np.nan, "true": 1.0, "false": 0.0}
-    parsed = np.full(len(cells.keys), np.nan)
-    for code in np.unique(cells.codes):
-        key = cells.keys[code]
-        try:
-            parsed[code] = flags[key] if key in flags else float(key)
-        except ValueError:
-            raise InputError(
-                f"Column {column!r} should be numeric, but holds {key!r}. If that means "
-                "missing, name it in --null-values; otherwise clean the column."
-            ) from None
-    return np.where(np.isfinite(parsed), parsed, np.nan)[cells.codes]

@@ -3,18 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from pkgutil import resolve_name
+from typing import Any
 
 import numpy as np
 
+from gce_spark._counts.label_sums import LabelSums
 from gce_spark._counts.record import CountsRecord
 from gce_spark._host.extras import require
 from gce_spark._learn.lesson import Learned, Lesson
 from gce_spark._learn.outputs import padded
 from gce_spark._learn.sketch import sketch
+from gce_spark._learn.statistics.rates import check_usable, statistics_of, worth_keeping
 from gce_spark._model.record import ModelRecord
-from gce_spark._model.vectors import vector_blocks
+from gce_spark._model.vectors import Vectors, vector_blocks
 from gce_spark._options.groups import Training
+from gce_spark._values import names
 from gce_spark.errors import InputError
 
 
@@ -30,15 +35,12 @@ def check_installed(settings: Training) -> None:
 
 def learn(lesson: Lesson) -> ModelRecord:
     counts, settings = lesson.counts, lesson.settings
-    if not settings.entry.supervised:
-        _check_varied(counts)
-    learner: Callable[[Lesson], Learned] = resolve_name(f"{__package__}.{settings.entry.learner}")
-    learned = learner(lesson)
-    matrices = list(learned.matrices)
-    if settings.pad:
-        matrices = list(map(padded, matrices, settings.dims_of(counts.columns)))
+    if settings.wants_statistics and counts.sums:
+        check_usable(counts.sums)
+    learned = _vectors(lesson) if settings.wants_vectors else Learned([])
+    chosen = {**settings.of(Training), "task": settings.task, "features": settings.features}
     info = {
-        "settings": {**counts.info["settings"], **settings.of(Training), **learned.settings},
+        "settings": {**counts.info["settings"], **chosen, **learned.settings},
         "source": counts.info["source"],
         "rows": counts.rows,
         "pairs": counts.pairs.size,
@@ -50,8 +52,37 @@ def learn(lesson: Lesson) -> ModelRecord:
     super_nodes = learned.super_nodes
     if super_nodes is None:
         super_nodes = np.full(counts.offsets[-1], -1, np.int32)
-    blocks = vector_blocks(counts.vocabularies, matrices)
-    return ModelRecord(counts.vocabularies, blocks, info, super_nodes, sketch(counts))
+    blocks = vector_blocks(counts.vocabularies, learned.matrices) if learned.matrices else ()
+    model = ModelRecord(counts.vocabularies, blocks, info, super_nodes, sketch(counts))
+    if not settings.wants_statistics or counts.sums is None:
+        return model
+    info["absorbed"] = counts.info.get("parts", [counts.id])
+    sources = info["source"] if isinstance(info["source"], list) else [info["source"]]
+    return with_statistics(model, worth_keeping(counts.sums, counts.vocabularies), sources)
+
+
+def with_statistics(model: ModelRecord, sums: LabelSums, sources: list[Any]) -> ModelRecord:
+    """The model's vectors, followed by the statistics of these sums."""
+    blocks, described = statistics_of(sums, model.vocabularies)
+    vectors = [block for block in model.blocks if isinstance(block, Vectors)]
+    info = model.info | {"statistics": described | {"sources": sources}}
+    model = replace(model, blocks=(*vectors, *blocks), info=info, sums=sums)
+    if twice := names.repeated(block.name for block in model.blocks):
+        raise InputError(f"Two parts of the output would be named {twice!r}. Rename that column.")
+    return model
+
+
+def _vectors(lesson: Lesson) -> Learned:
+    counts, settings = lesson.counts, lesson.settings
+    if not settings.entry.supervised:
+        _check_varied(counts)
+    learner: Callable[[Lesson], Learned] = resolve_name(f"{__package__}.{settings.entry.learner}")
+    learned = learner(lesson)
+    if not settings.pad:
+        return learned
+    return replace(
+        learned, matrices=list(map(padded, learned.matrices, settings.dims_of(counts.columns)))
+    )
 
 
 def _check_varied(counts: CountsRecord) -> None:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 Matrix = NDArray[np.float32]
@@ -15,25 +17,47 @@ class Batch(NamedTuple):
     """Rows to encode."""
 
     nodes: Sequence[NDArray[np.int32]]  # for each of the model's columns, each row's node
+    folds: NDArray[np.int64] | None = None  # of rows that are cross-fitted
 
 
 class Block(Protocol):
-    kind: ClassVar[str]
+    kind: ClassVar[str]  # lower-case letters, which name its file
 
     @property
     def name(self) -> str:
         """Its key in `Model.slices`, and its output column under layout `columns`."""
 
     @property
-    def feature_names(self) -> list[str]:
-        """One for each of its floats."""
+    def columns(self) -> tuple[int, ...]:
+        """Which of the model's columns it reads."""
 
     @property
     def arrays(self) -> list[NDArray[Any]]:
         """What the model's id is a hash of."""
 
+    def feature_names(self, columns: Sequence[str]) -> list[str]:
+        """One for each of its floats, given the names of the model's columns."""
+
     def find(self, batch: Batch) -> tuple[Matrix, NDArray[Any]]:
         """A table of floats, and each row's place in it."""
 
-    def find_one(self, nodes: Sequence[int]) -> Matrix:
-        """The floats of a single row, where building arrays would cost more than the lookup."""
+    @classmethod
+    def for_one_row(cls, blocks: Sequence[Any]) -> Callable[[list[int]], Matrix]:
+        """From one row's nodes to the floats of several blocks, in a few microseconds."""
+
+    def stored(self) -> tuple[dict[str, Any], pa.Table]:
+        """Its entry in the manifest, and its rows in the file of its kind."""
+
+    @classmethod
+    def restored(cls, entry: dict[str, Any], rows: pa.Table) -> Block: ...
+
+
+def list_array(matrix: NDArray[Any]) -> pa.ListArray:
+    """A matrix as an Arrow list for each row, without a copy."""
+    offsets = np.arange(len(matrix) + 1, dtype=np.int64) * matrix.shape[1]
+    return pa.ListArray.from_arrays(pa.array(offsets, pa.int32()), matrix.reshape(-1))
+
+
+def matrix_of(lists: pa.ChunkedArray) -> NDArray[Any]:
+    """The reverse of `list_array`, for one row or more."""
+    return pc.list_flatten(lists).to_numpy().reshape(len(lists), -1)

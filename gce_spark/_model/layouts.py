@@ -15,7 +15,7 @@ def output_parts(lookup: Lookup, layout: str, prefix: str) -> dict[str, slice | 
     if layout == "columns":
         return {f"{prefix}_{name}": part for name, part in lookup.slices.items()}
     if layout == "flat":
-        return {f"{prefix}_{name}": at for at, name in enumerate(lookup.feature_names)}
+        return {f"{prefix}_{name}": at for at, name in enumerate(lookup.feature_names())}
     return {prefix: slice(0, lookup.width)}
 
 

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import accumulate, pairwise
+from itertools import accumulate, groupby, pairwise
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ import numpy as np
 from gce_spark._host.messages import warn
 from gce_spark._model.block import Batch, Block, Matrix
 from gce_spark._values.cells import Cells, cell
+from gce_spark._values.hashing import folds_of, row_hashes
 from gce_spark._values.keys import key_of
 from gce_spark._values.vocabulary import Columnar, Ints, Vocabulary
 
@@ -25,25 +26,30 @@ class Lookup(Columnar):
 
     blocks: tuple[Block, ...]
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {"vocabularies": self.vocabularies, "blocks": self.blocks}
+
     @cached_property
     def slices(self) -> dict[str, slice]:
-        bounds = accumulate((len(block.feature_names) for block in self.blocks), initial=0)
-        spans = zip(self.blocks, pairwise(bounds), strict=True)
+        widths = (len(block.feature_names(self.columns)) for block in self.blocks)
+        spans = zip(self.blocks, pairwise(accumulate(widths, initial=0)), strict=True)
         return {block.name: slice(*span) for block, span in spans}
 
     @cached_property
     def width(self) -> int:
         return max(part.stop for part in self.slices.values())
 
-    @property
-    def feature_names(self) -> list[str]:
-        return [name for block in self.blocks for name in block.feature_names]
+    def feature_names(self, columns: Sequence[str] | None = None) -> list[str]:
+        columns = columns or self.columns
+        return [name for block in self.blocks for name in block.feature_names(columns)]
 
-    def batch(self, columns: Sequence[Cells]) -> Batch:
-        return Batch([v.nodes(cells) for v, cells in zip(self.vocabularies, columns, strict=True)])
+    def batch(self, columns: Sequence[Cells], fold_by: Sequence[Cells] | None = None) -> Batch:
+        """With `fold_by`, even an empty one, the rows are cross-fitted."""
+        nodes = [v.nodes(cells) for v, cells in zip(self.vocabularies, columns, strict=True)]
+        return Batch(nodes, None if fold_by is None else folds_of(row_hashes(fold_by or columns)))
 
-    def encode(self, columns: Sequence[Cells]) -> Matrix:
-        return self.floats(self.batch(columns))
+    def encode(self, columns: Sequence[Cells], fold_by: Sequence[Cells] | None = None) -> Matrix:
+        return self.floats(self.batch(columns, fold_by))
 
     def floats(self, batch: Batch) -> Matrix:
         found = [block.find(batch) for block in self.blocks]
@@ -57,7 +63,12 @@ class Lookup(Columnar):
 
     def encode_one(self, row: Mapping[str, Any]) -> Matrix:
         nodes = [v.node(key_of(cell(row, v.name), v.name)) for v in self.vocabularies]
-        return np.concatenate([block.find_one(nodes) for block in self.blocks])[np.newaxis]
+        return np.concatenate([floats(nodes) for floats in self._for_one_row])[np.newaxis]
+
+    @cached_property
+    def _for_one_row(self) -> list[Callable[[list[int]], Matrix]]:
+        runs = (list(blocks) for _, blocks in groupby(self.blocks, type))
+        return [blocks[0].for_one_row(blocks) for blocks in runs]
 
 
 def coverage(vocabulary: Vocabulary, cells: Cells) -> Ints:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gce_spark._counts.label_sums import LabelSums
 from gce_spark._counts.pairs import Pairs
 from gce_spark._model.block import Block, Matrix
 from gce_spark._model.lookup import Lookup
@@ -16,6 +17,7 @@ from gce_spark._model.vectors import Vectors
 from gce_spark._values import names
 from gce_spark._values.digest import content_id
 from gce_spark._values.vocabulary import Columnar, Vocabulary
+from gce_spark.errors import SettingsError
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +28,7 @@ class ModelRecord(Columnar):
     edges: Pairs  # the part of the graph that `inspect` and `extend` use
     inherited_space: str | None = None  # Without one, the model starts a space of its own.
     parent: str | None = None
+    sums: LabelSums | None = None  # behind its statistics, kept so that `extend` can add to them
 
     @cached_property
     def id(self) -> str:
@@ -46,4 +49,9 @@ class ModelRecord(Columnar):
 
     def vectors_of(self, column: str) -> tuple[Vocabulary, Matrix]:
         at = names.position(column, self.columns)
+        if not self.matrices:
+            raise SettingsError(
+                "This model holds statistics alone, and no vectors. Fit one with "
+                "--features vectors,statistics."
+            )
         return self.vocabularies[at], self.matrices[at]

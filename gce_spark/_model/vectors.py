@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from gce_spark._model.block import Batch, Matrix
+from gce_spark._model.block import Batch, Matrix, list_array, matrix_of
 from gce_spark._values.vocabulary import Vocabulary
 from gce_spark.errors import TrainingError
 
@@ -20,22 +20,30 @@ class Vectors:
     kind: ClassVar[str] = "vectors"
 
     name: str
-    column: int
+    columns: tuple[int]
     matrix: Matrix  # a row for each node, then the vector for unseen values
-
-    @property
-    def feature_names(self) -> list[str]:
-        return [f"{self.name}_{at}" for at in range(self.matrix.shape[1])]
 
     @property
     def arrays(self) -> list[NDArray[Any]]:
         return [self.matrix]
 
-    def find(self, batch: Batch) -> tuple[Matrix, NDArray[Any]]:
-        return self.matrix, batch.nodes[self.column]
+    def feature_names(self, columns: Sequence[str]) -> list[str]:
+        return [f"{columns[self.columns[0]]}_{at}" for at in range(self.matrix.shape[1])]
 
-    def find_one(self, nodes: Sequence[int]) -> Matrix:
-        return self.matrix[nodes[self.column]]
+    def find(self, batch: Batch) -> tuple[Matrix, NDArray[Any]]:
+        return self.matrix, batch.nodes[self.columns[0]]
+
+    @classmethod
+    def for_one_row(cls, blocks: Sequence[Vectors]) -> Callable[[list[int]], Matrix]:
+        tables = [(block.matrix, block.columns[0]) for block in blocks]
+        return lambda nodes: np.concatenate([matrix[nodes[at]] for matrix, at in tables])
+
+    def stored(self) -> tuple[dict[str, Any], pa.Table]:
+        return {}, pa.table({"vector": list_array(self.matrix)})
+
+    @classmethod
+    def restored(cls, entry: dict[str, Any], rows: pa.Table) -> Vectors:
+        return cls(entry["name"], (entry["columns"][0],), matrix_of(rows["vector"]))
 
 
 def vector_blocks(
@@ -48,7 +56,7 @@ def vector_blocks(
         if not np.isfinite(matrix).all():
             raise TrainingError("Training gave vectors that are not finite. Lower learning_rate.")
         matrix.flags.writeable = False
-        blocks.append(Vectors(vocabulary.name, at, matrix))
+        blocks.append(Vectors(vocabulary.name, (at,), matrix))
     return tuple(blocks)
 
 
@@ -56,9 +64,3 @@ def unit_rows(matrix: NDArray[Any]) -> NDArray[Any]:
     """Rows scaled to length 1; rows of zeros stay so."""
     lengths = np.linalg.norm(matrix, axis=1, keepdims=True)
     return matrix / np.where(lengths > 0, lengths, 1)
-
-
-def list_array(matrix: NDArray[np.float32]) -> pa.ListArray:
-    """A matrix as an Arrow list for each row, without a copy."""
-    offsets = np.arange(len(matrix) + 1, dtype=np.int64) * matrix.shape[1]
-    return pa.ListArray.from_arrays(pa.array(offsets, pa.int32()), matrix.reshape(-1))

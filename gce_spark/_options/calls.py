@@ -8,6 +8,7 @@ from gce_spark._options.groups import (
     Evaluating,
     Exporting,
     Extending,
+    Featuring,
     Folding,
     Output,
     Reading,
@@ -25,7 +26,7 @@ class ForCount(Counting, Output):
     pass
 
 
-class ForTrain(Training, Folding, Output):
+class ForTrain(Training, Folding, Featuring, Output):
     pass
 
 

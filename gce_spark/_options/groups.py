@@ -43,6 +43,12 @@ def _assignments(value: Any) -> Any:
     return value
 
 
+def _groups(value: Any) -> Any:
+    """Read `a*b,a*c` as [["a", "b"], ["a", "c"]]."""
+    items = [] if isinstance(value, str) and value == "none" else split(value)
+    return [[n.strip() for n in g.split("*")] if isinstance(g, str) else split(g) for g in items]
+
+
 def _path(value: Any) -> Any:
     return os.fspath(value) if isinstance(value, os.PathLike) else value
 
@@ -62,7 +68,9 @@ Path = Annotated[str, BeforeValidator(_path), Field(min_length=1)]
 MOST_DIMENSIONS = 1_024
 Dim = Annotated[int, Field(ge=1, le=MOST_DIMENSIONS)]
 MethodName = Annotated[str, AfterValidator(_known_method), Choices(tuple(METHODS))]
-Classifier = Literal["linear", "lightgbm"]
+Classifier = Literal["linear", "lightgbm", "catboost"]
+Feature = Literal["vectors", "statistics"]
+Members = Annotated[list[str], Field(min_length=1, max_length=3)]
 
 DEFAULT_DIM = 32
 _PAPER = {
@@ -148,10 +156,32 @@ class Folding(Group):
         return Limits(self.min_count or 1, self.max_values, self.max_pairs)
 
 
-class Counting(Folding):
+class Featuring(Group):
+    features: Annotated[list[Feature], BeforeValidator(split)] = option(
+        ["vectors"], "what the model gives; train's default is all that was counted", min_length=1
+    )
+    task: Literal["auto", "classification", "regression"] = option("auto", "the kind of label")
+    max_cells: int = option(
+        3_000_000, "most cells of statistics; past it the rarest go", ge=1, le=10**8
+    )
+
+    @property
+    def wants_vectors(self) -> bool:
+        return "vectors" in self.features
+
+    @property
+    def wants_statistics(self) -> bool:
+        return "statistics" in self.features
+
+
+class Counting(Folding, Featuring):
     count_engine: Literal["auto", "arrow", "explode"] = option("auto", "how Spark counts")
     label: str | None = option(None, "the column to predict; it is never embedded")
     numeric: Names = option([], "numeric columns, for entity and evaluate; never embedded")
+    fold_by: Names = option([], "columns whose hash gives a row's fold (the categorical ones)")
+    groups: Annotated[list[Members], BeforeValidator(_groups)] | None = option(
+        None, "pairs and triples with statistics, as a*b,a*b*c; or none (chosen, and printed)"
+    )
 
 
 class Training(Group):
@@ -173,7 +203,6 @@ class Training(Group):
     learning_rate: float | None = option(None, "step size (set by the method)", gt=0)
     device: Literal["auto", "cpu", "cuda"] = option("auto", "where torch trains")
     memory_limit: float | None = option(None, "GB that training may use (what is free)", gt=0)
-    task: Literal["auto", "classification", "regression"] = option("auto", "the kind of label")
     sample_rows: PositiveInt = option(500_000, "most rows for entity, word2vec and evaluate")
     batch_size: PositiveInt | None = option(None, "entity batch size (set by the table's size)")
     walks: PositiveInt = option(200, "node2vec walks from each value")
@@ -212,6 +241,9 @@ class Extending(Group):
     anchor: float = option(
         1.0, "share of an old vector kept; below 1 starts a new space", ge=0, le=1
     )
+    refresh: Literal["add", "replace", "keep"] = option(
+        "add", "what the new rows do to the model's statistics"
+    )
 
 
 class Encoding(Group):
@@ -219,6 +251,9 @@ class Encoding(Group):
     output_column: str = option("embedding", "name, or prefix, of the output", min_length=1)
     layout: Literal["array", "columns", "flat", "vector"] = option("array", "the output's shape")
     keep: Names | None = option(None, "input columns to carry over (all)")
+    cross_fit: bool | None = option(
+        None, "whether these rows were counted; a model with statistics must be told"
+    )
 
 
 class Writing(Group):
@@ -231,6 +266,9 @@ class Writing(Group):
     allow_empty: bool = option(False, "let an empty input wipe the table or partition")
     max_unseen_rate: float | None = option(
         None, "fail if a column's share of unseen values is higher", ge=0, le=1
+    )
+    refresh: Literal["add", "replace", "keep"] = option(
+        "add", "what the new rows do to the model's statistics"
     )
     retries: int = option(8, "further tries after a commit conflict", ge=0, le=100)
 
@@ -263,7 +301,9 @@ class Evaluating(Group):
         None, "methods to compare (method alone)", min_length=1
     )
     classifiers: Annotated[list[Classifier], BeforeValidator(split)] = option(
-        ["linear", "lightgbm"], "models to score them under", min_length=1
+        ["linear", "lightgbm"],
+        "models to score them under; catboost too, if installed",
+        min_length=1,
     )
     dims: Annotated[list[Dim], BeforeValidator(split)] | None = option(
         None, "dimensions to sweep (dim alone)", min_length=1

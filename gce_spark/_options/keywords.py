@@ -28,19 +28,24 @@ class ReadOptions(Quiet, total=False):
     null_values: Names | None
 
 
-class _Folding(Quiet, total=False):
+class _Shared(Quiet, total=False):
     min_count: int | None
     max_values: int | None
     max_pairs: int | None
+    features: Names | None
+    task: Literal["auto", "classification", "regression"] | None
+    max_cells: int | None
 
 
-class CountOptions(_Folding, total=False):
+class CountOptions(_Shared, total=False):
     count_engine: Literal["auto", "arrow", "explode"] | None
     label: str | None
     numeric: Names | None
+    fold_by: Names | None
+    groups: Iterable[Names] | str | None
 
 
-class TrainOptions(_Folding, total=False):
+class TrainOptions(_Shared, total=False):
     method: str | None
     preset: Literal["paper"] | None
     dim: int | Mapping[str, int] | str | None
@@ -55,7 +60,6 @@ class TrainOptions(_Folding, total=False):
     learning_rate: float | None
     device: Literal["auto", "cpu", "cuda"] | None
     memory_limit: float | None
-    task: Literal["auto", "classification", "regression"] | None
     sample_rows: int | None
     batch_size: int | None
     walks: int | None
@@ -68,6 +72,7 @@ class FitOptions(CountOptions, TrainOptions):
 
 class ExtendOptions(CountOptions, total=False):
     anchor: float | None
+    refresh: Literal["add", "replace", "keep"] | None
 
 
 class EncodeOptions(Quiet, total=False):
@@ -75,6 +80,7 @@ class EncodeOptions(Quiet, total=False):
     output_column: str | None
     layout: Literal["array", "columns", "flat", "vector"] | None
     keep: Names | None
+    cross_fit: bool | None
 
 
 class WriteOptions(EncodeOptions, total=False):

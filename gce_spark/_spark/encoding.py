@@ -12,6 +12,7 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
+from gce_spark._model.cross_fitting import fold_columns
 from gce_spark._model.layouts import check_clash, output_parts
 from gce_spark._model.record import ModelRecord
 from gce_spark._options.groups import Encoding
@@ -50,7 +51,7 @@ def encode(
 ) -> DataFrame:
     """With `checked`, computing the result fails unless the rows are those that were surveyed."""
     check_clash(kept, list(output_parts(model.lookup, settings.layout, settings.output_column)))
-    job = _job(df, model, checked)
+    job = _job(df, model, settings, checked)
     # Under plain names, since mapInArrow cannot take every name that a table can.
     plain = [f"c{at}" for at in range(len(kept))]
     fields = {field.name: field for field in df.schema.fields}
@@ -70,8 +71,8 @@ def encode(
     )
 
 
-def survey(df: DataFrame, model: ModelRecord) -> Survey:
-    job = _job(df, model)
+def survey(df: DataFrame, model: ModelRecord, settings: Encoding) -> Survey:
+    job = _job(df, model, settings)
     partials = df.select(joined(job.wire).alias("row")).mapInArrow(
         lambda batches: job.task(TaskContext.get()).coverage(batches), COVERAGE_SCHEMA
     )
@@ -89,8 +90,12 @@ def survey(df: DataFrame, model: ModelRecord) -> Survey:
     return Survey(rows, rates, found)
 
 
-def _job(df: DataFrame, model: ModelRecord, checked: Fingerprints | None = None) -> Job:
-    return Job(wire_of(df, model.columns), ship_lookup(df.sparkSession, model.lookup), checked)
+def _job(
+    df: DataFrame, model: ModelRecord, settings: Encoding, checked: Fingerprints | None = None
+) -> Job:
+    fold_by = fold_columns(model, settings.cross_fit)
+    wire = wire_of(df, [*model.columns, *(fold_by or ())])
+    return Job(wire, ship_lookup(df.sparkSession, model.lookup), fold_by is not None, checked)
 
 
 def _carried(metadata: dict[str, Any]) -> dict[str, Any]:

@@ -17,9 +17,9 @@ from gce_spark._values.wire import Wire
 _MOST_CELLS = 20_000_000  # Keeps a wide table's sample under Spark's default maxResultSize.
 
 
-def sample(df: DataFrame, columns: Sequence[str], most: int, seed: int) -> pd.DataFrame:
+def sample(df: DataFrame, total: int, columns: Sequence[str], most: int, seed: int) -> pd.DataFrame:
     """All the rows if there are at most `most`, or else a seeded sample of that many."""
-    wire, most, total = wire_of(df, columns), min(most, _MOST_CELLS // len(columns)), df.count()
+    wire, most = wire_of(df, columns), min(most, _MOST_CELLS // len(columns))
     if total > most:
         df = df.sample(fraction=min(1.0, (most + 5 * most**0.5) / total), seed=seed)
     frame = _keys(df, wire)

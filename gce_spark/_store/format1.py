@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -11,14 +12,17 @@ from numpy.typing import NDArray
 
 from gce_spark._counts.pairs import Pairs
 from gce_spark._counts.record import CountsRecord
+from gce_spark._model.block import list_array, matrix_of
 from gce_spark._model.record import ModelRecord
-from gce_spark._model.vectors import list_array, vector_blocks
+from gce_spark._model.vectors import Vectors, vector_blocks
 from gce_spark._store.stored import Fields, Tables
 from gce_spark._values.vocabulary import Vocabulary, text_array
 
 
 def holds(record: CountsRecord | ModelRecord) -> bool:
-    return isinstance(record, CountsRecord) or len(record.matrices) == len(record.blocks)
+    if isinstance(record, CountsRecord):
+        return record.sums is None
+    return all(isinstance(block, Vectors) for block in record.blocks)
 
 
 def pack_counts(counts: CountsRecord) -> tuple[Fields, Tables]:
@@ -32,6 +36,17 @@ def unpack_counts(fields: Fields, tables: Tables) -> CountsRecord:
 
 
 def pack_model(model: ModelRecord) -> tuple[Fields, Tables]:
+    fields, tables = pack_without_blocks(model)
+    return fields, tables | {"vectors": vectors_table(model.matrices)}
+
+
+def unpack_model(fields: Fields, tables: Tables) -> ModelRecord:
+    model = unpack_without_blocks(fields, tables)
+    matrices = read_vectors(tables["vectors"], model.vocabularies)
+    return replace(model, blocks=vector_blocks(model.vocabularies, matrices))
+
+
+def pack_without_blocks(model: ModelRecord) -> tuple[Fields, Tables]:
     fields = {
         "id": model.id,
         "space_id": model.space_id,
@@ -41,17 +56,15 @@ def pack_model(model: ModelRecord) -> tuple[Fields, Tables]:
     }
     return fields, {
         "nodes": nodes_table(model.vocabularies),
-        "vectors": vectors_table(model.matrices),
         "groups": pa.table({"group": model.super_nodes}),
         "edges": pairs_table(model.edges),
     }
 
 
-def unpack_model(fields: Fields, tables: Tables) -> ModelRecord:
-    vocabularies = read_nodes(tables["nodes"], fields["columns"])
+def unpack_without_blocks(fields: Fields, tables: Tables) -> ModelRecord:
     return ModelRecord(
-        vocabularies,
-        vector_blocks(vocabularies, read_vectors(tables["vectors"], vocabularies)),
+        read_nodes(tables["nodes"], fields["columns"]),
+        (),
         fields["info"],
         tables["groups"]["group"].to_numpy(),
         read_pairs(tables["edges"]),
@@ -109,7 +122,6 @@ def read_vectors(table: pa.Table, vocabularies: Sequence[Vocabulary]) -> list[ND
     matrices, start = [], 0
     for vocabulary in vocabularies:
         rows = len(vocabulary) + 1
-        flat = pc.list_flatten(table["vector"][start : start + rows]).to_numpy()
-        matrices.append(flat.reshape(rows, -1))
+        matrices.append(matrix_of(table["vector"][start : start + rows]))
         start += rows
     return matrices

@@ -110,6 +110,15 @@ class Vocabulary:
         """The node of each row."""
         return self.find(cells.keys, default)[cells.codes]
 
+    def with_values(self, values: pa.Array, counts: Ints) -> Vocabulary:
+        """New values come after the old ones, and before missing and rare."""
+        grown = replace(
+            self,
+            values=pa.concat_arrays([self.values, values]),
+            counts=np.insert(self.counts, len(self.values), counts),
+        )
+        return grown.remembering(self.folded)
+
     def remembering(self, folded: pa.Array) -> Vocabulary:
         """The same nodes, with those of `folded` that are not values remembered as rare."""
         others = folded.filter(pc.invert(pc.is_in(folded, self.values)))

@@ -95,4 +95,6 @@ def bytes_of(blobs: pa.Array) -> pa.Buffer:
     """Byte strings as they lie side by side, without a copy."""
     _, offsets, data = blobs.buffers()
     bounds = np.frombuffer(offsets, np.int64 if blobs.type == pa.large_binary() else np.int32)
+    if data is None:  # All are empty.
+        return pa.py_buffer(b"")
     return data[int(bounds[blobs.offset]) : int(bounds[blobs.offset + len(blobs)])]

@@ -16,6 +16,7 @@ from gce_spark._values.cells import Cells
 from gce_spark._values.keys import Key
 from gce_spark._values.vocabulary import Ints, Vocabulary, check_lengths, offsets_of, text_array
 from gce_spark._values.wire import Wire, bytes_of
+from gce_spark._workers.blobs import BLOB_RECORDS, cut, shards_of
 
 Batches = Iterable[pa.RecordBatch]
 
@@ -29,8 +30,6 @@ _SURVEY_KEYS = 400_000
 BLOB_SCHEMA = "shard int, pairs binary"
 # A reducer's last row says how many pairs it saw, and what their counts add up to.
 SUMMARY = -1
-# Spark 3.5 batches by rows alone, ten thousand at a time, so a blob has to be small.
-_BLOB_PAIRS = 256
 _EMIT_PAIRS = 1_000_000
 _NARROW = np.dtype([("code", "<i8"), ("count", "<i4")])  # A block has under 2**31 rows.
 _WIDE = np.dtype([("code", "<i8"), ("count", "<i8")])
@@ -195,21 +194,15 @@ def _bundles(parts: Iterable[Pairs]) -> Iterator[Pairs]:
 
 def _deal(pairs: Pairs, by: Ints, shards: int) -> pa.RecordBatch:
     mixed = by.view(np.uint64) * np.uint64(0x9E3779B97F4A7C15)  # Fibonacci hashing
-    shard = ((mixed >> np.uint64(32)) * np.uint64(shards) >> np.uint64(32)).astype(np.uint16)
-    order = np.argsort(shard, kind="stable")  # A radix sort, at 16 bits.
-    return _blobs(pairs.take(order), np.bincount(shard), _NARROW, _BLOB_PAIRS)
+    shard = shards_of(mixed, shards)
+    order = np.argsort(shard, kind="stable")
+    return _blobs(pairs.take(order), np.bincount(shard), _NARROW, BLOB_RECORDS)
 
 
 def _blobs(
     pairs: Pairs, sizes: Ints, layout: np.dtype[np.void], most: int, first_shard: int = 0
 ) -> pa.RecordBatch:
-    """Cut pairs, which come in runs of `sizes` for each shard, into blobs of at most `most`."""
     records = np.empty(pairs.size, layout)
     records["code"], records["count"] = pairs
-    ends = sizes.cumsum()
-    cuts = np.union1d(np.arange(0, pairs.size, most), np.append(ends, 0))
-    shard = np.searchsorted(ends, cuts[:-1], side="right") + first_shard
-    offsets = (cuts * layout.itemsize).astype(np.int32)
-    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(records.view(np.uint8))]
-    blobs = pa.Array.from_buffers(pa.binary(), len(shard), buffers)
-    return pa.RecordBatch.from_pydict({"shard": shard.astype(np.int32), "pairs": blobs})
+    shard, blobs = cut(records, sizes, most)
+    return pa.RecordBatch.from_pydict({"shard": shard + np.int32(first_shard), "pairs": blobs})

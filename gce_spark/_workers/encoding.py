@@ -11,9 +11,8 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from gce_spark._model.block import Matrix
+from gce_spark._model.block import Matrix, list_array
 from gce_spark._model.lookup import Lookup, coverage
-from gce_spark._model.vectors import list_array
 from gce_spark._values.wire import Wire, bytes_of
 from gce_spark._workers.parcels import Parcel
 from gce_spark.errors import DataCheckError
@@ -40,8 +39,9 @@ class Fingerprint(NamedTuple):
 
 @dataclass(frozen=True)
 class Job:
-    wire: Wire
+    wire: Wire  # the model's columns, and then any that decide the folds
     lookup: Parcel
+    cross_fit: bool = False
     checked: Mapping[int, Fingerprint] | None = None  # what each partition must hold
 
     def task(self, context: Any) -> Task:
@@ -100,7 +100,11 @@ class Task:
         step = max(1, _BATCH_BYTES // (4 * self._lookup.width))
         for start in range(0, len(joined), step):
             rows = slice(start, start + step)
-            yield rows, self._lookup.encode(self._job.wire.split(joined[rows]))
+            cells, width = self._job.wire.split(joined[rows]), len(self._lookup.vocabularies)
+            yield (
+                rows,
+                self._lookup.encode(cells[:width], cells[width:] if self._job.cross_fit else None),
+            )
 
     def _finish(self) -> None:
         """Failing the task is the one way to stop Spark's writer short of its commit."""

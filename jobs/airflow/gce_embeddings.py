@@ -108,6 +108,7 @@ with DAG(
         "extend",
         f"--base={MODEL}",
         f"--where={RECENT_DAYS}",
+        "--refresh=keep",  # The windows overlap, and today's rows must not see their own labels.
         "--overwrite-model",
         pre_execute=skip_on_other_days,
         max_active_tis_per_dag=1,

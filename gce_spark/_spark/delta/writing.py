@@ -12,6 +12,7 @@ from pyspark.sql import functions as F
 from gce_spark._host.messages import warn
 from gce_spark._host.progress import say
 from gce_spark._model import layouts
+from gce_spark._model.cross_fitting import check_fits_rows
 from gce_spark._model.lookup import warn_wholly_unseen
 from gce_spark._model.record import ModelRecord
 from gce_spark._options.calls import ForWrite
@@ -90,7 +91,7 @@ def skipped(plan: Plan, model_id: str) -> WriteReport:
 def _checked(write: Write, model: ModelRecord) -> Survey:
     with watched(write.df.sparkSession, "Checking values"):
         _check_partitions(write.df, write.plan)
-        survey = encoding.survey(write.df, model)
+        survey = encoding.survey(write.df, model, write.settings)
     checks.check_rows(write.plan, survey.rows, survey.rates)
     for vocabulary, rate in zip(model.vocabularies, survey.rates.values(), strict=True):
         if (
@@ -98,6 +99,8 @@ def _checked(write: Write, model: ModelRecord) -> Survey:
             and round((rate["unseen"] + rate["missing"]) * survey.rows) == survey.rows
         ):
             warn_wholly_unseen(vocabulary)
+    unseen = (rate["unseen"] for rate in survey.rates.values())
+    check_fits_rows(model, write.settings.cross_fit, survey.rows, unseen)
     return survey
 
 

@@ -1,0 +1,309 @@
+"""Sum a label over cells in one pass, with no vocabulary: a cell goes by its keys' hashes.
+
+A `Tally` turns rows into entries, a `Reducer` adds those up, and `numbered` gives them nodes.
+pandas runs one of each. Spark runs many, with a shuffle between.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import count
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from gce_spark._counts.label_sums import (
+    Doubles,
+    GroupSums,
+    LabelSums,
+    Supervision,
+    cell_codes,
+    floor_within,
+    in_order,
+)
+from gce_spark._counts.pairs import run_starts
+from gce_spark._values.cells import Cells
+from gce_spark._values.hashing import FOLDS, Hashes, folds_of, key_hashes, mixed, row_hashes
+from gce_spark._values.keys import Key, as_list
+from gce_spark._values.vocabulary import (
+    Ints,
+    Limits,
+    Vocabulary,
+    check_lengths,
+    check_size,
+    fold,
+    text_array,
+)
+
+Records = NDArray[np.void]
+
+NEW_CLASS = -1  # in place of a column, for a label that is none of the classes that were expected
+_FOLD_VALUES = 0xFFFF  # in place of a group, for the lowest hashes of `fold_by`
+_BLOCK_ROWS, _BLOCK_CELLS = 1_000_000, 16_000_000
+_SLACK = 2_000_000
+_CELL = [("members", "<u8", (3,)), ("group", "<u2"), ("rows", "<i8")]
+
+
+def entry_layout(supervision: Supervision) -> np.dtype[np.void]:
+    """A cell's rows of one fold and class. The slot past all of those is for rows with no label."""
+    totals = [("sum", "<f8"), ("squares", "<f8")] * (supervision.classes is None)
+    return np.dtype([*_CELL, ("slot", "<u2"), *totals])
+
+
+def cell_layout(supervision: Supervision) -> np.dtype[np.void]:
+    return np.dtype([*_CELL, ("squares", "<f8"), ("sums", "<f8", (FOLDS, supervision.slots))])
+
+
+def cell_hashes(records: Records) -> Hashes:
+    return mixed([records["group"], *records["members"].T])
+
+
+class Labelled(NamedTuple):
+    """Some rows."""
+
+    columns: Sequence[Cells]
+    labels: Cells | Doubles  # classes, or numbers with NaN for missing
+    fold_by: Sequence[Cells]
+
+
+class Keys(NamedTuple):
+    column: int
+    keys: list[Key]
+
+
+class Tally:
+    """Numbers keys as it meets them, and starts afresh with each block of rows."""
+
+    def __init__(self, columns: Sequence[str], supervision: Supervision) -> None:
+        self._columns, self._supervision = columns, supervision
+        self._block_rows = min(_BLOCK_ROWS, _BLOCK_CELLS // len(columns))
+        self._classes: dict[Key, int] = {c: at for at, c in enumerate(supervision.classes or ())}
+        self._reset()
+
+    def _reset(self) -> None:
+        self._ids: list[dict[Key, int]] = [defaultdict(count().__next__) for _ in self._columns]
+        self._nodes: list[NDArray[np.int32]] = []
+        self._slots: list[Ints] = []
+        self._numbers: list[Doubles] = []
+        self._fold_values = np.zeros(0, np.uint64)
+
+    def add(self, rows: Labelled) -> Iterator[Records | Keys]:
+        nodes = np.empty((len(self._ids), len(rows.columns[0].codes)), np.int32)
+        for at, (ids, cells) in enumerate(zip(self._ids, rows.columns, strict=True)):
+            found = np.fromiter(map(ids.__getitem__, cells.keys), np.int32, len(cells.keys))
+            nodes[at] = found[cells.codes]
+        hashes = row_hashes(rows.fold_by or rows.columns)
+        if len(self._fold_values) == FOLDS:
+            lower = hashes[hashes < self._fold_values[-1]]
+        else:
+            lower = hashes
+        self._fold_values = np.union1d(self._fold_values, lower)[:FOLDS]
+        if isinstance(rows.labels, Cells):
+            keys, width = rows.labels.keys, len(self._classes)
+            classes = np.array([self._classes.get(key, -1) for key in keys])[rows.labels.codes]
+            new = {keys[code] for code in np.unique(rows.labels.codes[classes < 0])} - {None}
+            if new:
+                yield Keys(NEW_CLASS, list(new))
+            slots = np.where(classes < 0, FOLDS * width, folds_of(hashes) * width + classes)
+        else:
+            slots = np.where(np.isnan(rows.labels), FOLDS, folds_of(hashes))
+            # At float32's precision, sums of a few thousand are exact, in whichever order.
+            self._numbers.append(np.nan_to_num(rows.labels).astype(np.float32).astype(np.float64))
+        self._nodes.append(nodes)
+        self._slots.append(slots)
+        if sum(map(len, self._slots)) >= self._block_rows:
+            yield from self.flush()
+
+    def flush(self) -> Iterator[Records | Keys]:
+        if not self._nodes:
+            return
+        nodes, slots = np.hstack(self._nodes), np.concatenate(self._slots)
+        numbers = np.concatenate(self._numbers) if self._numbers else None
+        keys, lowest = [list(ids) for ids in self._ids], self._fold_values
+        self._reset()
+        for at, name in enumerate(self._columns):
+            check_lengths(name, text_array(keys[at]))
+            yield Keys(at, keys[at])
+        hashes, layout = list(map(key_hashes, keys)), entry_layout(self._supervision)
+        for number, group in enumerate(self._supervision.groups):
+            entries = _entries(
+                [nodes[at] for at in group], [hashes[at] for at in group], slots, numbers, layout
+            )
+            entries["group"] = number
+            yield entries
+        witnesses = np.zeros(len(lowest), layout)
+        witnesses["group"], witnesses["members"][:, 0] = _FOLD_VALUES, lowest
+        yield witnesses
+
+
+def _entries(
+    nodes: list[NDArray[np.int32]],
+    hashes: list[Hashes],
+    slots: Ints,
+    numbers: Doubles | None,
+    layout: np.dtype[np.void],
+) -> Records:
+    # Three columns of a million keys, and the slots, would not fit one word.
+    sizes, names = [*map(len, hashes), int(slots.max()) + 1], None
+    if math.prod(sizes) >= 2**63:
+        names, both = np.unique(cell_codes(nodes[:2], sizes[:2]), return_inverse=True)
+        codes = cell_codes([both, nodes[2], slots], [len(names), *sizes[2:]])
+    else:
+        codes = cell_codes([*nodes, slots], sizes)
+    if math.prod(sizes) <= 4 * len(codes):
+        rows = np.bincount(codes)
+        found, which = np.flatnonzero(rows), codes
+        rows, chosen = rows[found], found
+    elif numbers is None:
+        codes.sort()
+        starts = run_starts(codes)
+        found, rows = codes[starts], np.diff(starts, append=len(codes))
+    else:
+        found, which, rows = np.unique(codes, return_inverse=True, return_counts=True)
+        chosen = np.arange(len(found))
+    entries = np.zeros(len(found), layout)
+    entries["rows"] = rows
+    if numbers is not None:
+        entries["sum"] = np.bincount(which, numbers)[chosen]
+        entries["squares"] = np.bincount(which, numbers**2)[chosen]
+    found, entries["slot"] = np.divmod(found, sizes[-1])
+    for at in reversed(range(len(nodes))):
+        found, member = np.divmod(found, sizes[at])
+        entries["members"][:, at] = hashes[at][member]
+        if names is not None and at == 2:
+            found = names[found]
+    return entries
+
+
+class Reduced(NamedTuple):
+    cells: Records
+    keys: list[Keys]  # of the cells of single columns, and new classes
+    floor: int
+
+
+class Reducer:
+    """Adds entries up, in memory that follows the distinct ones."""
+
+    def __init__(self, supervision: Supervision) -> None:
+        self._supervision = supervision
+        self._parts: list[Records] = [np.zeros(0, entry_layout(supervision))]
+        self._keys: dict[int, set[Key]] = defaultdict(set)
+        self._room = 2 * _SLACK
+
+    def add(self, part: Records | Keys) -> None:
+        if isinstance(part, Keys):
+            self._keys[part.column].update(part.keys)
+            return
+        self._parts.append(part)
+        self._room -= len(part)
+        if self._room < 0:
+            entries = self._popped()
+            order, starts = _runs(mixed([cell_hashes(entries), entries["slot"]]))
+            merged = entries[order[starts]]
+            for name in {"rows", "sum", "squares"} & set(entries.dtype.names or ()):
+                merged[name] = np.add.reduceat(entries[name][order], starts)
+            self._parts, self._room = [merged], max(_SLACK, len(merged))
+
+    def total(self, budget: int) -> Reduced:
+        """The cells that have most rows, `budget` of them or fewer."""
+        entries, supervision = self._popped(), self._supervision
+        order, starts = _runs(cell_hashes(entries))
+        rows = np.add.reduceat(entries["rows"][order], starts)
+        exempt = np.isin(entries["group"][order[starts]], (0, _FOLD_VALUES))
+        floor = floor_within(rows[~exempt], budget)
+        kept = exempt | (rows >= floor)
+        cells = np.zeros(np.count_nonzero(kept), cell_layout(supervision))
+        for name in ("members", "group"):
+            cells[name] = entries[name][order[starts[kept]]]
+        cells["rows"] = rows[kept]
+
+        place = np.empty(len(entries), np.int64)
+        place[order] = np.repeat(
+            np.where(kept, kept.cumsum() - 1, -1), np.diff(starts, append=len(order))
+        )
+        width = FOLDS if supervision.classes is None else FOLDS * supervision.slots
+        used = (place >= 0) & (entries["slot"] < width)
+        bins = place[used] * width + entries["slot"][used]
+
+        def summed(name: str) -> NDArray[Any]:
+            return np.bincount(bins, entries[name][used], len(cells) * width).reshape(
+                len(cells), width
+            )
+
+        if supervision.classes is None:
+            cells["sums"][:, :, 0], cells["sums"][:, :, 1] = summed("rows"), summed("sum")
+            cells["squares"] = summed("squares").sum(axis=1)
+        else:
+            cells["sums"] = summed("rows").reshape(cells["sums"].shape)
+        return Reduced(cells, [self._keys_among(cells, column) for column in self._keys], floor)
+
+    def _keys_among(self, cells: Records, column: int) -> Keys:
+        keys = list(self._keys[column])
+        if column == NEW_CLASS:
+            return Keys(column, keys)
+        alive = pd.Index(key_hashes(keys)).isin(cells["members"][cells["group"] == 1 + column, 0])
+        return Keys(column, [keys[at] for at in np.flatnonzero(alive).tolist()])
+
+    def _popped(self) -> Records:
+        parts, self._parts = self._parts, []
+        return joined_records(parts, parts[0].dtype)
+
+
+def joined_records(parts: Sequence[Any], layout: np.dtype[np.void]) -> Records:
+    """As bytes: numpy would copy records field by field."""
+    buffers: Any = (part.view(np.uint8) if isinstance(part, np.ndarray) else part for part in parts)
+    return np.frombuffer(b"".join(buffers), layout)
+
+
+def _runs(hashes: Hashes) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+    order = np.argsort(hashes)
+    return order, run_starts(hashes[order])
+
+
+def numbered(
+    reduced: Reduced,
+    columns: Sequence[str],
+    supervision: Supervision,
+    limits: Limits,
+    given: Sequence[Vocabulary] | None,
+) -> tuple[list[Vocabulary], LabelSums]:
+    """Without `given` vocabularies, they are made from the cells of single columns."""
+    cells = reduced.cells
+    ordinary = ~np.isin(cells["group"], (0, _FOLD_VALUES))
+    floor = max(reduced.floor, floor_within(cells["rows"][ordinary], supervision.budget))
+    order = np.flatnonzero(~ordinary | (cells["rows"] >= floor))
+    order = order[np.argsort(cells["group"][order], kind="stable")]
+    bounds = np.searchsorted(cells["group"][order], np.arange(1, len(supervision.groups) + 1))
+    *places, witnesses = np.split(order, bounds)
+    rows = int(cells["rows"][places[0]].sum())
+    vocabularies = list(given or ()) or [
+        _vocabulary(name, cells[places[1 + at]], reduced.keys, at, rows, limits)
+        for at, name in enumerate(columns)
+    ]
+    check_size(sum(map(len, vocabularies)))
+    indexes = [pd.Index(key_hashes(as_list(v.keys[: v.rare]))) for v in vocabularies]
+    groups = []
+    for group, place in zip(supervision.groups, places, strict=True):
+        nodes = np.empty((len(place), len(group)), np.int32)
+        for at, column in enumerate(group):
+            nodes[:, at] = indexes[column].get_indexer(cells["members"][place, at])
+        known = (nodes >= 0).all(axis=1)
+        parts = (cells[name][place[known]] for name in ("rows", "sums", "squares"))
+        groups.append(in_order(GroupSums(nodes[known], *parts)))
+    lowest = np.sort(cells["members"][witnesses, 0])[:FOLDS].tolist()
+    return vocabularies, LabelSums(supervision, tuple(groups), tuple(lowest), floor)
+
+
+def _vocabulary(
+    name: str, cells: Records, found: list[Keys], column: int, rows: int, limits: Limits
+) -> Vocabulary:
+    keys = [key for part in found if part.column == column for key in part.keys]
+    place = pd.Index(key_hashes(keys)).get_indexer(cells["members"][:, 0])
+    return fold(
+        name, text_array(keys).take(pa.array(place, pa.int64())), cells["rows"], rows, limits
+    )

@@ -1,0 +1,1 @@
+"""Label statistics: which groups to count, and what their sums say."""

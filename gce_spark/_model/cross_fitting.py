@@ -1,0 +1,69 @@
+"""Whether rows were counted. The wrong answer leaks labels, so it is asked for and then checked."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+from gce_spark._host.messages import warn
+from gce_spark._model.record import ModelRecord
+from gce_spark.errors import SettingsError
+
+
+def check_told(model: ModelRecord, cross_fit: bool | None, source: dict[str, Any] | None) -> None:
+    if model.sums is None:
+        if cross_fit:
+            warn("This model has no statistics, so cross_fit changes nothing.")
+        return
+    if cross_fit is None:
+        raise SettingsError(
+            "This model has label statistics, so say whether these rows were counted. If they "
+            "were, pass cross_fit=True (--cross-fit), or each would see its own label. For any "
+            "other rows, pass cross_fit=False (--no-cross-fit)."
+        )
+    counted = model.info["statistics"]["sources"]
+    if source and not cross_fit and source in counted:
+        _warn_of_leak("are read just as the counted ones were")
+    elif (
+        source
+        and cross_fit
+        and all(other and other["input"] != source["input"] for other in counted)
+    ):
+        _warn_of_waste(f"come from {source['input']}, which was not counted")
+
+
+def check_fits_rows(
+    model: ModelRecord, cross_fit: bool | None, rows: int, unseen: Iterable[float]
+) -> None:
+    """`unseen` is each column's share or number of unseen values."""
+    if model.sums is None or cross_fit is None:
+        return
+    # A column with rare values does not remember them all.
+    strange = [
+        v.name
+        for v, found in zip(model.vocabularies, unseen, strict=True)
+        if found and not v.has_rare
+    ]
+    if cross_fit and strange:
+        _warn_of_waste(f"hold values of {strange[0]!r} that were never counted")
+    elif not cross_fit and not strange and rows == model.sums.groups[0].rows.sum():
+        _warn_of_leak("are as many as were counted, and hold no new value")
+
+
+def fold_columns(model: ModelRecord, cross_fit: bool | None) -> tuple[str, ...] | None:
+    """What decides each row's fold, or None if the rows are not cross-fitted."""
+    return model.sums.supervision.fold_by if model.sums and cross_fit else None
+
+
+def _warn_of_leak(why: str) -> None:
+    warn(
+        f"cross_fit is false, but these rows {why}. If they were counted, each sees its own "
+        "label: pass cross_fit=True (--cross-fit)."
+    )
+
+
+def _warn_of_waste(why: str) -> None:
+    warn(
+        f"cross_fit is true, but these rows {why}. If they are new rows, pass cross_fit=False "
+        "(--no-cross-fit), so that they get the statistics that serving gives."
+    )

@@ -1,0 +1,54 @@
+"""Sum a label over cells on the executors, in one pass."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyspark.sql import DataFrame
+
+from gce_spark._counts.label_kernel import Reduced, cell_layout, joined_records
+from gce_spark._counts.label_sums import Supervision
+from gce_spark._spark.columns import joined, wire_of
+from gce_spark._spark.runtime.shipping import ship_package
+from gce_spark._spark.runtime.transfer import to_arrow
+from gce_spark._values.wire import bytes_of
+from gce_spark._workers import label_sums as tasks
+
+_ENTRIES_A_REDUCER = 1_200_000
+_SHARDS_A_REDUCER = 16
+_MOST_REDUCERS = 4_096
+_RESULT = pa.schema(
+    {"shard": pa.int32(), "records": pa.binary(), "column": pa.int32(), "key": pa.large_string()}
+)
+
+
+def sum_labels(
+    df: DataFrame, columns: Sequence[str], supervision: Supervision, expected: int
+) -> Reduced:
+    """`expected` is about how many entries there will be, which sets the number of reducers."""
+    ship_package(df.sparkSession)
+    wire = wire_of(df, [*columns, supervision.label, *supervision.fold_by])
+    rows = df.select(joined(wire).alias("row"))
+    if supervision.classes is None:  # Its numbers are parsed as printed, and need no keys.
+        wire = replace(
+            wire, types=(*wire.types[: len(columns)], "string", *wire.types[len(columns) + 1 :])
+        )
+    reducers = min(expected // _ENTRIES_A_REDUCER + 1, _MOST_REDUCERS)
+    shards = reducers * _SHARDS_A_REDUCER
+    quota = supervision.budget / shards
+    reduced = (
+        rows.mapInArrow(
+            lambda batches: tasks.tally(batches, wire, columns, supervision, shards), tasks.SCHEMA
+        )
+        .repartition(reducers, "shard")
+        .mapInArrow(lambda batches: tasks.reduce(batches, supervision, quota), tasks.SCHEMA)
+    )
+    result = to_arrow(reduced, _RESULT)
+    blobs = [bytes_of(chunk) for chunk in result["records"].chunks if len(chunk)]
+    floor = pc.max(result["shard"]).as_py() or 1
+    return Reduced(
+        joined_records(blobs, cell_layout(supervision)), list(tasks.keys_in(result)), floor
+    )

@@ -1,0 +1,111 @@
+"""Format 2: label sums, and models of any blocks. docs/storage.md describes it."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gce_spark._counts.label_sums import GroupSums, LabelSums, Supervision
+from gce_spark._counts.record import CountsRecord
+from gce_spark._model.block import Block, list_array
+from gce_spark._model.record import ModelRecord
+from gce_spark._model.statistics import Statistics
+from gce_spark._model.vectors import Vectors
+from gce_spark._store import format1
+from gce_spark._store.stored import Fields, Tables
+from gce_spark._values.hashing import FOLDS
+from gce_spark.errors import StorageError
+
+BLOCKS: dict[str, type[Block]] = {"vectors": Vectors, "statistics": Statistics}
+
+
+def holds(record: CountsRecord | ModelRecord) -> bool:
+    return True
+
+
+def pack_counts(counts: CountsRecord) -> tuple[Fields, Tables]:
+    fields, tables = format1.pack_counts(counts)
+    return _with_sums(fields | {"has_pairs": counts.has_pairs}, tables, counts.sums)
+
+
+def unpack_counts(fields: Fields, tables: Tables) -> CountsRecord:
+    counts = format1.unpack_counts(fields, tables)
+    return replace(counts, sums=_read_sums(fields, tables), has_pairs=fields["has_pairs"])
+
+
+def pack_model(model: ModelRecord) -> tuple[Fields, Tables]:
+    fields, tables = format1.pack_without_blocks(model)
+    fields["blocks"] = []
+    for block in model.blocks:
+        entry, rows = block.stored()
+        known = {"kind": block.kind, "name": block.name, "columns": list(block.columns)}
+        fields["blocks"].append(known | {"rows": len(rows)} | entry)
+        tables[block.kind] = pa.concat_tables([tables.get(block.kind, rows[:0]), rows])
+    return _with_sums(fields, tables, model.sums)
+
+
+def unpack_model(fields: Fields, tables: Tables) -> ModelRecord:
+    blocks, left = [], dict(tables)
+    for entry in fields["blocks"]:
+        kind, rows = entry["kind"], entry["rows"]
+        if kind not in BLOCKS:
+            raise StorageError(f"This model has a block of kind {kind!r}. Upgrade gce_spark.")
+        blocks.append(BLOCKS[kind].restored(entry, left[kind][:rows]))
+        left[kind] = left[kind][rows:]
+    model = format1.unpack_without_blocks(fields, tables)
+    return replace(model, blocks=tuple(blocks), sums=_read_sums(fields, tables))
+
+
+def _with_sums(fields: Fields, tables: Tables, sums: LabelSums | None) -> tuple[Fields, Tables]:
+    if sums is None:
+        return fields, tables
+    described = {
+        "supervision": asdict(sums.supervision),
+        "cells": [len(group.rows) for group in sums.groups],
+        "fold_values": list(map(str, sums.fold_values)),
+        "floor": sums.floor,
+    }
+    parts = (
+        pa.table(
+            {
+                "nodes": list_array(group.nodes),
+                "rows": group.rows,
+                "sums": list_array(
+                    group.sums.reshape(len(group.rows), FOLDS * group.sums.shape[2])
+                ),
+                "squares": group.squares,
+            }
+        )
+        for group in sums.groups
+    )
+    return fields | {"sums": described}, tables | {"sums": pa.concat_tables(parts)}
+
+
+def _read_sums(fields: Fields, tables: Tables) -> LabelSums | None:
+    if "sums" not in fields:
+        return None
+    described, left = fields["sums"], tables["sums"]
+    given = described["supervision"]
+    supervision = replace(
+        Supervision(**given),
+        classes=None if given["classes"] is None else tuple(given["classes"]),
+        fold_by=tuple(given["fold_by"]),
+        groups=tuple(map(tuple, given["groups"])),
+    )
+    groups = []
+    for group, size in zip(supervision.groups, described["cells"], strict=True):
+        rows, left = left[:size], left[size:]
+        nodes, sums = (pc.list_flatten(rows[name]).to_numpy() for name in ("nodes", "sums"))
+        groups.append(
+            GroupSums(
+                nodes.astype(np.int32, copy=False).reshape(size, len(group)),
+                rows["rows"].to_numpy(),
+                sums.reshape(size, FOLDS, supervision.slots),
+                rows["squares"].to_numpy(),
+            )
+        )
+    fold_values = tuple(map(int, described["fold_values"]))
+    return LabelSums(supervision, tuple(groups), fold_values, described["floor"])

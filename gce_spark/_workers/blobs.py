@@ -1,0 +1,27 @@
+"""Records cross Spark's shuffle packed into byte strings, so that the JVM never sees one."""
+
+from __future__ import annotations
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from gce_spark._values.vocabulary import Ints
+
+# Spark 3.5 batches by rows alone, ten thousand at a time, so a blob for an executor is small.
+BLOB_RECORDS = 256
+
+
+def shards_of(hashes: NDArray[np.uint64], shards: int) -> NDArray[np.uint16]:
+    """By the high bits. At 16 bits, a stable sort of the result is a radix sort."""
+    return ((hashes >> np.uint64(32)) * np.uint64(shards) >> np.uint64(32)).astype(np.uint16)
+
+
+def cut(records: NDArray[np.void], sizes: Ints, most: int) -> tuple[NDArray[np.int32], pa.Array]:
+    """Records, which come in runs of `sizes` for each shard, as blobs of at most `most`."""
+    ends = sizes.cumsum()
+    cuts = np.union1d(np.arange(0, len(records), most), np.append(ends, 0))
+    shard = np.searchsorted(ends, cuts[:-1], side="right")
+    offsets = (cuts * records.itemsize).astype(np.int32)
+    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(records.view(np.uint8))]
+    return shard.astype(np.int32), pa.Array.from_buffers(pa.binary(), len(shard), buffers)
