@@ -122,8 +122,9 @@ def test_mlflow_serves_what_lookup_gives(spark, local_mlflow):
     assert same_bits(served.predict(rows), expected)
     assert same_bits(posted(rows.to_csv(index=False), "text/csv"), expected)
     assert same_bits(posted(as_json(rows[:2]), "application/json"), expected[:2])
-    with pytest.raises(Exception, match="Send such ids as text"):
+    with pytest.raises(mlflow.MlflowException) as caught:
         posted(as_json(rows), "application/json")
+    assert "Send such ids as text" in caught.value.serialize_as_json()
     df = spark.createDataFrame(rows.astype(str).replace("None", None)).coalesce(1)
     found = df.select(mlflow.pyfunc.spark_udf(spark, uri)(*df.columns)).collect()
     assert same_bits(stacked(row[0] for row in found), expected)

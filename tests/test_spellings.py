@@ -80,7 +80,7 @@ def test_a_wholly_unseen_column_is_pointed_out(model, sales, frame, tmp_path):
 
 
 def test_intervals_are_values():
-    bands = pd.cut([1, 5, 9, 9, None], [0, 2, 6, 10])
+    bands = pd.cut([1, 5, 9, 9, np.nan], [0, 2, 6, 10])
     rows, model = fit(bands)
     assert list(model.vectors("a")["value"]) == ["(6, 10]", "(0, 2]", "(2, 6]", None]
     assert same_bits(model.lookup(rows.to_dict("records")), model.lookup(rows))
