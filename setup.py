@@ -43,6 +43,7 @@ setup(
         "sklearn": SKLEARN,
         "evaluate": ["scikit-learn>=1.9", "lightgbm>=4"],
         "catboost": ["catboost>=1.2"],
+        "neighbors": ["faiss-cpu>=1.8"],
         "word2vec": GENSIM,
         "node2vec": GENSIM,
         "mlflow": ["mlflow-skinny>=3"],

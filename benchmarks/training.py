@@ -43,7 +43,14 @@ def synthetic_counts(values: int, edges: int) -> gce.Counts:
         Vocabulary(f"c{at}", keys, counts.astype(np.int64))
         for at, counts in enumerate(np.split(own, _COLUMNS))
     ]
-    return gce.Counts(CountsRecord(tuple(vocabularies), pairs, {"settings": {}, "source": None}))
+    return gce.Counts(
+        CountsRecord(
+            tuple(vocabularies),
+            pairs,
+            int(vocabularies[0].counts.sum()),
+            {"settings": {}, "source": None},
+        )
+    )
 
 
 class DenseAutoencoder(nn.Module):

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from gce_spark._api.exporting import export
     from gce_spark._api.extending import extend
     from gce_spark._api.models import diff, inspect
+    from gce_spark._api.neighboring import neighbors
     from gce_spark._api.training import fit, train
     from gce_spark._api.versions import history, rollback
     from gce_spark._evaluation.results import Evaluation
@@ -45,6 +46,7 @@ __all__ = [
     "history",
     "inspect",
     "load",
+    "neighbors",
     "read",
     "rollback",
     "train",
@@ -58,6 +60,7 @@ _HOMES = {
     "_api.exporting": ("export",),
     "_api.models": ("diff", "inspect"),
     "_api.extending": ("extend",),
+    "_api.neighboring": ("neighbors",),
     "_api.training": ("fit", "train"),
     "_api.versions": ("history", "rollback"),
     "_faces.counts": ("Counts",),

@@ -34,7 +34,9 @@ class _Model:
 
 class _Counts:
     def __setstate__(self, state: dict[str, Any]) -> None:
-        _become(self, Counts, CountsRecord(state["_vocabularies"], state["_pairs"], state["_info"]))
+        vocabularies = state["_vocabularies"]
+        rows = int(vocabularies[0].counts.sum())
+        _become(self, Counts, CountsRecord(vocabularies, state["_pairs"], rows, state["_info"]))
 
 
 _MOVED: dict[str, dict[str, type]] = {

@@ -48,6 +48,12 @@ _OPTIONS = {
     "groups": "groups",
     "maxCells": "max_cells",
     "task": "task",
+    "groupBy": "group_by",
+    "weightCol": "weight",
+    "timeCol": "time_column",
+    "halfLife": "half_life",
+    "bins": "bins",
+    "loss": "loss",
 }
 
 
@@ -131,6 +137,12 @@ class CategoricalEmbedder(Estimator["CategoricalEmbedderModel"], _Stage, HasLabe
     groups = _param("groups", "pairs and triples, each as a*b", TypeConverters.toListString)
     maxCells = _param("maxCells", "most cells of statistics", TypeConverters.toInt)
     task = _param("task", "auto, classification or regression", TypeConverters.toString)
+    groupBy = _param("groupBy", "columns that make a basket", TypeConverters.toListString)
+    weightCol = _param("weightCol", "each row's weight", TypeConverters.toString)
+    timeCol = _param("timeCol", "each row's time, for halfLife", TypeConverters.toString)
+    halfLife = _param("halfLife", "age at which a row counts half", TypeConverters.toFloat)
+    bins = _param("bins", "numeric columns and their numbers of bins", TypeConverters.identity)
+    loss = _param("loss", "what diffpool trains on", TypeConverters.toString)
 
     def __init__(self, **params: Any) -> None:
         super().__init__()
@@ -141,7 +153,14 @@ class CategoricalEmbedder(Estimator["CategoricalEmbedderModel"], _Stage, HasLabe
         known = [param.name for param in self.params]
         for name in params.keys() - set(known):
             raise SettingsError(f"There is no param {name!r}. The params are: {', '.join(known)}.")
-        for name in params.keys() & {"inputCols", "numericCols", "features", "foldBy", "groups"}:
+        for name in params.keys() & {
+            "inputCols",
+            "numericCols",
+            "features",
+            "foldBy",
+            "groups",
+            "groupBy",
+        }:
             params[name] = split(params[name])  # Any sequence of names, as everywhere.
         return self._set(**params)
 

@@ -165,7 +165,8 @@ class CategoricalEmbedder(TransformerMixin, _Tabular):
             self._named(self.fold_by) or None,
         )
         options |= {"quiet": True, **(options.pop("options") or {})}
-        others = [*options["numeric"], *split(options["fold_by"] or [])]
+        aside = ("numeric", "fold_by", "group_by", "weight", "time_column")
+        others = [name for key in aside for name in split(options.get(key) or [])]
         columns = self._named(options.pop("columns")) or [
             n for n in frame.columns if n not in others
         ]

@@ -124,8 +124,8 @@ def test_an_input_that_changes_between_passes_is_refused(spark, tmp_path):
 
 
 def test_refusals_on_spark(spark, frame):
-    with pytest.raises(InputError, match="'tags' has type array<string>"):
-        gce.count(frame.withColumn("tags", F.array("sku")), ["sku", "tags"])
+    with pytest.raises(InputError, match="'tags' has type array<array<string>>"):
+        gce.count(frame.withColumn("tags", F.array(F.array("sku"))), ["sku", "tags"])
     with pytest.raises(InputError, match="no rows"):
         gce.count(frame.where("id < 0"), ["sku", "shop"])
     with pytest.raises(InputError, match=r"^Column 'a' holds a value of 10,001 bytes"):

@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 from gce_spark._api.choosing import FEWEST_ROWS_TO_JUDGE, ID_LIKE
 from gce_spark._counts.label_sums import LabelSums
 from gce_spark._counts.record import CountsRecord
+from gce_spark._counts.repeats import repeated_columns
 from gce_spark._host.messages import warn
 from gce_spark._values.vocabulary import Vocabulary
 
@@ -32,6 +33,11 @@ def advise(counts: CountsRecord) -> None:
                 f"Column {name!r} is text such as {vocabulary.values[0].as_py()!r}, which does not "
                 "match the same number without its point. Save it as integers."
             )
+    for a, b in repeated_columns(counts):
+        warn(
+            f"Column {counts.columns[b]!r} merely repeats {counts.columns[a]!r}: their values "
+            "match one to one. Their pairs with each other are left out of the graph."
+        )
     if counts.sums:
         _advise_on_sums(counts.sums, counts.columns)
     if counts.dropped_share:

@@ -37,10 +37,16 @@ def choose(frame: Frame, columns: Columns, settings: Counting, *, fewest: int = 
     available = frame.columns
     label = [settings.label] if settings.label else []
     reserved = names.resolve([*label, *settings.numeric], available)
+    binned = names.resolve(settings.bins, available)
     if columns is None:
-        chosen, note = _automatic(frame, [*reserved, *names.resolve(settings.fold_by, available)])
+        timing = [settings.weight, settings.half_life and settings.time_column]
+        aside = [*settings.fold_by, *settings.group_by, *binned, *map(str, filter(None, timing))]
+        chosen, note = _automatic(frame, [*reserved, *names.resolve(aside, available)])
     else:
         chosen, note = names.resolve(map(str, split(columns)), available), ""
+    chosen += [name for name in binned if name not in chosen]
+    if settings.group_by or frame.arrays(chosen):  # Values of one column then form pairs.
+        fewest = 1
     if twice := names.repeated([*chosen, *reserved]):
         raise SettingsError(
             f"Column {twice!r} is named twice among the columns, the label and the numeric columns."

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from typing_extensions import Unpack
 
 from gce_spark._api.advice import advise
 from gce_spark._api.choosing import Columns, choose
+from gce_spark._api.grouping import COMPANY_OPTIONS, company_of, edges_of
 from gce_spark._api.labelling import check_statistics, label_sums
 from gce_spark._counts.label_sums import Supervision
 from gce_spark._counts.pairs import NO_PAIRS
-from gce_spark._counts.record import CountsRecord, Guard
+from gce_spark._counts.record import Counted, CountsRecord, Guard
 from gce_spark._faces.counts import Counts
 from gce_spark._frames.frame import AnyFrame, Frame, frame_of
 from gce_spark._host.extras import require
@@ -21,6 +23,7 @@ from gce_spark._options.calls import ForCount, ForRead
 from gce_spark._options.groups import Counting, Session
 from gce_spark._options.keywords import CountOptions, ReadOptions
 from gce_spark._options.resolving import resolved
+from gce_spark.errors import InputError
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
@@ -78,14 +81,33 @@ def counted(
     like: Supervision | None = None,
     is_whole: bool = True,
 ) -> CountsRecord:
-    vocabularies, pairs, sums = None, NO_PAIRS, None
+    company, edges = company_of(frame, columns, settings), edges_of(frame, settings)
+    frame, found, sums = frame.with_bins(edges) if edges else frame, None, None
     if settings.wants_vectors:
-        vocabularies, pairs = frame.count(columns, settings, guard)
+        found = frame.count(columns, settings, guard, company)
     if settings.wants_statistics:
-        vocabularies, sums = label_sums(
-            frame, columns, settings, vocabularies, like=like, is_whole=is_whole
-        )
-    info = {"settings": settings.limits._asdict(), "source": frame.source}
+        known = found.vocabularies if found else None
+        made, sums = label_sums(frame, columns, settings, known, like=like, is_whole=is_whole)
+        found = found or Counted(made, NO_PAIRS, frame.rows)
+    assert found is not None
+    if found.totals and not found.totals.units:
+        raise InputError("Every row has a weight of 0. Check weight and half_life.")
+    recorded = settings.limits._asdict()
+    if company:
+        recorded |= {
+            key: value for key, value in settings.of(Counting).items() if key in COMPANY_OPTIONS
+        }
+    info = {"settings": recorded, "source": frame.source}
     if zones := frame.zones(columns):
         info["zones"] = zones
-    return CountsRecord(tuple(vocabularies or ()), pairs, info, sums, settings.wants_vectors)
+    vocabularies = tuple(replace(v, edges=edges.get(v.name)) for v in found.vocabularies)
+    return CountsRecord(
+        vocabularies,
+        found.pairs,
+        found.rows,
+        info,
+        sums,
+        settings.wants_vectors,
+        company,
+        found.totals,
+    )

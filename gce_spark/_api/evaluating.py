@@ -10,6 +10,7 @@ from typing_extensions import Unpack
 
 from gce_spark._api.choosing import Columns, choose, sample
 from gce_spark._api.counting import counted
+from gce_spark._api.grouping import refuse_beyond_rows
 from gce_spark._api.labelling import check_statistics
 from gce_spark._api.training import fewest_columns
 from gce_spark._evaluation.results import Evaluation
@@ -41,6 +42,9 @@ def evaluate(
         candidates = _candidates(settings)
         fewest = 1 if settings.wants_statistics else max(map(fewest_columns, candidates))
         chosen = choose(frame, columns, settings, fewest=fewest)
+        refuse_beyond_rows("evaluate", settings, frame.arrays(chosen))
+        if settings.bins:
+            raise SettingsError("evaluate cannot use bins. Name those columns in --numeric.")
         candidates = [found for found in candidates if fewest_columns(found) <= len(chosen)]
         label = str(settings.label)
         others = [
@@ -87,5 +91,6 @@ def _candidates(settings: ForEvaluate) -> list[ForFit]:
 
 
 def _statistics(rows: pd.DataFrame, columns: Sequence[str], settings: ForFit) -> ModelRecord:
+    settings = settings.model_copy(update={"time_column": None})  # It has split the rows.
     with silenced():
         return learn(Lesson(counted(frame_of(rows), columns, settings), settings))

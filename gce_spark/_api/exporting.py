@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING
 
 import pyarrow as pa
@@ -38,11 +39,22 @@ def export(
     with resolved(ForExport, options) as settings:
         record = open_model(model)
         identity = {"model_id": record.id, "space_id": record.space_id}
-        table = export_table(record).replace_schema_metadata(identity)
-        if export_format(output, settings) == "parquet":
-            _to_parquet(table, output, settings)
-        else:
-            _to_delta(spark or any_session(output), table, output, settings, identity)
+        write_table(export_table(record), output, spark, settings, identity)
+
+
+def write_table(
+    table: pa.Table,
+    output: str | os.PathLike[str],
+    spark: SparkSession | None,
+    settings: Exporting,
+    note: dict[str, str],
+) -> None:
+    """As Parquet or Delta. It replaces only a table of its own kind."""
+    table = table.replace_schema_metadata(note)
+    if export_format(output, settings) == "parquet":
+        _to_parquet(table, output, settings)
+    else:
+        _to_delta(spark or any_session(output), table, output, settings, note)
 
 
 def export_format(output: str | os.PathLike[str], settings: Exporting) -> str:
@@ -50,7 +62,11 @@ def export_format(output: str | os.PathLike[str], settings: Exporting) -> str:
 
 
 def _to_parquet(table: pa.Table, output: str | os.PathLike[str], settings: Exporting) -> None:
-    files.check_file(output, "a lookup table", _is_exported)
+    files.check_file(
+        output,
+        "a lookup table" if "vector" in table.column_names else "such a table",
+        partial(_is_like, table),
+    )
     if settings.mode == "error" and files.exists(output):
         raise _exists(output)
     sink = pa.BufferOutputStream()
@@ -81,9 +97,10 @@ def _to_delta(
         landing.land(df, plan, note, len(table))
 
 
-def _is_exported(file: pa.NativeFile) -> bool:
+def _is_like(table: pa.Table, file: pa.NativeFile) -> bool:
     with suppress(pa.ArrowException):
-        return b"model_id" in (pq.read_schema(file).metadata or {})
+        schema = pq.read_schema(file)
+        return b"model_id" in (schema.metadata or {}) and schema.names[:4] == table.column_names[:4]
     return False
 
 

@@ -6,6 +6,7 @@ from typing_extensions import Unpack
 
 from gce_spark._api.choosing import choose
 from gce_spark._api.counting import counted
+from gce_spark._api.grouping import COMPANY_OPTIONS
 from gce_spark._api.labelling import check_statistics
 from gce_spark._counts.label_sums import LabelSums
 from gce_spark._counts.record import CountsRecord
@@ -39,10 +40,17 @@ def extend(df: AnyFrame, model: ModelLike, **options: Unpack[ExtendOptions]) -> 
     with resolved(ForExtend, options) as given:
         model = as_model(model)
         base = open_model(model)
-        if base.matrices and len(base.columns) < 2:
-            raise SettingsError("extend needs a model of two columns or more. Fit anew instead.")
+        if base.matrices and len(base.columns) < 2 and "group_by" not in base.info["settings"]:
+            raise SettingsError("This model's values form no pairs to extend it by. Fit anew.")
         inherited = own(base.info["settings"], Folding)
-        settings = build(ForExtend, inherited | given.of(ForExtend, given_only=True))
+        inherited |= {key: base.info["settings"].get(key) for key in COMPANY_OPTIONS}
+        inherited["bins"] = {v.name: v.edges for v in base.vocabularies if v.edges is not None}
+        if not (inherited["group_by"] or base.bags):
+            del inherited["max_group_size"]
+        settings = build(
+            ForExtend,
+            inherited | given.of(ForExtend, given_only=True) | {"bins": inherited["bins"]},
+        )
         _check_extension(base, given)
         source = open_counts(df) if isinstance(df, Counts) else frame_of(df)
         if base.sums and settings.refresh != "keep" and not _has_labels(source, base.sums):
@@ -63,7 +71,14 @@ def extend(df: AnyFrame, model: ModelLike, **options: Unpack[ExtendOptions]) -> 
 
 
 def _check_extension(base: ModelRecord, given: ForExtend) -> None:
-    for name in given.model_fields_set & {"features", "fold_by", "groups", "max_cells", "task"}:
+    for name in given.model_fields_set & {
+        "bins",
+        "features",
+        "fold_by",
+        "groups",
+        "max_cells",
+        "task",
+    }:
         warn(f"extend takes {name} from the model, and not from its options.")
     if not base.matrices and given.anchor < 1:
         raise SettingsError("anchor moves vectors, and this model holds statistics alone.")
@@ -80,6 +95,9 @@ def _has_labels(source: CountsRecord | Frame, sums: LabelSums) -> bool:
 def _fitting_counts(counts: CountsRecord, base: ModelRecord, settings: ForExtend) -> CountsRecord:
     if list(map(str.lower, counts.columns)) != list(map(str.lower, base.columns)):
         raise SettingsError(f"Count the model's columns: {names.listing(base.columns)}.")
+    for ours, theirs in zip(base.vocabularies, counts.vocabularies, strict=True):
+        if ours.edges != theirs.edges:
+            raise SettingsError(f"Count {ours.name!r} with the model's bins: {ours.edges}.")
     if base.matrices and not counts.has_pairs:
         raise SettingsError("These counts have no pairs. Count with --features vectors,statistics.")
     return add_counts([counts], settings.limits)

@@ -11,6 +11,7 @@ from typing_extensions import Unpack
 from gce_spark._api.advice import advise
 from gce_spark._api.choosing import Columns, choose, sample
 from gce_spark._api.counting import counted
+from gce_spark._api.grouping import refuse_beyond_rows
 from gce_spark._api.labelling import check_statistics
 from gce_spark._counts.record import CountsRecord
 from gce_spark._counts.sums import add_counts
@@ -89,6 +90,11 @@ def check_fit(settings: ForFit, has_start: bool) -> None:
     if has_start and not settings.entry.supervised:
         raise SettingsError(f"start is for method entity, not {settings.method}. Use extend.")
     check_statistics(settings)
+    if settings.numeric and not (settings.entry.supervised and settings.wants_vectors):
+        warn(
+            f"Only method entity learns from numeric columns, so {', '.join(settings.numeric)} "
+            "will just be left out. To embed numbers, name them in --bins."
+        )
     if settings.wants_statistics and settings.entry.learns_from == "rows":
         raise SettingsError(
             f"Method {settings.method} learns from a sample, and statistics from every row. "
@@ -121,6 +127,7 @@ def _learn(lesson: Lesson) -> Model:
 def _from_rows(
     frame: Frame, columns: list[str], settings: ForFit, start: ModelLike | None
 ) -> Lesson:
+    refuse_beyond_rows(f"Method {settings.method}", settings, frame.arrays(columns))
     begun = open_model(start) if start else None
     others = [str(settings.label), *settings.numeric] if settings.entry.supervised else []
     rows = sample(frame, [*columns, *others], settings)

@@ -44,7 +44,7 @@ class Job(Group):
     a: Path | None = option(None, "the earlier model's folder")
     b: Path | None = option(None, "the later model's folder")
     html: Path | None = option(None, "write a self-contained page to this file")
-    column: str | None = option(None, "show this column's most frequent values")
+    column: str | None = option(None, "the column whose values are listed")
     value: str | None = option(None, "show this value's neighbours")
     k: int = option(10, "how many to show", ge=1)
 
@@ -136,10 +136,17 @@ def _parser(commands: Mapping[str, Command]) -> argparse.ArgumentParser:
             _add(sub, key, Job.model_fields[key])
         sub.add_argument("--config", metavar="FILE", help="YAML file of options; flags win")
         groups: list[type[Group]] = [*command.groups, Common]
+        added = {
+            *command.positional,
+            *command.required,
+            *command.optional,
+        }  # Groups may share an option.
         for group in groups:
             section = sub.add_argument_group(group.__name__.lower())
             for key, field in group.model_fields.items():
-                _add(section, key, field)
+                if key not in added:
+                    added.add(key)
+                    _add(section, key, field)
     return parser
 
 

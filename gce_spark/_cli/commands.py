@@ -29,6 +29,7 @@ from gce_spark._options.groups import (
     Extending,
     Featuring,
     Folding,
+    Neighboring,
     Reading,
     Session,
     Training,
@@ -200,6 +201,21 @@ def export(run: Run) -> None:
     run.report["exported"] = output
 
 
+def neighbors(run: Run) -> None:
+    """List every value's nearest neighbours, or with counts those most often with it."""
+    output, options = run.job.output, run.options(Neighboring, Exporting)
+    as_delta = output is not None and export_format(output, run.settings(Exporting)) == "delta"
+    found = gce.load(str(run.job.model), version=run.job.version)
+    spark = run.spark if as_delta else None
+    with run.timed("neighbors"):
+        table = gce.neighbors(found, str(run.job.column), output=output, spark=spark, **options)
+    run.report["neighbors"] = len(table)
+    if output is None:
+        _show(table.to_string(index=False, max_rows=60))
+    else:
+        run.report["exported"] = output
+
+
 def history(run: Run) -> None:
     """List the versions in a model's folder."""
     table = gce.history(str(run.job.model))
@@ -335,6 +351,9 @@ COMMANDS = {
     "inspect": Command(inspect, ("model",), (), ("version", "html", "column", "value", "k"), ()),
     "diff": Command(diff, ("a", "b"), (), (), ()),
     "export": Command(export, ("model",), ("output",), ("version",), (Exporting, Session)),
+    "neighbors": Command(
+        neighbors, ("model",), ("column",), ("output", "version"), (Neighboring, Exporting, Session)
+    ),
     "history": Command(history, ("model",), (), (), ()),
     "rollback": Command(rollback, ("model", "version"), (), (), ()),
 }

@@ -4,34 +4,67 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+import numpy as np
+
+from gce_spark._counts.company import (
+    Company,
+    apart,
+    count_units,
+    members_of,
+    totals_of,
+    unit_numbers,
+    weights_of,
+)
 from gce_spark._counts.kernel import BLOCK_CELLS, count_pairs
 from gce_spark._counts.label_kernel import Labelled, Reduced, Reducer, Tally
 from gce_spark._counts.label_sums import Supervision
-from gce_spark._counts.pairs import Accumulator, Pairs, pruned
-from gce_spark._counts.record import no_rows
+from gce_spark._counts.pairs import Accumulator, pruned
+from gce_spark._counts.record import Counted, no_rows
 from gce_spark._values.cells import Cells
 from gce_spark._values.vocabulary import Limits, Vocabulary, check_size, offsets_of, vocabulary_of
 
 _LABELLED_ROWS = 2_000_000
 
 
-def count_cells(
-    columns: Sequence[str], cells: Sequence[Cells], limits: Limits
-) -> tuple[list[Vocabulary], Pairs]:
-    rows = len(cells[0].codes)
-    if not rows:
-        raise no_rows()
-    vocabularies = [
-        vocabulary_of(name, column, limits) for name, column in zip(columns, cells, strict=True)
-    ]
+def count_cells(columns: Sequence[str], cells: Sequence[Cells], limits: Limits) -> Counted:
+    rows, vocabularies = cells[0].rows, _vocabularies(columns, cells, limits)
     offsets = offsets_of(vocabularies)
-    check_size(offsets[-1])
     nodes = [v.nodes(column, v.rare) for v, column in zip(vocabularies, cells, strict=True)]
     total, step = Accumulator(), BLOCK_CELLS // len(columns)
     for start in range(0, rows, step):
         for pairs in count_pairs([column[start : start + step] for column in nodes], offsets):
             total.add(pairs)
-    return vocabularies, pruned(total.total(), vocabularies, limits.max_pairs)
+    return Counted(vocabularies, pruned(total.total(), vocabularies, limits.max_pairs), rows)
+
+
+def count_company(
+    columns: Sequence[str],
+    cells: Sequence[Cells],
+    others: Sequence[Cells],
+    company: Company,
+    limits: Limits,
+) -> Counted:
+    """`others` are the cells of `company.columns`."""
+    rows, vocabularies = cells[0].rows, _vocabularies(columns, cells, limits)
+    units = unit_numbers(others[: len(company.group_by)], rows)
+    members = members_of(vocabularies, cells, units, weights_of(company, others, rows))
+    size, total = sum(map(len, vocabularies)), Accumulator(20_000_000)
+    for pairs in count_units(members, company, size):
+        total.add(pairs)
+    pairs, found = apart(total.total(), size)
+    totals = totals_of(found, size, float(pairs.counts.sum(dtype=np.float64)))
+    pairs = pruned(pairs, vocabularies, limits.max_pairs, company.max_group_size)
+    return Counted(vocabularies, pairs, rows, totals)
+
+
+def _vocabularies(
+    columns: Sequence[str], cells: Sequence[Cells], limits: Limits
+) -> list[Vocabulary]:
+    if not cells[0].rows:
+        raise no_rows()
+    vocabularies = [vocabulary_of(*column, limits) for column in zip(columns, cells, strict=True)]
+    check_size(sum(map(len, vocabularies)))
+    return vocabularies
 
 
 def sum_labels(columns: Sequence[str], rows: Labelled, supervision: Supervision) -> Reduced:

@@ -79,6 +79,10 @@ class Accumulator:
         if self._room < 0:
             self.total()
 
+    @property
+    def size(self) -> int:
+        return sum(part.size for part in self._parts)
+
     def total(self) -> Pairs:
         # Popped one by one, so that the parts are freed before the sort.
         total = summed(self._parts.pop() for _ in range(len(self._parts)))
@@ -118,16 +122,22 @@ def _sorted(pairs: Pairs) -> Pairs:
     return pairs
 
 
-def edges_per_node(vocabularies: Sequence[Vocabulary], max_pairs: int) -> int:
+def edges_per_node(
+    vocabularies: Sequence[Vocabulary], max_pairs: int, unit: int | None = None
+) -> int:
     """The largest k for which every node's k strongest edges are sure to fit in `max_pairs`.
 
     It depends on value counts alone, so executors can prune without consulting each other.
+    `unit` is the most nodes that occur together, if that is not one of each column.
     """
     sizes = np.array([len(vocabulary) for vocabulary in vocabularies])
     degrees, nodes = [], []
     for column, vocabulary in enumerate(vocabularies):
         counts, repeats = np.unique(vocabulary.counts, return_counts=True)
-        degrees.append(np.minimum.outer(counts, np.delete(sizes, column)).sum(axis=1))
+        if unit is None:
+            degrees.append(np.minimum.outer(counts, np.delete(sizes, column)).sum(axis=1))
+        else:
+            degrees.append(np.minimum(counts * unit, sizes.sum()))
         nodes.append(repeats)
     most, weight = np.concatenate(degrees), np.concatenate(nodes)
     low, high = 1, int(most.max())
@@ -159,11 +169,13 @@ def unmirrored(kept: Pairs, max_pairs: int) -> Pairs:
     return pairs
 
 
-def pruned(pairs: Pairs, vocabularies: Sequence[Vocabulary], max_pairs: int) -> Pairs:
+def pruned(
+    pairs: Pairs, vocabularies: Sequence[Vocabulary], max_pairs: int, unit: int | None = None
+) -> Pairs:
     """All of `pairs` if they fit in `max_pairs`, else each node's strongest."""
     if pairs.size <= max_pairs:
         return pairs
-    k = edges_per_node(vocabularies, max_pairs)
+    k = edges_per_node(vocabularies, max_pairs, unit)
     return unmirrored(strongest(summed([pairs, pairs.flipped()]), k), max_pairs)
 
 

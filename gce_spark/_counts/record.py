@@ -5,43 +5,67 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
+from gce_spark._counts.company import Company, Totals
 from gce_spark._counts.label_sums import LabelSums
 from gce_spark._counts.pairs import Pairs
 from gce_spark._values.digest import content_id
-from gce_spark._values.vocabulary import Columnar, Ints, Vocabulary
+from gce_spark._values.vocabulary import Columnar, Vocabulary
 from gce_spark.errors import DataCheckError, InputError
 
 # Called with the vocabularies and the expected number of pairs, before those are collected.
 Guard = Callable[[Sequence[Vocabulary], int], None]
 
 
+class Counted(NamedTuple):
+    """What an engine gives."""
+
+    vocabularies: Sequence[Vocabulary]
+    pairs: Pairs
+    rows: int
+    totals: Totals | None = None
+
+
 @dataclass(frozen=True, eq=False)
 class CountsRecord(Columnar):
     pairs: Pairs
+    rows: int
     info: dict[str, Any]  # the settings and the source
     sums: LabelSums | None = None
     has_pairs: bool = True  # They are not counted for statistics alone.
+    company: Company | None = None  # None if the unit is a plain row
+    totals: Totals | None = None  # with a company
 
     @cached_property
     def id(self) -> str:
-        return content_id(
-            self.vocabularies, [*self.pairs, *(self.sums.arrays if self.sums else ())]
-        )
+        more = self.sums.arrays if self.sums else []
+        return content_id(self.vocabularies, [*self.pairs, *more, *(self.totals or ())[:1]])
 
     @property
-    def rows(self) -> int:
-        return int(self.vocabularies[0].counts.sum())
+    def scale(self) -> int:
+        """What one occurrence adds to a pair's count."""
+        return self.company.scale if self.company else 1
+
+    @property
+    def units(self) -> float:
+        return self.totals.units / self.scale if self.totals else self.rows
 
     @cached_property
-    def node_counts(self) -> Ints:
+    def node_counts(self) -> NDArray[Any]:
+        """How many of the units hold each node."""
+        if self.totals:
+            return self.totals.nodes if self.scale == 1 else self.totals.nodes / self.scale
         return np.concatenate([vocabulary.counts for vocabulary in self.vocabularies])
 
     @property
     def dropped_share(self) -> float:
+        if self.totals:
+            left = float(self.pairs.counts.sum(dtype=np.float64))
+            return round(max(0.0, 1 - left / self.totals.pairs), 9) if self.totals.pairs else 0.0
         whole = total_count(self.rows, len(self.columns)) * self.has_pairs
         return (whole - int(self.pairs.counts.sum())) / max(whole, 1)
 

@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
 
+from gce_spark._counts.company import Company, Totals
 from gce_spark._counts.label_sums import add_sums
-from gce_spark._counts.pairs import NO_PAIRS, ordered, pruned, summed
+from gce_spark._counts.pairs import NO_PAIRS, Pairs, ordered, pruned, summed
 from gce_spark._counts.record import CountsRecord
 from gce_spark._values import names
 from gce_spark._values.keys import as_list
 from gce_spark._values.vocabulary import (
+    Ints,
     Limits,
     Vocabulary,
     check_size,
@@ -35,14 +38,14 @@ def add_counts(
                 f"Counts of different columns cannot be summed: {names.listing(columns)} against "
                 f"{names.listing(part.columns)}. Count every part with the same columns."
             )
-    rows = sum(part.rows for part in parts)
+    company = _shared_company(parts)
     vocabularies = [
-        _union([p.vocabularies[names.position(c, p.columns)] for p in parts], rows, limits)
+        _union([p.vocabularies[names.position(c, p.columns)] for p in parts], limits)
         for c in columns
     ]
     offsets = offsets_of(vocabularies)
     check_size(offsets[-1])
-    total = summed([])
+    total, totals = summed([]), Totals(np.zeros(offsets[-1], np.int64), 0, 0.0)
     for part in parts:
         positions = [names.position(name, columns) for name in part.columns]
         node = np.concatenate(
@@ -52,22 +55,59 @@ def add_counts(
             ]
         )
         pairs = part.pairs
-        total = summed([total, ordered(node[pairs.first], node[pairs.second], pairs.counts)])
+        moved = ordered(node[pairs.first], node[pairs.second], pairs.counts)
+        if company and part.company and part.totals:
+            age = (company.now - part.company.now) / (company.half_life or np.inf)
+            np.add.at(totals.nodes, node, _faded(part.totals.nodes, age))
+            moved = Pairs(moved.codes, _faded(moved.counts, age))
+            # Two values of one column that have both become rare are no pair.
+            is_pair = (moved.first != moved.second) & (moved.counts > 0)
+            kept = moved.counts[is_pair].sum(dtype=np.float64) / (1 - part.dropped_share)
+            moved, units = moved.take(is_pair), round(part.totals.units * 0.5**age)
+            totals = Totals(totals.nodes, totals.units + units, totals.pairs + float(kept))
+        total = summed([total, moved])
     labelled = [(part.sums, part.vocabularies) for part in parts if part.sums]
     has_pairs = all(part.has_pairs for part in parts)
     return CountsRecord(
         tuple(vocabularies),
-        pruned(total, vocabularies, limits.max_pairs) if has_pairs else NO_PAIRS,
+        pruned(total, vocabularies, limits.max_pairs, company.max_group_size if company else None)
+        if has_pairs
+        else NO_PAIRS,
+        sum(part.rows for part in parts),
         parts[0].info,
         add_sums(labelled, vocabularies, max_cells) if len(labelled) == len(parts) else None,
         has_pairs,
+        company,
+        totals if company else None,
     )
 
 
-def _union(parts: Sequence[Vocabulary], rows: int, limits: Limits) -> Vocabulary:
+def _shared_company(parts: Sequence[CountsRecord]) -> Company | None:
+    companies = [part.company and replace(part.company, now=0) for part in parts]
+    if len(set(companies)) > 1:
+        raise InputError(
+            "Counts cannot be summed unless all have the same group_by, max_group_size, weight "
+            "and half_life, and arrays in the same columns."
+        )
+    return max((part.company for part in parts if part.company), key=lambda c: c.now, default=None)
+
+
+def _faded(counts: Ints, half_lives: float) -> Ints:
+    return np.rint(counts * 0.5**half_lives).astype(np.int64) if half_lives else counts
+
+
+def _union(parts: Sequence[Vocabulary], limits: Limits) -> Vocabulary:
     counted = [len(part) - part.has_rare for part in parts]
     keys = pa.concat_arrays([part.keys[:n] for part, n in zip(parts, counted, strict=True)])
     counts = np.concatenate([part.counts[:n] for part, n in zip(parts, counted, strict=True)])
-    union = fold(parts[0].name, keys, counts, rows, limits)
+    first, cells = parts[0], sum(int(part.counts.sum()) for part in parts)
+    if any(part.edges != first.edges for part in parts):
+        raise InputError(
+            f"The counts have different bins of {first.name!r}. Count every part with the same "
+            "edges, given as a list in bins."
+        )
+    union = replace(
+        fold(first.name, keys, counts, cells, limits), is_bag=first.is_bag, edges=first.edges
+    )
     folded = {key for part in (union, *parts) for key in as_list(part.folded)}
     return union.remembering(text_array(sorted(folded)))

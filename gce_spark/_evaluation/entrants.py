@@ -161,8 +161,8 @@ def _task(fold: Fold) -> str:
 
 def _method(settings: ForFit, fold: Fold) -> Features:
     train, test = (pandas_cells(rows, fold.columns) for rows in (fold.train, fold.test))
-    vocabularies, pairs = count_cells(fold.columns, train, settings.limits)
-    counts = CountsRecord(tuple(vocabularies), pairs, {"settings": {}, "source": None})
+    vocabularies, pairs, rows, _ = count_cells(fold.columns, train, settings.limits)
+    counts = CountsRecord(tuple(vocabularies), pairs, rows, {"settings": {}, "source": None})
     lookup = learn(
         Lesson(counts, settings.model_copy(update={"task": _task(fold)}), rows=fold.train)
     ).lookup

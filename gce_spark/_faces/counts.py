@@ -56,8 +56,8 @@ class Counts:
         """A hash of the content."""
         return self._record.id
 
-    def pair(self, a: tuple[str, Any], b: tuple[str, Any]) -> int:
-        """The number of rows that hold both (column, value) pairs.
+    def pair(self, a: tuple[str, Any], b: tuple[str, Any]) -> Any:
+        """The number of rows, or groups, that hold both (column, value) pairs; or their weight.
 
         None is the missing node, and a folded value gives the rare node's count.
         """
@@ -65,10 +65,11 @@ class Counts:
         if first is None or second is None:
             return 0
         if first == second:
-            return int(self._record.node_counts[first])
+            return self._record.node_counts[first].item()
         code = min(first, second) << 32 | max(first, second)
         at = int(np.searchsorted(pairs.codes, code))
-        return int(pairs.counts[at]) if code in pairs.codes[at : at + 1] else 0
+        count = int(pairs.counts[at]) if code in pairs.codes[at : at + 1] else 0
+        return count if self._record.scale == 1 else count / self._record.scale
 
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Write to a folder. Different counts there are refused unless `overwrite` is set."""

@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Protocol
 
 import pandas as pd
 
+from gce_spark._counts.company import Company
 from gce_spark._counts.label_kernel import Reduced
 from gce_spark._counts.label_sums import Supervision
-from gce_spark._counts.pairs import Pairs
-from gce_spark._counts.record import Guard
+from gce_spark._counts.record import Counted, Guard
 from gce_spark._frames.on_pandas import PandasFrame
 from gce_spark._model.record import ModelRecord
 from gce_spark._options.groups import Counting, Encoding
-from gce_spark._values.vocabulary import Vocabulary
+from gce_spark._values.bins import Edges
 from gce_spark.errors import InputError
 
 if TYPE_CHECKING:
@@ -37,6 +37,15 @@ class Frame(Protocol):
     def kinds(self) -> dict[str, str]:
         """Text, integer or other, for each column. Booleans count as text."""
 
+    def arrays(self, columns: Sequence[str]) -> list[str]:
+        """Those of the columns that hold arrays."""
+
+    def with_bins(self, edges: Mapping[str, Edges]) -> Frame:
+        """The frame to count, in which these columns' numbers go by their bins."""
+
+    def latest(self, name: str) -> float:
+        """The greatest number in a column, or its last time in days."""
+
     def head(self, columns: Sequence[str], most: int) -> pd.DataFrame:
         """The first rows of these columns, on the driver."""
 
@@ -44,8 +53,8 @@ class Frame(Protocol):
         """At most `most` rows of these columns, on the driver."""
 
     def count(
-        self, columns: Sequence[str], settings: Counting, guard: Guard
-    ) -> tuple[list[Vocabulary], Pairs]: ...
+        self, columns: Sequence[str], settings: Counting, guard: Guard, company: Company | None
+    ) -> Counted: ...
 
     def sum_labels(
         self, columns: Sequence[str], supervision: Supervision, expected: int

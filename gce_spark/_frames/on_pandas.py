@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn
 
+import numpy as np
 import pandas as pd
 
-from gce_spark._counts.in_memory import count_cells, sum_labels
+from gce_spark._counts.company import Company, times_of
+from gce_spark._counts.in_memory import count_cells, count_company, sum_labels
 from gce_spark._counts.label_kernel import Labelled, Reduced
 from gce_spark._counts.label_sums import Supervision
-from gce_spark._counts.pairs import Pairs
-from gce_spark._counts.record import Guard, no_rows
+from gce_spark._counts.record import Counted, Guard, no_rows
 from gce_spark._frames.mismatches import session_zone, warn_of_zones
 from gce_spark._frames.rows import encode_rows, has_naive_times
 from gce_spark._host.progress import stage
@@ -19,9 +20,9 @@ from gce_spark._model import layouts
 from gce_spark._model.record import ModelRecord
 from gce_spark._options.groups import Counting, Encoding
 from gce_spark._values import names
-from gce_spark._values.cells import pandas_cells
+from gce_spark._values.bins import Edges, binned
+from gce_spark._values.cells import holds_arrays, pandas_cells
 from gce_spark._values.numbers import finite_labels, pandas_numbers
-from gce_spark._values.vocabulary import Vocabulary
 from gce_spark.errors import InputError, SettingsError
 
 _KINDS = {"string": "text", "boolean": "text", "categorical": "text", "integer": "integer"}
@@ -39,6 +40,18 @@ class PandasFrame:
         inferred = pd.api.types.infer_dtype
         return {str(name): _KINDS.get(inferred(cells), "other") for name, cells in self.df.items()}
 
+    def arrays(self, columns: Sequence[str]) -> list[str]:
+        return [name for name in columns if holds_arrays(self._select([name]).iloc[:, 0])]
+
+    def with_bins(self, edges: Mapping[str, Edges]) -> PandasFrame:
+        df = self.df.set_axis(self.columns, axis=1)
+        for (name, found), cells in zip(edges.items(), pandas_cells(df, list(edges)), strict=True):
+            df = df.assign(**{name: np.array(binned(cells.keys, found, name), object)[cells.codes]})
+        return PandasFrame(df)
+
+    def latest(self, name: str) -> float:
+        return float(np.nanmax(times_of(pandas_cells(self.df, [name])[0], name), initial=-np.inf))
+
     def head(self, columns: Sequence[str], most: int) -> pd.DataFrame:
         return self._filled(columns).head(most)
 
@@ -48,11 +61,15 @@ class PandasFrame:
         return rows.reset_index(drop=True)
 
     def count(
-        self, columns: Sequence[str], settings: Counting, guard: Guard
-    ) -> tuple[list[Vocabulary], Pairs]:
+        self, columns: Sequence[str], settings: Counting, guard: Guard, company: Company | None
+    ) -> Counted:
         warn_of_zones({c: session_zone() for c in columns if has_naive_times(self.df, c)})
         with stage("Counting"):
-            return count_cells(columns, pandas_cells(self.df, columns), settings.limits)
+            cells = pandas_cells(self.df, columns, self.arrays(columns))
+            if company is None:
+                return count_cells(columns, cells, settings.limits)
+            others = pandas_cells(self.df, company.columns)
+            return count_company(columns, cells, others, company, settings.limits)
 
     def sum_labels(
         self, columns: Sequence[str], supervision: Supervision, expected: int

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from itertools import compress
@@ -11,23 +11,24 @@ import pandas as pd
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
+from gce_spark._counts.company import Company, times_of
 from gce_spark._counts.label_kernel import Reduced
 from gce_spark._counts.label_sums import Supervision
-from gce_spark._counts.pairs import Pairs
-from gce_spark._counts.record import Guard
+from gce_spark._counts.record import Counted, Guard
 from gce_spark._frames.mismatches import session_zone
 from gce_spark._host.extras import require
 from gce_spark._model.record import ModelRecord
 from gce_spark._options.groups import Counting, Encoding
 from gce_spark._spark import encoding, sampling
 from gce_spark._spark.addresses import sources
-from gce_spark._spark.columns import column, is_garbled, wire_of
+from gce_spark._spark.columns import column, is_garbled, quoted, verbatim, wire_of, with_bins
 from gce_spark._spark.count.engines import ENGINES
 from gce_spark._spark.count.label_sums import sum_labels
 from gce_spark._spark.runtime.failures import explained
 from gce_spark._spark.runtime.watching import watched
+from gce_spark._values.bins import Edges
+from gce_spark._values.cells import pandas_cells
 from gce_spark._values.keys import not_text
-from gce_spark._values.vocabulary import Vocabulary
 from gce_spark._values.wire import Wire
 from gce_spark.errors import InputError
 
@@ -56,6 +57,26 @@ class SparkFrame:
             for name, kind in self.df.dtypes
         }
 
+    def arrays(self, columns: Sequence[str]) -> list[str]:
+        return [columns[at] for at in sorted(wire_of(self.df, columns, columns).bags)]
+
+    def with_bins(self, edges: Mapping[str, Edges]) -> SparkFrame:
+        frame = SparkFrame(with_bins(self.df, edges))
+        frame.source = self.source
+        return frame
+
+    def latest(self, name: str) -> float:
+        # As text, 9 would come after 10.
+        as_number = F.expr(
+            verbatim(self.df.sparkSession, f"try_cast(string({quoted(name)}) AS DOUBLE)")
+        )
+        with explained("Counting"):
+            greatest = self.df.select(
+                F.max(as_number).alias("number"), F.max(column(name)).alias("time")
+            )
+            cells = pandas_cells(sampling.head(greatest, greatest.columns, 1), greatest.columns)
+        return float(times_of(cells[cells[0].keys == [None]], name)[0])
+
     def head(self, columns: Sequence[str], most: int) -> pd.DataFrame:
         with explained("Choosing columns"):
             return sampling.head(self.df, columns, most)
@@ -65,11 +86,11 @@ class SparkFrame:
             return sampling.sample(self.df, self.rows, columns, most, seed)
 
     def count(
-        self, columns: Sequence[str], settings: Counting, guard: Guard
-    ) -> tuple[list[Vocabulary], Pairs]:
-        engine, wire = ENGINES[settings.count_engine], wire_of(self.df, columns)
+        self, columns: Sequence[str], settings: Counting, guard: Guard, company: Company | None
+    ) -> Counted:
+        engine, wire = ENGINES[settings.count_engine], wire_of(self.df, columns, columns)
         with self._naming_bad_text(wire), watched(self.df.sparkSession, "Counting"):
-            return engine(self.df, wire, settings.limits, guard)
+            return engine(self.df, wire, settings.limits, guard, company)
 
     def sum_labels(
         self, columns: Sequence[str], supervision: Supervision, expected: int
@@ -86,7 +107,7 @@ class SparkFrame:
         return self.df
 
     def zones(self, columns: Sequence[str]) -> dict[str, str]:
-        wire = wire_of(self.df, columns)
+        wire = wire_of(self.df, columns, columns)
         instants = [
             c for c, kind in zip(wire.columns, wire.types, strict=True) if kind == "timestamp"
         ]
@@ -101,6 +122,8 @@ class SparkFrame:
         except InputError as error:
             texts = wire.text_columns
             if len(texts) > 1 and str(error) == str(not_text(*texts)):
-                found = self.df.select([F.max(is_garbled(column(c))) for c in texts]).collect()[0]
+                found = self.df.select(
+                    [F.max(is_garbled(column(c).cast("string"))) for c in texts]
+                ).collect()[0]
                 raise not_text(*compress(texts, found)) from None
             raise

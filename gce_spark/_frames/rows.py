@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from datetime import datetime
 from typing import Any, TypeAlias
 
@@ -22,21 +22,21 @@ Rows: TypeAlias = pd.DataFrame | pa.Table | pa.RecordBatch | Sequence[Mapping[st
 _FEWEST_TO_JUDGE = 10  # A request of a few new values is ordinary.
 
 
-def cells_of(rows: Rows, columns: Sequence[str]) -> list[Cells]:
+def cells_of(rows: Rows, columns: Sequence[str], bags: Container[str] = ()) -> list[Cells]:
     if isinstance(rows, pd.DataFrame):
-        return pandas_cells(rows, columns)
+        return pandas_cells(rows, columns, bags)
     if isinstance(rows, pa.Table | pa.RecordBatch):
-        return arrow_cells(rows, columns)
+        return arrow_cells(rows, columns, bags)
     if isinstance(rows, list | tuple):
-        return dict_cells(rows, columns)
+        return dict_cells(rows, columns, bags)
     raise not_rows(rows)
 
 
 def encode_rows(rows: Rows, model: ModelRecord, cross_fit: bool | None = None) -> Matrix:
     lookup, zones = model.lookup, model.info.get("zones", {})
-    if isinstance(rows, list) and len(rows) == 1 and not zones:
+    if isinstance(rows, list) and len(rows) == 1 and not zones and lookup.is_flat:
         return lookup.encode_one(rows[0])
-    columns = cells_of(rows, lookup.columns)
+    columns = cells_of(rows, lookup.columns, lookup.bags)
     fold_by, strange = fold_columns(model, cross_fit), []
     batch = lookup.batch(columns, None if fold_by is None else cells_of(rows, fold_by))
     for vocabulary, cells, nodes in zip(lookup.vocabularies, columns, batch.nodes, strict=True):
@@ -47,7 +47,7 @@ def encode_rows(rows: Rows, model: ModelRecord, cross_fit: bool | None = None) -
             warn_of_zones({vocabulary.name: zones.get(vocabulary.name) or session_zone()})
         if unseen >= _FEWEST_TO_JUDGE and missing + unseen == len(nodes):
             warn_wholly_unseen(vocabulary)
-    check_fits_rows(model, cross_fit, len(batch.nodes[0]), strange)
+    check_fits_rows(model, cross_fit, batch.rows, strange)
     return lookup.floats(batch)
 
 

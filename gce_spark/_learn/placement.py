@@ -53,7 +53,12 @@ class _Contexts:
         self.kept_start = len(in_base)
         rows = np.append(edges.first, self.kept_start + base.edges.first)
         columns = np.append(in_base[edges.second], base.edges.second)
-        weights = np.log1p(np.append(edges.counts, base.edges.counts), dtype=np.float32)
+        weights = np.log1p(
+            np.append(edges.counts / counts.scale, base.edges.counts), dtype=np.float32
+        )
+        self.within = counts.company is not None and (
+            bool(counts.company.group_by) or bool(counts.bags)
+        )
         shape = (self.kept_start + base.offsets[-1], base.offsets[-1])
         self.matrix = sp.csr_matrix((weights, (rows, columns)), shape=shape)
         self.connected = np.diff(self.matrix.indptr) > 0
@@ -65,7 +70,7 @@ class _Contexts:
         edges, offsets = self.matrix[rows].tocsc(), self.base.offsets
         parts = [0.1 * self.log_share[rows, None]]
         for at, vectors in enumerate(self.base.matrices):
-            if at != column:
+            if at != column or self.within:
                 part = edges[:, offsets[at] : offsets[at + 1]]
                 parts.append(part @ vectors[:-1] / np.asarray(part.sum(axis=1)).clip(1e-9))
         return np.hstack(parts)

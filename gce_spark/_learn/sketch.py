@@ -43,4 +43,5 @@ def sketch(counts: CountsRecord) -> Pairs:
     among = outgoing.take(prominent[outgoing.first] & prominent[outgoing.second])
     both = concatenated([among, strongest(outgoing, _EDGES_EACH)])
     both = both.take(np.argsort(both.codes))
-    return both.take(run_starts(both.codes))
+    both = both.take(run_starts(both.codes))
+    return Pairs(both.codes, -(-both.counts // counts.scale))  # Whole occurrences, rounded up.

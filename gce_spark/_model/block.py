@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
@@ -18,6 +18,13 @@ class Batch(NamedTuple):
 
     nodes: Sequence[NDArray[np.int32]]  # for each of the model's columns, each row's node
     folds: NDArray[np.int64] | None = None  # of rows that are cross-fitted
+    starts: Mapping[
+        int, NDArray[np.int64]
+    ] = {}  # for columns of arrays, where each row's nodes start
+
+    @property
+    def rows(self) -> int:
+        return len(self.starts[0]) - 1 if 0 in self.starts else len(self.nodes[0])
 
 
 class Block(Protocol):

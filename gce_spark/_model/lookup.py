@@ -36,6 +36,10 @@ class Lookup(Columnar):
         return {block.name: slice(*span) for block, span in spans}
 
     @cached_property
+    def is_flat(self) -> bool:
+        return not self.bags
+
+    @cached_property
     def width(self) -> int:
         return max(part.stop for part in self.slices.values())
 
@@ -46,14 +50,16 @@ class Lookup(Columnar):
     def batch(self, columns: Sequence[Cells], fold_by: Sequence[Cells] | None = None) -> Batch:
         """With `fold_by`, even an empty one, the rows are cross-fitted."""
         nodes = [v.nodes(cells) for v, cells in zip(self.vocabularies, columns, strict=True)]
-        return Batch(nodes, None if fold_by is None else folds_of(row_hashes(fold_by or columns)))
+        starts = {at: cells.starts for at, cells in enumerate(columns) if cells.starts is not None}
+        folds = None if fold_by is None else folds_of(row_hashes(fold_by or columns))
+        return Batch(nodes, folds, starts)
 
     def encode(self, columns: Sequence[Cells], fold_by: Sequence[Cells] | None = None) -> Matrix:
         return self.floats(self.batch(columns, fold_by))
 
     def floats(self, batch: Batch) -> Matrix:
         found = [block.find(batch) for block in self.blocks]
-        out = np.empty((len(batch.nodes[0]), self.width), np.float32)
+        out = np.empty((batch.rows, self.width), np.float32)
         step = max(256, _CACHE_BYTES // (4 * self.width))
         for start in range(0, len(out), step):
             rows = slice(start, start + step)

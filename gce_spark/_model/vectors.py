@@ -1,4 +1,4 @@
-"""The block that holds a column's vectors."""
+"""The blocks that hold a column's vectors."""
 
 from __future__ import annotations
 
@@ -46,6 +46,27 @@ class Vectors:
         return cls(entry["name"], (entry["columns"][0],), matrix_of(rows["vector"]))
 
 
+@dataclass(frozen=True, eq=False)
+class Bags(Vectors):
+    """The vectors of a column of arrays. A row gets the mean of its elements'."""
+
+    kind: ClassVar[str] = "bags"
+
+    def find(self, batch: Batch) -> tuple[Matrix, NDArray[Any]]:
+        nodes = batch.nodes[self.columns[0]]
+        starts = batch.starts.get(self.columns[0])
+        if starts is None:  # A lone value is a bag of one.
+            return self.matrix, nodes
+        sizes = np.diff(starts)
+        totals = np.zeros((len(sizes), self.matrix.shape[1]))
+        # One element of every bag at a time, so that no sum depends on the rows around it.
+        longer = np.arange(len(sizes))
+        for at in range(sizes.max(initial=0)):
+            longer = longer[sizes[longer] > at]
+            totals[longer] += self.matrix[nodes[starts[longer] + at]]
+        return (totals / sizes[:, None]).astype(np.float32), np.arange(len(sizes))
+
+
 def vector_blocks(
     vocabularies: Sequence[Vocabulary], matrices: Sequence[NDArray[Any]]
 ) -> tuple[Vectors, ...]:
@@ -56,7 +77,7 @@ def vector_blocks(
         if not np.isfinite(matrix).all():
             raise TrainingError("Training gave vectors that are not finite. Lower learning_rate.")
         matrix.flags.writeable = False
-        blocks.append(Vectors(vocabulary.name, (at,), matrix))
+        blocks.append((Bags if vocabulary.is_bag else Vectors)(vocabulary.name, (at,), matrix))
     return tuple(blocks)
 
 

@@ -10,6 +10,7 @@ from gce_spark._options.groups import (
     Extending,
     Featuring,
     Folding,
+    Neighboring,
     Output,
     Reading,
     Training,
@@ -45,6 +46,10 @@ class ForEncode(Encoding, Output):
 
 
 class ForWrite(ForEncode, Writing):
+    pass
+
+
+class ForNeighbors(Neighboring, Exporting, Output):
     pass
 
 

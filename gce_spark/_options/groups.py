@@ -69,6 +69,7 @@ MOST_DIMENSIONS = 1_024
 Dim = Annotated[int, Field(ge=1, le=MOST_DIMENSIONS)]
 MethodName = Annotated[str, AfterValidator(_known_method), Choices(tuple(METHODS))]
 Classifier = Literal["linear", "lightgbm", "catboost"]
+Bins = Annotated[int, Field(ge=2, le=10_000)]
 Feature = Literal["vectors", "statistics"]
 Members = Annotated[list[str], Field(min_length=1, max_length=3)]
 
@@ -174,10 +175,27 @@ class Featuring(Group):
         return "statistics" in self.features
 
 
-class Counting(Folding, Featuring):
+class Timing(Group):
+    time_column: str | None = option(
+        None, "each row's time; evaluate trains on earlier rows and tests on later ones"
+    )
+
+
+class Counting(Folding, Featuring, Timing):
     count_engine: Literal["auto", "arrow", "explode"] = option("auto", "how Spark counts")
     label: str | None = option(None, "the column to predict; it is never embedded")
     numeric: Names = option([], "numeric columns, for entity and evaluate; never embedded")
+    group_by: Names = option([], "values occur together in rows that share these columns")
+    max_group_size: int = option(
+        500, "most values of a group or row that form pairs", ge=2, le=10_000
+    )
+    weight: str | None = option(None, "column of each row's weight")
+    half_life: float | None = option(
+        None, "age at which a row counts half: in days, or time_column's own unit", gt=0
+    )
+    bins: Annotated[dict[str, Bins | list[float]], BeforeValidator(_assignments)] = option(
+        {}, "numeric columns to embed by quantile bins, as price=16; or a list of edges"
+    )
     fold_by: Names = option([], "columns whose hash gives a row's fold (the categorical ones)")
     groups: Annotated[list[Members], BeforeValidator(_groups)] | None = option(
         None, "pairs and triples with statistics, as a*b,a*b*c; or none (chosen, and printed)"
@@ -192,11 +210,15 @@ class Training(Group):
     )
     pad: bool = option(False, "give every column its full dim, padded with zeros")
     seed: int = option(0, "seed of all random choices", ge=0, lt=2**32)
-    normalization: Literal["lift", "log", "ppmi", "row", "symmetric"] = option(
-        "lift", "how counts become edge weights"
+    normalization: Literal["lift", "surprise", "log", "ppmi", "row", "symmetric"] = option(
+        "lift", "how counts become edge weights; with group_by, surprise"
     )
     diagonal: float = option(0.1, "weight of a value's own count in the graph", ge=0)
     representation: Literal["logits", "assignment"] = option("logits", "what diffpool outputs")
+    loss: Literal["likelihood", "reconstruction"] | None = option(
+        None,
+        "what diffpool trains on (likelihood; from a random start, reconstruction)",
+    )
     init: Literal["spectral", "random"] = option("spectral", "where diffpool starts")
     hidden: int | None = option(None, "hidden width (twice dim; for entity, 64)", ge=2, le=2048)
     epochs: PositiveInt | None = option(None, "training epochs (set by the method)")
@@ -204,7 +226,9 @@ class Training(Group):
     device: Literal["auto", "cpu", "cuda"] = option("auto", "where torch trains")
     memory_limit: float | None = option(None, "GB that training may use (what is free)", gt=0)
     sample_rows: PositiveInt = option(500_000, "most rows for entity, word2vec and evaluate")
-    batch_size: PositiveInt | None = option(None, "entity batch size (set by the table's size)")
+    batch_size: PositiveInt | None = option(
+        None, "rows for entity, or values for diffpool, in a batch (set by the method)"
+    )
     walks: PositiveInt = option(200, "node2vec walks from each value")
     walk_length: int = option(20, "node2vec steps in a walk", ge=2, le=10_000)
 
@@ -221,9 +245,16 @@ class Training(Group):
                     "The paper preset and representation 'assignment' are for method diffpool, "
                     f"not {self.method}. Drop one or the other"
                 )
+            if self.loss == "likelihood":
+                raise ValueError("Representation 'assignment' needs loss 'reconstruction'")
             if isinstance(self.dim, dict) or self.dim < 2:
                 raise ValueError("Representation 'assignment' needs one dim, of at least 2")
         return self
+
+    @property
+    def by_likelihood(self) -> bool:
+        plain = self.representation == "logits" and self.init == "spectral"
+        return self.loss == "likelihood" or (self.loss is None and plain)
 
     @property
     def entry(self) -> Method:
@@ -289,6 +320,20 @@ class Writing(Group):
         return bool(self.run_id) and self.mode != "overwrite" and not self.replace_where
 
 
+class Neighboring(Group):
+    relation: Literal["similar", "together"] = option(
+        "similar", "nearest by a model's vectors, or most often together, by lift, in counts"
+    )
+    k: int = option(10, "neighbours for each value", ge=1, le=1_000)
+    min_count: PositiveInt = option(1, "values seen fewer times are left out")
+    min_together: float | None = option(
+        None, "for together: pairs seen fewer times are left out", ge=0
+    )
+    search: Literal["auto", "exact", "index"] = option(
+        "auto", "for similar: exact up to 200,000 values, then through an index"
+    )
+
+
 class Exporting(Group):
     format: Literal["delta", "parquet"] | None = option(
         None, "parquet if the output ends in .parquet, else delta"
@@ -296,7 +341,7 @@ class Exporting(Group):
     mode: Literal["error", "overwrite"] = option("error", "what to do if the output exists")
 
 
-class Evaluating(Group):
+class Evaluating(Timing):
     methods: Annotated[list[MethodName], BeforeValidator(split)] | None = option(
         None, "methods to compare (method alone)", min_length=1
     )
@@ -309,4 +354,3 @@ class Evaluating(Group):
         None, "dimensions to sweep (dim alone)", min_length=1
     )
     folds: int = option(5, "cross-validation folds", ge=2, le=100)
-    time_column: str | None = option(None, "train on earlier rows and test on later ones")

@@ -41,6 +41,12 @@ class CountOptions(_Shared, total=False):
     count_engine: Literal["auto", "arrow", "explode"] | None
     label: str | None
     numeric: Names | None
+    group_by: Names | None
+    max_group_size: int | None
+    weight: str | None
+    half_life: float | None
+    time_column: str | None
+    bins: Mapping[str, int | Iterable[float]] | str | None
     fold_by: Names | None
     groups: Iterable[Names] | str | None
 
@@ -51,9 +57,10 @@ class TrainOptions(_Shared, total=False):
     dim: int | Mapping[str, int] | str | None
     pad: bool | None
     seed: int | None
-    normalization: Literal["lift", "log", "ppmi", "row", "symmetric"] | None
+    normalization: Literal["lift", "surprise", "log", "ppmi", "row", "symmetric"] | None
     diagonal: float | None
     representation: Literal["logits", "assignment"] | None
+    loss: Literal["likelihood", "reconstruction"] | None
     init: Literal["spectral", "random"] | None
     hidden: int | None
     epochs: int | None
@@ -98,9 +105,16 @@ class ExportOptions(Quiet, total=False):
     mode: Literal["error", "overwrite"] | None
 
 
+class NeighborsOptions(ExportOptions, total=False):
+    relation: Literal["similar", "together"] | None
+    k: int | None
+    min_count: int | None
+    min_together: float | None
+    search: Literal["auto", "exact", "index"] | None
+
+
 class EvaluateOptions(FitOptions, total=False):
     methods: Names | None
     classifiers: Names | None
     dims: Iterable[int] | str | None
     folds: int | None
-    time_column: str | None

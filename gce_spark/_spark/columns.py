@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import json
+from collections.abc import Container, Mapping, Sequence
 
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from gce_spark._values import names
+from gce_spark._values.bins import Edges
 from gce_spark._values.keys import unsupported
-from gce_spark._values.wire import NULL, SEPARATOR, Wire
+from gce_spark._values.wire import ELEMENT_SEPARATOR, NULL, SEPARATOR, Wire
 
 _PRINTED_AS_KEYS = (
     T.StringType,
@@ -21,6 +23,7 @@ _PRINTED_AS_KEYS = (
     T.DateType,
     T.NullType,
 )
+_EDGES = "gce_spark.edges"
 _PARSED = (T.FractionalType, T.TimestampType, T.TimestampNTZType)
 
 
@@ -33,31 +36,60 @@ def column(name: str) -> Column:
     return F.col(quoted(name))
 
 
-def wire_of(df: DataFrame, columns: Sequence[str]) -> Wire:
+def wire_of(df: DataFrame, columns: Sequence[str], bags: Container[str] = ()) -> Wire:
+    """The columns named in `bags` may hold arrays."""
     schema = df.schema
     fields = [schema.fields[names.position(name, schema.names)] for name in columns]
-    for field in fields:
-        if not isinstance(field.dataType, _PRINTED_AS_KEYS + _PARSED):
+    types, arrays = [], set()
+    for at, field in enumerate(fields):
+        kind = field.dataType
+        if isinstance(kind, T.ArrayType) and columns[at] in bags:
+            kind = kind.elementType
+            arrays.add(at)
+        if not isinstance(kind, _PRINTED_AS_KEYS + _PARSED):
             raise unsupported(field.name, field.dataType.simpleString()[:80])
-    return Wire(tuple(f.name for f in fields), tuple(map(_type_name, fields)))
+        is_char = "char(" in field.metadata.get("__CHAR_VARCHAR_TYPE_STRING", "").replace(
+            "varchar", ""
+        )
+        types.append("char" if is_char else kind.typeName())
+    edges = {
+        at: tuple(json.loads(f.metadata[_EDGES]))
+        for at, f in enumerate(fields)
+        if _EDGES in f.metadata
+    }
+    return Wire(tuple(field.name for field in fields), tuple(types), frozenset(arrays), edges)
+
+
+def with_bins(df: DataFrame, edges: Mapping[str, Edges]) -> DataFrame:
+    """Marks the columns, so that every wire of the frame bins them."""
+    for name, found in edges.items():
+        df = df.withColumn(name, column(name).alias(name, metadata={_EDGES: json.dumps(found)}))
+    return df
 
 
 def printed(wire: Wire) -> list[Column]:
     """Each column as text that loses nothing and owes nothing to the session's time zone."""
 
-    def exact(name: str, kind: str) -> Column:
+    def exact(kind: str, cell: Column) -> Column:
         if kind == "timestamp":
-            return F.unix_micros(column(name))
-        if kind == "char":  # Its padding is the type's, and not the value's.
-            return F.rtrim(column(name))
-        return column(name).cast("double") if kind == "float" else column(name)
+            cell = F.unix_micros(cell)
+        elif kind == "char":  # Its padding is the type's, and not the value's.
+            cell = F.rtrim(cell)
+        return (cell.cast("double") if kind == "float" else cell).cast("string")
 
-    return [exact(*field).cast("string") for field in zip(wire.columns, wire.types, strict=True)]
+    def bag(kind: str, cells: Column) -> Column:
+        elements = F.transform(cells, lambda cell: F.coalesce(exact(kind, cell), _marker(NULL)))
+        return F.when(
+            F.size(cells) > 0, F.call_function("concat_ws", _marker(ELEMENT_SEPARATOR), elements)
+        )
+
+    fields = enumerate(zip(wire.types, map(column, wire.columns), strict=True))
+    return [(bag if at in wire.bags else exact)(*field) for at, field in fields]
 
 
 def joined(wire: Wire) -> Column:
     """One byte string a row, which `Wire.split` takes apart."""
-    separator, null = (F.expr(f"CAST(X'{marker.hex()}' AS STRING)") for marker in (SEPARATOR, NULL))
+    separator, null = _marker(SEPARATOR), _marker(NULL)
     cells = [F.coalesce(text, null) for text in printed(wire)]
     return F.call_function("concat_ws", separator, *cells).cast("binary")
 
@@ -67,13 +99,12 @@ def is_garbled(text: Column) -> Column:
     return text.rlike("\ufffd") & (F.regexp_replace(text, r"\A", "") != text)
 
 
-def _type_name(field: T.StructField) -> str:
-    declared = field.metadata.get("__CHAR_VARCHAR_TYPE_STRING", "")
-    return "char" if declared.startswith("char(") else field.dataType.typeName()
-
-
 def verbatim(spark: SparkSession, sql: str) -> str:
     """SQL that Spark parses as it stands. It would otherwise put a setting in place of `${x}`."""
     if "${" not in sql or str(spark.conf.get("spark.sql.variable.substitute")).lower() != "true":
         return sql
     return sql.replace("${", "$${gce_spark.nothing}{")  # What is substituted is not read again.
+
+
+def _marker(code: bytes) -> Column:
+    return F.expr(f"CAST(X'{code.hex()}' AS STRING)")

@@ -79,9 +79,9 @@ def survey(df: DataFrame, model: ModelRecord, settings: Encoding) -> Survey:
     kinds = ("missing", "rare", "unseen")
     sums = [F.sum(name).alias(name) for name in ("rows", *kinds)]
     totals = {row["item"]: row for row in partials.groupBy("item").agg(*sums).collect()}
-    rows = totals[0]["rows"] if totals else 0
+    rows = sum(row["rows"] for at, row in totals.items() if at < 0)
     rates = {
-        name: {kind: totals[at][kind] / rows if rows else 0.0 for kind in kinds}
+        name: {kind: totals[at][kind] / totals[at]["rows"] if rows else 0.0 for kind in kinds}
         for at, name in enumerate(model.columns)
     }
     found = {
@@ -94,7 +94,7 @@ def _job(
     df: DataFrame, model: ModelRecord, settings: Encoding, checked: Fingerprints | None = None
 ) -> Job:
     fold_by = fold_columns(model, settings.cross_fit)
-    wire = wire_of(df, [*model.columns, *(fold_by or ())])
+    wire = wire_of(df, [*model.columns, *(fold_by or ())], model.bags)
     return Job(wire, ship_lookup(df.sparkSession, model.lookup), fold_by is not None, checked)
 
 

@@ -20,9 +20,11 @@ from gce_spark._values.vocabulary import Vocabulary, text_array
 
 
 def holds(record: CountsRecord | ModelRecord) -> bool:
+    if any(v.is_bag or v.edges is not None for v in record.vocabularies):
+        return False
     if isinstance(record, CountsRecord):
-        return record.sums is None
-    return all(isinstance(block, Vectors) for block in record.blocks)
+        return record.sums is None and record.company is None
+    return all(block.kind == Vectors.kind for block in record.blocks)
 
 
 def pack_counts(counts: CountsRecord) -> tuple[Fields, Tables]:
@@ -32,7 +34,8 @@ def pack_counts(counts: CountsRecord) -> tuple[Fields, Tables]:
 
 def unpack_counts(fields: Fields, tables: Tables) -> CountsRecord:
     vocabularies = read_nodes(tables["nodes"], fields["columns"])
-    return CountsRecord(vocabularies, read_pairs(tables["pairs"]), fields["info"])
+    rows = int(vocabularies[0].counts.sum())
+    return CountsRecord(vocabularies, read_pairs(tables["pairs"]), rows, fields["info"])
 
 
 def pack_model(model: ModelRecord) -> tuple[Fields, Tables]:

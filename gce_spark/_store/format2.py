@@ -8,18 +8,20 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gce_spark._counts.company import Company, Totals
 from gce_spark._counts.label_sums import GroupSums, LabelSums, Supervision
 from gce_spark._counts.record import CountsRecord
 from gce_spark._model.block import Block, list_array
 from gce_spark._model.record import ModelRecord
 from gce_spark._model.statistics import Statistics
-from gce_spark._model.vectors import Vectors
+from gce_spark._model.vectors import Bags, Vectors
 from gce_spark._store import format1
 from gce_spark._store.stored import Fields, Tables
 from gce_spark._values.hashing import FOLDS
+from gce_spark._values.vocabulary import Columnar, Vocabulary
 from gce_spark.errors import StorageError
 
-BLOCKS: dict[str, type[Block]] = {"vectors": Vectors, "statistics": Statistics}
+BLOCKS: dict[str, type[Block]] = {"vectors": Vectors, "bags": Bags, "statistics": Statistics}
 
 
 def holds(record: CountsRecord | ModelRecord) -> bool:
@@ -28,17 +30,32 @@ def holds(record: CountsRecord | ModelRecord) -> bool:
 
 def pack_counts(counts: CountsRecord) -> tuple[Fields, Tables]:
     fields, tables = format1.pack_counts(counts)
-    return _with_sums(fields | {"has_pairs": counts.has_pairs}, tables, counts.sums)
+    fields |= {"rows": counts.rows, "has_pairs": counts.has_pairs, **_cell_kinds(counts)}
+    if counts.company and counts.totals:
+        totals = {"units": counts.totals.units, "pairs": counts.totals.pairs}
+        fields |= {"company": asdict(counts.company), "totals": totals}
+        tables["totals"] = pa.table({"count": counts.totals.nodes})
+    return _with_sums(fields, tables, counts.sums)
 
 
 def unpack_counts(fields: Fields, tables: Tables) -> CountsRecord:
     counts = format1.unpack_counts(fields, tables)
-    return replace(counts, sums=_read_sums(fields, tables), has_pairs=fields["has_pairs"])
+    if given := fields.get("company"):
+        company = Company(**given | {"group_by": tuple(given["group_by"])})
+        totals = Totals(tables["totals"]["count"].to_numpy(), **fields["totals"])
+        counts = replace(counts, company=company, totals=totals)
+    return replace(
+        counts,
+        vocabularies=_of_their_kinds(counts, fields),
+        rows=fields["rows"],
+        sums=_read_sums(fields, tables),
+        has_pairs=fields["has_pairs"],
+    )
 
 
 def pack_model(model: ModelRecord) -> tuple[Fields, Tables]:
     fields, tables = format1.pack_without_blocks(model)
-    fields["blocks"] = []
+    fields |= {"blocks": [], **_cell_kinds(model)}
     for block in model.blocks:
         entry, rows = block.stored()
         known = {"kind": block.kind, "name": block.name, "columns": list(block.columns)}
@@ -56,7 +73,25 @@ def unpack_model(fields: Fields, tables: Tables) -> ModelRecord:
         blocks.append(BLOCKS[kind].restored(entry, left[kind][:rows]))
         left[kind] = left[kind][rows:]
     model = format1.unpack_without_blocks(fields, tables)
-    return replace(model, blocks=tuple(blocks), sums=_read_sums(fields, tables))
+    return replace(
+        model,
+        vocabularies=_of_their_kinds(model, fields),
+        blocks=tuple(blocks),
+        sums=_read_sums(fields, tables),
+    )
+
+
+def _cell_kinds(record: Columnar) -> Fields:
+    edges = {v.name: list(v.edges) for v in record.vocabularies if v.edges is not None}
+    return {"bags": record.bags, "edges": edges}
+
+
+def _of_their_kinds(record: Columnar, fields: Fields) -> tuple[Vocabulary, ...]:
+    edges = {name: tuple(found) for name, found in fields["edges"].items()}
+    return tuple(
+        replace(v, is_bag=v.name in fields["bags"], edges=edges.get(v.name))
+        for v in record.vocabularies
+    )
 
 
 def _with_sums(fields: Fields, tables: Tables, sums: LabelSums | None) -> tuple[Fields, Tables]:

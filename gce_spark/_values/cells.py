@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from gce_spark._values import names
 from gce_spark._values.keys import Key, key_of, keys_of, unsupported
 from gce_spark.errors import InputError
 
+_ARRAYS = (list, tuple, np.ndarray)
 _CATEGORY_TYPES = (
     pa.types.is_string,
     pa.types.is_large_string,
@@ -28,24 +31,51 @@ _CATEGORY_TYPES = (
 
 
 class Cells(NamedTuple):
-    """Row r holds `keys[codes[r]]`. A key may repeat: `4` and `4.0` can have a code each."""
+    """Row r holds `keys[codes[r]]`. A key may repeat: `4` and `4.0` can have a code each.
+
+    In a column of arrays, row r holds the bag `codes[starts[r]:starts[r + 1]]`. No bag is empty:
+    an empty or null array holds one missing cell.
+    """
 
     codes: NDArray[np.integer[Any]]
     keys: list[Key]
+    starts: NDArray[np.int64] | None = None
+
+    @property
+    def rows(self) -> int:
+        return len(self.codes) if self.starts is None else len(self.starts) - 1
 
 
-def pandas_cells(frame: pd.DataFrame, columns: Sequence[str]) -> list[Cells]:
+def pandas_cells(
+    frame: pd.DataFrame, columns: Sequence[str], bags: Container[str] = ()
+) -> list[Cells]:
+    """The columns named in `bags` may hold arrays."""
     labels = list(frame.columns)
-    return [_from_pandas(frame.iloc[:, names.position(c, labels)], c) for c in columns]
+    found = ((c, frame.iloc[:, names.position(c, labels)]) for c in columns)
+    return [
+        _bag_of(cells.tolist(), c) if c in bags else _from_pandas(cells, c) for c, cells in found
+    ]
 
 
-def arrow_cells(table: pa.Table | pa.RecordBatch, columns: Sequence[str]) -> list[Cells]:
-    labels = table.schema.names
-    return [_from_arrow(table.column(names.position(c, labels)), c) for c in columns]
+def arrow_cells(
+    table: pa.Table | pa.RecordBatch, columns: Sequence[str], bags: Container[str] = ()
+) -> list[Cells]:
+    found = ((c, table.column(names.position(c, table.schema.names))) for c in columns)
+    return [_arrow_bag(cells, c) if c in bags else _from_arrow(cells, c) for c, cells in found]
 
 
-def dict_cells(rows: Sequence[Mapping[str, Any]], columns: Sequence[str]) -> list[Cells]:
-    return [_from_objects([cell(row, c) for row in rows], c) for c in columns]
+def dict_cells(
+    rows: Sequence[Mapping[str, Any]], columns: Sequence[str], bags: Container[str] = ()
+) -> list[Cells]:
+    return [
+        (_bag_of if c in bags else _from_objects)([cell(row, c) for row in rows], c)
+        for c in columns
+    ]
+
+
+def holds_arrays(series: pd.Series) -> bool:
+    first = series.iloc[np.flatnonzero(series.notna())[:1]].tolist()
+    return bool(first) and isinstance(first[0], _ARRAYS)
 
 
 def cell(row: Mapping[str, Any], column: str) -> Any:
@@ -104,3 +134,19 @@ def _from_objects(values: list[Any], column: str) -> Cells:
     code_of: dict[Key, int] = {}
     codes = [code_of.setdefault(key_of(value, column), len(code_of)) for value in values]
     return Cells(np.array(codes, np.int32), list(code_of))
+
+
+def _bag_of(values: list[Any], column: str) -> Cells:
+    """A lone value is a bag of one. Iterating keeps the width of a numpy array's floats."""
+    bags = [(v if len(v) else [None]) if isinstance(v, _ARRAYS) else [v] for v in values]
+    flat = pd.Series(list(chain.from_iterable(bags)), dtype=object)
+    return _from_pandas(flat, column)._replace(starts=np.cumsum([0, *map(len, bags)]))
+
+
+def _arrow_bag(array: pa.Array | pa.ChunkedArray, column: str) -> Cells:
+    if not hasattr(array.type, "value_field"):
+        return _from_arrow(array, column)._replace(starts=np.arange(len(array) + 1))
+    sizes = pc.list_value_length(array).fill_null(0).to_numpy().astype(np.int64)
+    codes, keys, _ = _from_arrow(pc.list_flatten(array), column)
+    codes = np.insert(codes, (sizes.cumsum() - sizes)[sizes == 0], len(keys))
+    return Cells(codes, [*keys, None], np.append(0, sizes.clip(1).cumsum()))

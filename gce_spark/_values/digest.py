@@ -19,6 +19,7 @@ def content_id(vocabularies: Iterable[Vocabulary], arrays: Iterable[NDArray[Any]
     digest = hashlib.sha256()
     for v in vocabularies:
         described = [v.name, v.has_missing, v.has_rare, as_list(v.values), as_list(v.folded)]
+        described += [v.is_bag, v.edges] if v.is_bag or v.edges is not None else []
         digest.update(json.dumps(described).encode())
         digest.update(v.counts.tobytes())
     for array in arrays:

@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from gce_spark._values.bins import Edges, binned
 from gce_spark._values.cells import Cells
 from gce_spark._values.keys import Key, as_list
 from gce_spark._values.spelling import respelled, usual_spelling
@@ -48,10 +49,12 @@ class Vocabulary:
 
     name: str
     values: pa.Array
-    counts: Ints  # rows, for each node
+    counts: Ints  # cells, for each node
     has_missing: bool = False
     has_rare: bool = False
     folded: pa.Array = field(default_factory=lambda: text_array([]))
+    is_bag: bool = False  # whether its cells are arrays
+    edges: Edges | None = None  # of the bins, if its cells are numbers
 
     def __len__(self) -> int:
         return len(self.counts)
@@ -92,6 +95,8 @@ class Vocabulary:
     def node(self, key: Key) -> int:
         """The node of a key, under any spelling of it, or else `len(self)`."""
         node = self.index.get(key)
+        if node is None and self.edges is not None:
+            return self.index.get(binned([key], self.edges, self.name)[0], len(self))
         if node is None:
             key = usual_spelling(key)
             node = self.index.get(key, self._respelled.get(key, len(self)))
@@ -101,9 +106,13 @@ class Vocabulary:
         """`node` for each key. With a `default`, as in counting, only exact keys are found."""
         absent = repeat(-1 if default is None else default)
         nodes = np.fromiter(map(self.index.get, keys, absent), np.int32, len(keys))
-        if default is None:
-            missed = np.flatnonzero(nodes < 0).tolist()
+        missed = np.flatnonzero(nodes < 0).tolist()
+        if self.edges is None:
             nodes[missed] = [self.node(keys[at]) for at in missed]
+        elif missed:
+            numbers = [None if str(keys[at]).startswith("(") else keys[at] for at in missed]
+            found = self.find(binned(numbers, self.edges, self.name), len(self))
+            nodes[missed] = np.where([key is None for key in numbers], len(self), found)
         return nodes
 
     def nodes(self, cells: Cells, default: int | None = None) -> NDArray[np.int32]:
@@ -139,6 +148,10 @@ class Columnar:
     def sizes(self) -> dict[str, int]:
         return {vocabulary.name: len(vocabulary) for vocabulary in self.vocabularies}
 
+    @property
+    def bags(self) -> list[str]:
+        return [vocabulary.name for vocabulary in self.vocabularies if vocabulary.is_bag]
+
     @cached_property
     def offsets(self) -> Ints:
         return offsets_of(self.vocabularies)
@@ -167,7 +180,8 @@ def fold(name: str, keys: pa.Array, counts: Ints, rows: int, limits: Limits) -> 
 
 def vocabulary_of(name: str, cells: Cells, limits: Limits) -> Vocabulary:
     counts = np.bincount(cells.codes, minlength=len(cells.keys))
-    return fold(name, text_array(cells.keys), counts, len(cells.codes), limits)
+    vocabulary = fold(name, text_array(cells.keys), counts, len(cells.codes), limits)
+    return replace(vocabulary, is_bag=cells.starts is not None)
 
 
 def offsets_of(vocabularies: Iterable[Vocabulary]) -> Ints:

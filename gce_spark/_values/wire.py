@@ -6,20 +6,23 @@ column. It also keeps pandas from turning big integers into floats or shifting t
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
+from gce_spark._values.bins import Edges, binned
 from gce_spark._values.cells import Cells
 from gce_spark._values.keys import Key, as_list, key_of, keys_of, not_text
 
 # UTF-8 never uses these bytes, so text needs no escaping.
 SEPARATOR = b"\xff"
+ELEMENT_SEPARATOR = b"\xfd"
 NULL = b"\xfe\xc0\xfe"
 _BYTES_AT_ONCE = 8 << 20
 
@@ -38,7 +41,9 @@ class Wire:
     """The name and the Spark type name of each joined column."""
 
     columns: tuple[str, ...]
-    types: tuple[str, ...]
+    types: tuple[str, ...]  # of the elements, for an array
+    bags: frozenset[int] = frozenset()  # the positions of the arrays
+    edges: Mapping[int, Edges] = field(default_factory=dict)  # of the columns that are binned
 
     @property
     def text_columns(self) -> list[str]:
@@ -53,17 +58,21 @@ class Wire:
             raise not_text(*self.text_columns)  # One of them holds the separator.
         coded = cells.dictionary_encode()
         distinct = coded.dictionary
-        text = pc.if_else(pc.equal(distinct, NULL), None, distinct)
         # One dictionary serves all columns; each then keeps the entries that it uses.
-        renumbered = np.zeros(len(text), np.int32)
+        renumbered = np.zeros(len(distinct), np.int32)
         result = []
         for index, shared in enumerate(coded.indices.to_numpy().reshape(-1, width).T):
             codes = shared.astype(np.intp)
-            present = np.zeros(len(text), bool)
+            present = np.zeros(len(distinct), bool)
             present[codes] = True
             used = np.flatnonzero(present)
             renumbered[used] = np.arange(len(used))
-            result.append(Cells(renumbered[codes], self.keys(index, text.take(used))))
+            if index in self.bags:
+                result.append(self._bag(index, distinct.take(used), renumbered[codes]))
+            else:
+                result.append(
+                    Cells(renumbered[codes], self.keys(index, _nulled(distinct.take(used))))
+                )
         return result
 
     def split_all(self, batches: Iterable[pa.RecordBatch]) -> Iterator[list[Cells]]:
@@ -86,9 +95,35 @@ class Wire:
             text = printed.cast(pa.large_string())
         except pa.ArrowInvalid:
             raise not_text(column) from None
+        if index in self.edges and self.types[index] != "float":  # Only a float needs its key.
+            return binned(as_list(text), self.edges[index], column)
         if parse is None:
             return keys_of(text, column)
-        return [None if cell is None else key_of(parse(cell), column) for cell in as_list(text)]
+        keys = [None if cell is None else key_of(parse(cell), column) for cell in as_list(text)]
+        return binned(keys, self.edges[index], column) if index in self.edges else keys
+
+    def as_numbers(self, *positions: int) -> Wire:
+        """With these columns left as they were printed: making keys of floats is slow."""
+        types = ("string" if at in positions else kind for at, kind in enumerate(self.types))
+        return replace(self, types=tuple(types))
+
+    def _bag(self, index: int, arrays: pa.Array, codes: NDArray[np.int32]) -> Cells:
+        lists = pc.split_pattern(arrays, ELEMENT_SEPARATOR)
+        coded, starts = lists.values.dictionary_encode(), lists.offsets.to_numpy()
+        sizes = np.diff(starts)[codes]
+        elements = coded.indices.to_numpy()[ranges(starts[codes], sizes)]
+        return Cells(
+            elements, self.keys(index, _nulled(coded.dictionary)), np.append(0, sizes.cumsum())
+        )
+
+
+def ranges(starts: NDArray[Any], sizes: NDArray[Any]) -> NDArray[np.int64]:
+    """Many `arange`s, end to end."""
+    return np.arange(sizes.sum()) + np.repeat(starts - (sizes.cumsum() - sizes), sizes)
+
+
+def _nulled(printed: pa.Array) -> pa.Array:
+    return pc.if_else(pc.equal(printed, NULL), None, printed)
 
 
 def bytes_of(blobs: pa.Array) -> pa.Buffer:

@@ -17,7 +17,7 @@ from gce_spark._values.wire import Wire, bytes_of
 from gce_spark._workers.parcels import Parcel
 from gce_spark.errors import DataCheckError
 
-# A row for each column, and one whose `item` is -1 - partition and whose `missing` is its CRC.
+# A row for each column's cells, and one with `item` -1 - partition and its CRC as `missing`.
 COVERAGE_SCHEMA = "item int, rows long, missing long, rare long, unseen long"
 CHANGED = (
     "The input changed between its check and its write. Nothing was written. Run again once the "
@@ -77,15 +77,15 @@ class Task:
 
     def coverage(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         vocabularies = self._lookup.vocabularies
-        totals = np.zeros((len(vocabularies), 3), np.int64)
+        totals = np.zeros((len(vocabularies), 4), np.int64)
         for columns in self._job.wire.split_all(map(self._noted, batches)):
-            totals += list(map(coverage, vocabularies, columns))
-        table = np.vstack([totals, [self._seen.crc, 0, 0]])
+            pairs = zip(vocabularies, columns, strict=False)
+            totals += [[len(cells.codes), *coverage(v, cells)] for v, cells in pairs]
+        table = np.vstack([totals, [*self._seen, 0, 0]])
         yield pa.RecordBatch.from_pydict(
             {
                 "item": np.array([*range(len(totals)), -1 - self._partition], np.int32),
-                "rows": np.full(len(table), self._seen.rows),
-                **dict(zip(("missing", "rare", "unseen"), table.T, strict=True)),
+                **dict(zip(("rows", "missing", "rare", "unseen"), table.T, strict=True)),
             }
         )
 

@@ -2,36 +2,71 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from gce_spark._counts.record import CountsRecord
 from gce_spark._host.progress import Update
 from gce_spark._learn import memory, outputs
-from gce_spark._learn.graph.spectral import Spectrum, spectrum
-from gce_spark._learn.graph.weights import Graph, build_graph
+from gce_spark._learn.graph.spectral import Spectrum, captured, spectrum
+from gce_spark._learn.graph.weights import Graph, as_shares, build_graph, strongest_edges
 from gce_spark._learn.lesson import Floats, Learned, Lesson
+from gce_spark._model.vectors import unit_rows
 from gce_spark._options.groups import Training
 from gce_spark.errors import InputError, TrainingError
 
 
 def spectral(lesson: Lesson) -> Learned:
     graph, start, reachable = _warm_start(lesson)
-    share = float(np.square(start.values).sum()) / reachable
-    return _learned(lesson, graph, start.table, {"device": "cpu"}, share)
+    share, vectors = float(np.square(start.values).sum()) / reachable, start.table
+    if graph.partners is not None:  # One step toward each value's partners.
+        vectors = unit_rows(vectors)
+        vectors = unit_rows(vectors + unit_rows(as_shares(graph.partners) @ vectors))
+    return _learned(lesson, graph, vectors, {"device": "cpu"}, share)
 
 
 def diffpool(lesson: Lesson) -> Learned:
     graph, start, reachable = _warm_start(lesson)
+    if lesson.settings.by_likelihood:
+        return _by_likelihood(lesson, graph, start, reachable)
     vectors, record = _pool(graph, start, lesson.settings, lesson.update)
     share = graph.energy() * (1 - record["losses"][-1]) / reachable
     return _learned(lesson, graph, vectors, record, share)
 
 
+def _by_likelihood(lesson: Lesson, graph: Graph, start: Spectrum, reachable: float) -> Learned:
+    from gce_spark._learn.devices import pick_device
+    from gce_spark._learn.graph.likelihood import Schedule, train
+
+    settings, device = lesson.settings, pick_device(lesson.settings.device)
+    given = {
+        "epochs": settings.epochs,
+        "learning_rate": settings.learning_rate,
+        "batch": settings.batch_size,
+    }
+    schedule = Schedule()._replace(**{name: value for name, value in given.items() if value})  # type: ignore[arg-type]
+    partners = strongest_edges(graph.matrix) if graph.partners is None else graph.partners
+    table = start.table if settings.init == "spectral" else _noise(start, settings)
+    trained = train(
+        partners, table, schedule, seed=settings.seed, device=device, update=lesson.update
+    )
+    record = {"device": device.type, "losses": trained.losses, "best_epoch": trained.best_epoch}
+    learned = _learned(
+        lesson, graph, trained.vectors, record, captured(graph, trained.vectors) / reachable
+    )
+    return replace(learned, super_nodes=trained.super_nodes.astype(np.int32))
+
+
+def _noise(start: Spectrum, settings: Training) -> Floats:
+    return np.random.default_rng(settings.seed).standard_normal(start.table.shape, np.float32)
+
+
 def _warm_start(lesson: Lesson) -> tuple[Graph, Spectrum, float]:
     """Last, the part of the graph's energy that vectors can reconstruct."""
     counts, settings = lesson.counts, lesson.settings
-    graph = build_graph(counts, settings.normalization, settings.diagonal)
+    graph = build_graph(counts, normalization_of(counts, settings), settings.diagonal)
     reachable = graph.centred_energy()
     if reachable <= 1e-6 * graph.energy():
         raise InputError(
@@ -58,6 +93,7 @@ def _learned(
         list(map(outputs.with_fallback, matrices, counts.vocabularies)),
         {**record, "reconstruction": min(1.0, reconstructed)},
         vectors.argmax(axis=1).astype(np.int32),
+        {"weights": normalization_of(counts, settings)},
     )
 
 
@@ -75,7 +111,7 @@ def _pool(
         learning_rate=settings.learning_rate or schedule.learning_rate,
     )
     if not warm:
-        table = np.random.default_rng(settings.seed).standard_normal(table.shape, np.float32)
+        table = _noise(start, settings)
     as_assignment = settings.representation == "assignment"
     clusters = settings.dim if as_assignment and isinstance(settings.dim, int) else table.shape[1]
     device = pick_device(settings.device)
@@ -92,3 +128,12 @@ def _pool(
         )
     vectors = trained.assignment if as_assignment else trained.logits
     return vectors, {"device": device.type, "losses": trained.losses}
+
+
+def normalization_of(counts: CountsRecord, settings: Training) -> str:
+    grouped = counts.company is not None and bool(counts.company.group_by)
+    return (
+        "surprise"
+        if grouped and "normalization" not in settings.model_fields_set
+        else settings.normalization
+    )

@@ -1,4 +1,4 @@
-"""The graph's three fixed linear maps, as torch operations that store nothing for backward."""
+"""The graph's fixed linear maps, as torch operations that store nothing for backward."""
 
 from __future__ import annotations
 
@@ -13,6 +13,11 @@ from torch import Tensor
 from gce_spark._learn.graph.weights import Graph
 
 Map = Callable[[Tensor], Tensor]
+
+
+def linear_map(matrix: sp.csr_matrix, device: torch.device) -> Map:
+    forward, backward = _tensor(matrix, device), _tensor(matrix.T, device)
+    return lambda x: _Linear.apply(x, forward.matmul, backward.matmul)
 
 
 class Operators:

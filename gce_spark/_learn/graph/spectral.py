@@ -45,6 +45,17 @@ def spectrum(graph: Graph, rank: int, seed: int) -> Spectrum:
     return Spectrum(basis @ mixing, values[top])
 
 
+def captured(graph: Graph, vectors: Floats) -> float:
+    """The part of ‖M‖² that the best decoding of these vectors, centred, reconstructs."""
+    centred = graph.centre(vectors.copy())
+    variances, axes = np.linalg.eigh((centred.T @ centred).astype(np.float64))
+    real = variances > 1e-5 * variances[-1]
+    whitening = axes[:, real] / np.sqrt(variances[real])
+    return float(
+        np.square(whitening.T @ (centred.T @ _times(graph.matrix, centred)) @ whitening).sum()
+    )
+
+
 def _times(matrix: sp.csr_matrix, x: Floats) -> Floats:
     """`matrix @ x`, bit for bit, in bands of rows on all cores. scipy alone would use one."""
     out = np.empty_like(x)

@@ -11,10 +11,15 @@ import scipy.sparse as sp
 from numpy.typing import NDArray
 
 from gce_spark._counts.record import CountsRecord
+from gce_spark._counts.repeats import column_of_nodes, repeated_columns
 from gce_spark._learn.lesson import Floats
 from gce_spark._values.vocabulary import Ints
 
+PARTNERS = 32
 _CHUNK = 2_000_000
+_WELL_SEEN = 20
+_DISCOUNT = 0.75
+_TIE = 1e-3  # So that a value with no surprising partner still has some.
 
 
 @dataclass(frozen=True)
@@ -22,6 +27,7 @@ class Graph:
     matrix: sp.csr_matrix
     offsets: Ints
     symmetric: bool
+    partners: sp.csr_matrix | None = None  # what `surprise` kept of each value's edges
 
     @property
     def nodes(self) -> int:
@@ -57,18 +63,23 @@ class Graph:
 
 def build_graph(counts: CountsRecord, normalization: str, diagonal: float) -> Graph:
     """Weigh the pair counts, with `diagonal` times each value's own count on the diagonal."""
-    own, pairs = counts.node_counts.astype(np.float64), counts.pairs
+    own, pairs = counts.node_counts.clip(1e-9).astype(np.float64), counts.pairs
+    columns, repeats = column_of_nodes(counts), repeated_columns(counts)
     size = len(own)
     weights, second = np.empty(pairs.size, np.float32), np.empty(pairs.size, np.int32)
     for start in range(0, pairs.size, _CHUNK):
         chunk = slice(start, start + _CHUNK)
         part = pairs.take(chunk)
         second[chunk] = part.second
-        expected = own[part.first] * own[second[chunk]] / counts.rows
-        weights[chunk] = _weigh(normalization, part.counts, expected)
+        expected = own[part.first] * own[second[chunk]] / counts.units
+        weights[chunk] = _weigh(normalization, part.counts / counts.scale, expected)
+        for a, b in repeats:  # They would be each value's strongest edges, and say nothing.
+            weights[chunk][(columns[part.first] == a) & (columns[part.second] == b)] = 0
     starts = np.searchsorted(pairs.codes, np.arange(size + 1) << 32)
     upper = sp.csr_matrix((weights, second, starts), shape=(size, size))
-    loops = diagonal * _weigh(normalization, own, own * own / counts.rows)
+    if normalization == "surprise":
+        return _of_strongest(upper + upper.T, own, diagonal, counts)
+    loops = diagonal * _weigh(normalization, own, own * own / counts.units)
     matrix = (upper + sp.diags(loops.astype(np.float32))).tocsr() + upper.T
     matrix.sort_indices()
     if normalization == "lift":
@@ -79,13 +90,55 @@ def build_graph(counts: CountsRecord, normalization: str, diagonal: float) -> Gr
         scale = _power(_row_sums(matrix, matrix.data), -0.5)
         _rescale(matrix, scale, scale)
     elif normalization == "row":
-        _rescale(matrix, _power(_row_sums(matrix, matrix.data), -1), np.ones(size, np.float32))
+        matrix = as_shares(matrix)
     return Graph(matrix, counts.offsets, symmetric=normalization != "row")
+
+
+def strongest_edges(matrix: sp.csr_matrix, most: int = PARTNERS) -> sp.csr_matrix:
+    """Each row's heaviest entries off the diagonal."""
+    own = np.repeat(np.arange(matrix.shape[0], dtype=matrix.indices.dtype), np.diff(matrix.indptr))
+    weights, bounds = np.where(matrix.indices == own, 0, matrix.data), matrix.indptr.tolist()
+    for row in np.flatnonzero(np.diff(matrix.indptr) > most).tolist():
+        part = weights[bounds[row] : bounds[row + 1]]
+        part[part.argpartition(-most)[:-most]] = 0
+    kept = np.flatnonzero(weights)
+    return sp.csr_matrix(
+        (weights[kept], matrix.indices[kept], kept.searchsorted(bounds)), matrix.shape
+    )
+
+
+def as_shares(matrix: sp.csr_matrix) -> sp.csr_matrix:
+    """With each row adding up to 1."""
+    shares = matrix.copy()
+    _rescale(
+        shares, _power(_row_sums(matrix, matrix.data), -1), np.ones(matrix.shape[1], np.float32)
+    )
+    return shares
+
+
+def _of_strongest(
+    surprise: sp.csr_matrix, own: Floats, diagonal: float, counts: CountsRecord
+) -> Graph:
+    """Most of a basket is chance, so only each value's most surprising partners are kept."""
+    kept = strongest_edges(surprise)
+    both = kept.maximum(kept.T).sqrt()
+    matrix = (both + sp.diags((diagonal * np.sqrt(np.log1p(own))).astype(np.float32))).tocsr()
+    # Rare values make small cliques, which would each take up a dimension.
+    degrees, seen = (
+        _row_sums(matrix, matrix.data),
+        np.concatenate([v.counts for v in counts.vocabularies]),
+    )
+    scale = (_power(degrees + degrees.mean(), -0.5) * seen / (seen + _WELL_SEEN)).astype(np.float32)
+    _rescale(matrix, scale, scale)
+    return Graph(matrix, counts.offsets, symmetric=True, partners=kept.power(2))
 
 
 def _weigh(normalization: str, seen: NDArray[Any], expected: Floats) -> Floats:
     if normalization == "lift":  # How surprising a pair is, times how well it is attested.
         return np.log1p(seen / expected) * np.sqrt(np.log1p(seen))
+    if normalization == "surprise":  # Half the G statistic, of a count less what one meeting tells.
+        more = np.maximum(seen * (1 - _DISCOUNT / np.maximum(seen, 1)), expected)
+        return more * np.log(more / expected) - (more - expected) + _TIE * np.minimum(seen, 1)
     if normalization == "log":
         return np.log1p(seen)
     if normalization == "ppmi":

@@ -7,6 +7,9 @@ Otherwise the folded vocabulary is shipped, and a second pass counts pairs of no
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import reduce
+from operator import and_
 from typing import NamedTuple
 
 import numpy as np
@@ -16,9 +19,10 @@ from pyspark.sql import DataFrame, Window
 from pyspark.sql import functions as F
 
 from gce_spark._counts import pairs as sparse
+from gce_spark._counts.company import Company, Totals, totals_of
 from gce_spark._counts.pairs import Pairs
-from gce_spark._counts.record import Guard, check_total, no_rows
-from gce_spark._spark.columns import joined
+from gce_spark._counts.record import Counted, Guard, changed_between_passes, check_total, no_rows
+from gce_spark._spark.columns import column, joined, wire_of
 from gce_spark._spark.runtime.shipping import release, ship, ship_package
 from gce_spark._spark.runtime.transfer import to_arrow
 from gce_spark._values.keys import as_list
@@ -34,12 +38,14 @@ from gce_spark._values.vocabulary import (
 )
 from gce_spark._values.wire import Wire
 from gce_spark._workers import counting as tasks
+from gce_spark._workers import survey as first_pass
 from gce_spark._workers.parcels import Parcel
 
 _PAIRS_A_REDUCER = 3_000_000
 _SHARDS_A_REDUCER = 16  # Spark deals shards out by hash, which is even only with many.
 _MOST_SHARDS = 2**16
 _RANKING_BUCKETS = 32
+_PAIRS_A_CELL = 8  # in a company, as a guess
 _SURVEY = pa.schema(
     {
         "kind": pa.int32(),
@@ -56,41 +62,76 @@ _BLOBS = pa.schema({"shard": pa.int32(), "pairs": pa.binary()})
 class _Reduced(NamedTuple):
     sent: Pairs
     distinct: int  # what the reducers saw, of which they may have sent less
+    totals: Totals | None
+
+
+class _Pass(NamedTuple):
+    rows: DataFrame  # joined
+    wire: Wire
+    total: int
+    vocabularies: Sequence[Vocabulary]
+    company: Company | None
 
 
 def count_arrow(
-    df: DataFrame, wire: Wire, limits: Limits, guard: Guard
-) -> tuple[list[Vocabulary], Pairs]:
+    df: DataFrame, wire: Wire, limits: Limits, guard: Guard, company: Company | None
+) -> Counted:
     ship_package(df.sparkSession)
     rows = df.select(joined(wire).alias("row"))
-    survey = _survey(rows, wire, limits)
+    survey = _survey(rows, wire, limits, with_pairs=company is None)
 
     def of_kind(kind: int) -> pa.Table:
         return survey.filter(pc.equal(survey["kind"], kind))
 
-    total = pc.sum(of_kind(tasks.ROWS)["n"]).as_py()
+    total = pc.sum(of_kind(first_pass.ROWS)["n"]).as_py()
     if not total:
         raise no_rows()
-    vocabularies = [
-        fold(name, values["key"], values["n"].to_numpy(), total, limits)
-        for name, values in zip(wire.columns, map(of_kind, range(len(wire.columns))), strict=True)
-    ]
-    expected = sparse.expected_pairs(vocabularies, total)
+    cells, vocabularies = of_kind(first_pass.CELLS).sort_by("a")["n"].to_pylist(), []
+    for at, name in enumerate(wire.columns):
+        found = fold(name, of_kind(at)["key"], of_kind(at)["n"].to_numpy(), cells[at], limits)
+        vocabularies.append(replace(found, is_bag=at in wire.bags))
+    if company:
+        rows, wire = _in_company(df, wire, company)
+        expected = min(sum(map(len, vocabularies)) ** 2 // 2, _PAIRS_A_CELL * sum(cells))
+    else:
+        expected = sparse.expected_pairs(vocabularies, total)
     guard(vocabularies, min(expected, limits.max_pairs))
-    early = of_kind(tasks.PAIR)
-    if len(of_kind(tasks.PAIRS_SKIPPED)) or len(early) > tasks.FEW_PAIRS:
-        return vocabularies, _second_pass(rows, wire, vocabularies, expected, limits.max_pairs)
-    first = _nodes(vocabularies, early["a"], early["key"])
-    second = _nodes(vocabularies, early["b"], early["other"])
-    pairs = sparse.summed([Pairs.of(first, second, early["n"].to_numpy())])
-    return vocabularies, sparse.pruned(pairs, vocabularies, limits.max_pairs)
+    early = of_kind(first_pass.PAIR)
+    if len(of_kind(first_pass.PAIRS_SKIPPED)) or len(early) > first_pass.FEW_PAIRS:
+        second = _Pass(rows, wire, total, vocabularies, company)
+        pairs, totals = _second_pass(second, expected, limits.max_pairs)
+        return Counted(vocabularies, pairs, total, totals)
+    ends = (
+        _nodes(vocabularies, early["a"], early["key"]),
+        _nodes(vocabularies, early["b"], early["other"]),
+    )
+    pairs = sparse.summed([Pairs.of(*ends, early["n"].to_numpy())])
+    return Counted(vocabularies, sparse.pruned(pairs, vocabularies, limits.max_pairs), total)
 
 
-def _survey(rows: DataFrame, wire: Wire, limits: Limits) -> pa.Table:
+def _in_company(df: DataFrame, wire: Wire, company: Company) -> tuple[DataFrame, Wire]:
+    """The joined rows with the company's columns, and each group's rows side by side."""
+    wire = wire_of(df, [*wire.columns, *company.columns], [wire.columns[at] for at in wire.bags])
+    rows = df.select(joined(wire).alias("row"))
+    if company.group_by:
+        groups = joined(wire_of(df, company.group_by))
+        # Rows without a group are spread out, or one task would get them all.
+        grouped = reduce(and_, (column(name).isNotNull() for name in company.group_by))
+        keyed = df.select(
+            joined(wire).alias("row"), F.when(grouped, groups).otherwise(joined(wire)).alias("key")
+        )
+        rows = keyed.repartition("key").sortWithinPartitions("key").select("row")
+    weight = len(wire.columns) - 1 - bool(company.time_column)
+    return rows, wire.as_numbers(weight) if company.weight else wire
+
+
+def _survey(rows: DataFrame, wire: Wire, limits: Limits, *, with_pairs: bool) -> pa.Table:
     """Each column's most frequent values, and the pairs if they are few."""
-    partials = rows.mapInArrow(lambda batches: tasks.survey(batches, wire), tasks.SURVEY_SCHEMA)
+    partials = rows.mapInArrow(
+        lambda batches: first_pass.survey(batches, wire, with_pairs), first_pass.SURVEY_SCHEMA
+    )
     # One more than is needed: the missing node ranks first, and too many pairs must show.
-    most = F.when(F.col("kind") == tasks.PAIR, tasks.FEW_PAIRS + 1).otherwise(
+    most = F.when(F.col("kind") == first_pass.PAIR, first_pass.FEW_PAIRS + 1).otherwise(
         limits.max_values + REMEMBERED + 1
     )
 
@@ -121,51 +162,64 @@ def _nodes(vocabularies: Sequence[Vocabulary], columns: pa.Array, keys: pa.Array
     return nodes
 
 
-def _second_pass(
-    rows: DataFrame, wire: Wire, vocabularies: Sequence[Vocabulary], expected: int, max_pairs: int
-) -> Pairs:
+def _second_pass(second: _Pass, expected: int, max_pairs: int) -> tuple[Pairs, Totals | None]:
     """Whether to prune has to be guessed. A wrong guess costs a pass, and changes no result."""
-    parcel = ship(rows.sparkSession, vocabularies)
+    vocabularies, unit = (
+        second.vocabularies,
+        second.company.max_group_size if second.company else None,
+    )
+    parcel = ship(second.rows.sparkSession, vocabularies)
     try:
         if expected <= max_pairs:
-            whole = _reduce(rows, wire, vocabularies, parcel, expected, max_pairs)
+            whole = _reduce(second, parcel, expected, max_pairs)
             if whole.sent.size == whole.distinct:
-                return sparse.pruned(whole.sent, vocabularies, max_pairs)
+                return sparse.pruned(whole.sent, vocabularies, max_pairs, unit), whole.totals
             expected = whole.distinct
-        keep = sparse.edges_per_node(vocabularies, max_pairs)
-        best = _reduce(rows, wire, vocabularies, parcel, 2 * expected, max_pairs, keep)
+        keep = sparse.edges_per_node(vocabularies, max_pairs, unit)
+        best = _reduce(second, parcel, 2 * expected, max_pairs, keep)
         if best.distinct > 2 * max_pairs or best.sent.size == best.distinct:
-            return sparse.unmirrored(best.sent, max_pairs)
-        return _reduce(rows, wire, vocabularies, parcel, best.distinct // 2, None).sent
+            return sparse.unmirrored(best.sent, max_pairs), best.totals
+        return _reduce(second, parcel, best.distinct // 2, None).sent, best.totals
     finally:
         release(parcel)
 
 
 def _reduce(
-    rows: DataFrame,
-    wire: Wire,
-    vocabularies: Sequence[Vocabulary],
-    parcel: Parcel,
-    expected: int,
-    max_pairs: int | None,
-    keep: int | None = None,
+    second: _Pass, parcel: Parcel, expected: int, max_pairs: int | None, keep: int | None = None
 ) -> _Reduced:
     """Count the pairs: all of them, or mirrored and cut to the `keep` strongest of each node."""
+    rows, wire, total, vocabularies, company = second
     reducers = min(expected // _PAIRS_A_REDUCER + 1, _MOST_SHARDS // _SHARDS_A_REDUCER)
-    shards, mirror = reducers * _SHARDS_A_REDUCER, keep is not None
+    shards, mirror, size = (
+        reducers * _SHARDS_A_REDUCER,
+        keep is not None,
+        sum(map(len, vocabularies)),
+    )
     quota = None if mirror or max_pairs is None else int(1.1 * max_pairs / shards) + 1_000
+
+    def deal(batches: tasks.Batches) -> tasks.Batches:
+        if company:
+            return tasks.shard_company(batches, wire, parcel.value, company, shards, mirror)
+        return tasks.shard_pairs(batches, wire, parcel.value, shards, mirror)
+
     reduced = (
-        rows.mapInArrow(
-            lambda batches: tasks.shard_pairs(batches, wire, parcel.value, shards, mirror),
+        rows.mapInArrow(deal, tasks.BLOB_SCHEMA)
+        .repartition(reducers, "shard")
+        .mapInArrow(
+            lambda batches: tasks.reduce_pairs(batches, quota, keep, size, company),
             tasks.BLOB_SCHEMA,
         )
-        .repartition(reducers, "shard")
-        .mapInArrow(lambda batches: tasks.reduce_pairs(batches, quota, keep), tasks.BLOB_SCHEMA)
     )
     blobs = to_arrow(reduced, _BLOBS)
-    parts: tuple[list[Pairs], list[Pairs]] = [], []
+    parts: dict[int, list[Pairs]] = {0: [], tasks.SUMMARY: [], tasks.TOTALS: []}
     for at, shard in enumerate(blobs["shard"].to_pylist()):
-        parts[shard == tasks.SUMMARY].append(tasks.read_blobs(blobs["pairs"][at].as_buffer()))
-    sent, summary = sparse.summed(parts[0]), sparse.concatenated(parts[1])
-    check_total(int(summary.counts.sum()) // (1 + mirror), vocabularies)
-    return _Reduced(sent, int(summary.codes.sum()))
+        parts[min(shard, 0)].append(tasks.read_blobs(blobs["pairs"][at].as_buffer()))
+    sent, summary = sparse.summed(parts[0]), sparse.concatenated(parts[tasks.SUMMARY])
+    if company is None:
+        check_total(int(summary.counts.sum()) // (1 + mirror), vocabularies)
+        return _Reduced(sent, int(summary.codes.sum()), None)
+    found = sparse.summed(parts[tasks.TOTALS])  # The last is the number of rows.
+    if found.counts[-1:].sum() != total:
+        raise changed_between_passes()
+    weight = float(summary.counts.view(np.float64).sum()) / (1 + mirror)
+    return _Reduced(sent, int(summary.codes.sum()), totals_of(found.take(slice(-1)), size, weight))

@@ -6,18 +6,18 @@ from typing import Protocol
 
 from pyspark.sql import DataFrame
 
-from gce_spark._counts.pairs import Pairs
-from gce_spark._counts.record import Guard
+from gce_spark._counts.company import Company
+from gce_spark._counts.record import Counted, Guard
 from gce_spark._spark.count.arrow import count_arrow
 from gce_spark._spark.count.explode import count_explode
-from gce_spark._values.vocabulary import Limits, Vocabulary
+from gce_spark._values.vocabulary import Limits
 from gce_spark._values.wire import Wire
 
 
 class Engine(Protocol):
     def __call__(
-        self, df: DataFrame, wire: Wire, limits: Limits, guard: Guard
-    ) -> tuple[list[Vocabulary], Pairs]:
+        self, df: DataFrame, wire: Wire, limits: Limits, guard: Guard, company: Company | None
+    ) -> Counted:
         """The same result as every other engine, whatever the partitioning."""
 
 

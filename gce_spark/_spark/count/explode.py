@@ -14,14 +14,15 @@ from pyspark.sql import DataFrame, Window
 from pyspark.sql import functions as F
 
 from gce_spark._counts import pairs as sparse
+from gce_spark._counts.company import Company
 from gce_spark._counts.pairs import Pairs
-from gce_spark._counts.record import Guard, check_total, no_rows
+from gce_spark._counts.record import Counted, Guard, check_total, no_rows
 from gce_spark._spark.columns import printed
 from gce_spark._spark.runtime.transfer import to_arrow
 from gce_spark._values.keys import as_list
 from gce_spark._values.vocabulary import Limits, Vocabulary, fold, offsets_of, text_array
 from gce_spark._values.wire import Wire
-from gce_spark.errors import InputError
+from gce_spark.errors import InputError, SettingsError
 
 _MOST_RAW_VALUES = 2_000_000
 _VALUES = pa.schema({"a": pa.int32(), "x": pa.large_binary(), "count": pa.int64()})
@@ -29,8 +30,13 @@ _PAIRS = pa.schema({"i": pa.int64(), "j": pa.int64(), "n": pa.int64()})
 
 
 def count_explode(
-    df: DataFrame, wire: Wire, limits: Limits, guard: Guard
-) -> tuple[list[Vocabulary], Pairs]:
+    df: DataFrame, wire: Wire, limits: Limits, guard: Guard, company: Company | None
+) -> Counted:
+    if company:
+        raise SettingsError(
+            "The explode engine counts plain rows: no group_by, weight, half_life or arrays. "
+            "Drop --count-engine."
+        )
     cells = df.select(F.array(*printed(wire)).alias("cells"))
     first = cells.select("cells", F.posexplode("cells").alias("a", "x"))
     distinct = first.groupBy("a", F.col("x").cast("binary").alias("x")).count()
@@ -60,7 +66,7 @@ def count_explode(
         .groupBy("i", "j")
         .agg(F.sum("count").alias("n"))
     )
-    return vocabularies, _collect(pairs, vocabularies, limits.max_pairs)
+    return Counted(vocabularies, _collect(pairs, vocabularies, limits.max_pairs), rows)
 
 
 def _number(

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -32,10 +31,8 @@ def sum_labels(
     ship_package(df.sparkSession)
     wire = wire_of(df, [*columns, supervision.label, *supervision.fold_by])
     rows = df.select(joined(wire).alias("row"))
-    if supervision.classes is None:  # Its numbers are parsed as printed, and need no keys.
-        wire = replace(
-            wire, types=(*wire.types[: len(columns)], "string", *wire.types[len(columns) + 1 :])
-        )
+    if supervision.classes is None:
+        wire = wire.as_numbers(len(columns))
     reducers = min(expected // _ENTRIES_A_REDUCER + 1, _MOST_REDUCERS)
     shards = reducers * _SHARDS_A_REDUCER
     quota = supervision.budget / shards

@@ -58,8 +58,8 @@ def _check_same_kind(plan: Plan, table: Table, schema: T.StructType) -> None:
     """An overwrite may replace vectors by vectors, and rows by the same rows with vectors."""
     old, new = set(_lower(table.schema.names)), set(_lower(schema.names))
     ours = _stamps(schema).keys()
-    if not ours:  # A lookup table has these only if its model has statistics.
-        old -= {"value_2", "value_3"}
+    if not ours and old - {"value_2", "value_3"} <= new:  # Those come with statistics.
+        return
     if (
         (table.is_empty and not _stamps(table.schema))
         or old <= new

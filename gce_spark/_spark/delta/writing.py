@@ -94,10 +94,7 @@ def _checked(write: Write, model: ModelRecord) -> Survey:
         survey = encoding.survey(write.df, model, write.settings)
     checks.check_rows(write.plan, survey.rows, survey.rates)
     for vocabulary, rate in zip(model.vocabularies, survey.rates.values(), strict=True):
-        if (
-            rate["unseen"]
-            and round((rate["unseen"] + rate["missing"]) * survey.rows) == survey.rows
-        ):
+        if rate["unseen"] and rate["unseen"] + rate["missing"] > 1 - 1e-12:
             warn_wholly_unseen(vocabulary)
     unseen = (rate["unseen"] for rate in survey.rates.values())
     check_fits_rows(model, write.settings.cross_fit, survey.rows, unseen)

@@ -1,0 +1,71 @@
+"""Counting beyond plain rows: groups, arrays, weights and bins."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from gce_spark._counts.company import Company
+from gce_spark._frames.frame import Frame
+from gce_spark._options.groups import Counting
+from gce_spark._values import names
+from gce_spark._values.bins import Edges, quantile_edges
+from gce_spark._values.cells import pandas_cells
+from gce_spark._values.numbers import parsed_numbers
+from gce_spark.errors import InputError, SettingsError
+
+COMPANY_OPTIONS = ("group_by", "max_group_size", "weight", "half_life", "time_column")
+_QUANTILE_ROWS = 200_000
+
+
+def company_of(frame: Frame, columns: Sequence[str], settings: Counting) -> Company | None:
+    """None if plain rows are the unit."""
+    if bool(settings.half_life) != bool(settings.time_column):
+        raise SettingsError("half_life and time_column go together. Give both, or neither.")
+    arrays = frame.arrays(columns)
+    if settings.wants_statistics:
+        refuse_beyond_rows(
+            "Statistics", settings, arrays, but=["group_by"] * settings.wants_vectors
+        )
+    if not (arrays or settings.group_by or settings.weight or settings.half_life):
+        if "max_group_size" in settings.model_fields_set:
+            raise SettingsError("max_group_size is for group_by and for arrays. Drop it.")
+        return None
+    weight, time = (
+        names.resolve([name], frame.columns)[0] if name else None
+        for name in (settings.weight, settings.time_column)
+    )
+    now = frame.latest(time) if time else 0.0
+    if not math.isfinite(now):
+        raise InputError(
+            f"The time {time!r} must be finite, and not missing. Filter those rows out."
+        )
+    # A plain row is never cut short, however many columns it has.
+    most = settings.max_group_size if arrays or settings.group_by else max(2, len(columns))
+    group_by = tuple(names.resolve(settings.group_by, frame.columns))
+    return Company(group_by, most, weight, time, settings.half_life, now)
+
+
+def refuse_beyond_rows(
+    what: str, settings: Counting, arrays: Sequence[str], but: Sequence[str] = ()
+) -> None:
+    for name in ("group_by", "weight", "half_life"):
+        if getattr(settings, name) and name not in but:
+            raise SettingsError(f"{what} cannot use {name}. Drop it, or fit vectors from counts.")
+    if arrays:
+        raise SettingsError(f"{what} cannot use the array column {arrays[0]!r}. Leave it out.")
+
+
+def edges_of(frame: Frame, settings: Counting) -> dict[str, Edges]:
+    """Quantiles are those of a sample, if the table is large."""
+    given = dict(
+        zip(names.resolve(settings.bins, frame.columns), settings.bins.values(), strict=True)
+    )
+    wanted = [name for name, bins in given.items() if isinstance(bins, int)]
+    drawn = frame.sample(wanted, _QUANTILE_ROWS, 0) if wanted else None
+    return {
+        name: quantile_edges(parsed_numbers(pandas_cells(drawn, [name])[0], name), bins)
+        if isinstance(bins, int)
+        else tuple(sorted(set(bins)))
+        for name, bins in given.items()
+    }
