@@ -35,6 +35,7 @@ lint: $(READY)
 
 bench: $(READY)
 	$(BIN)/python -m benchmarks.speed
+	$(BIN)/python -m benchmarks.labelled
 	$(BIN)/python -m benchmarks.training
 	$(BIN)/python -m benchmarks.serving
 

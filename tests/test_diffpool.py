@@ -12,6 +12,7 @@ from gce_spark._learn.graph.operators import Operators
 from gce_spark._learn.graph.spectral import spectrum
 from gce_spark._learn.graph.weights import Graph, build_graph
 from gce_spark.errors import SettingsError, TrainingError
+from tests import support
 from tests.support import groups_are_separate, stacked, zipf_table
 
 NORMALIZATIONS = ["lift", "log", "ppmi", "symmetric", "row"]
@@ -158,3 +159,20 @@ def test_cuda_is_refused_where_there_is_none(counts, monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     with pytest.raises(SettingsError, match="sees no GPU"):
         gce.train(counts, device="cuda")
+
+
+def test_the_likelihood_improves_on_held_out_pairs_and_stops_by_them():
+    rows = support.sales(30_000, groups=9)
+    random = np.random.default_rng(0)
+    rows["sku"] += random.integers(20, size=len(rows)).astype(str)
+    rows["shop"] += random.integers(20, size=len(rows)).astype(str)
+    model = gce.fit(rows, "sku,shop", dim=8, epochs=500)
+    record = model.info["training"]
+    assert min(record["losses"]) == record["losses"][record["best_epoch"]] < record["losses"][0]
+    assert len(record["losses"]) < 500
+    assert groups_are_separate(model)
+
+
+def test_the_reconstruction_loss_is_still_an_option(counts):
+    record = gce.train(counts, loss="reconstruction").info["training"]
+    assert (len(record["losses"]), "best_epoch" in record) == (21, False)
