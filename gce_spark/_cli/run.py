@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import gce_spark as gce
 from gce_spark._cli.arguments import Common, Job
+from gce_spark._faces.loading import as_model
 from gce_spark._frames.frame import frame_of
 from gce_spark._host.extras import require
 from gce_spark._options.groups import Group, Reading, Session
@@ -62,3 +63,14 @@ class Run:
             df = gce.read(str(self.job.input), spark=spark, **self.options(Reading))
         self.report["source"] = frame_of(df).source
         return df
+
+    def model(self) -> gce.Model:
+        return as_model(str(self.job.model), self.job.version)
+
+    def identity(self, model: gce.Model) -> dict[str, object]:
+        return {
+            "path": self.job.model,
+            "id": model.id,
+            "space_id": model.space_id,
+            "width": model.width,
+        }

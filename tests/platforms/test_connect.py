@@ -149,3 +149,20 @@ def test_a_million_values_give_the_classic_sessions_results(spark, jars, tmp_pat
         for name in ("classic", "connect")
     )
     assert (len(connect), connect.equals(classic)) == (600_000, True)
+
+
+def test_statistics_baskets_and_a_shuffled_write(spark, sales, tmp_path):
+    df = spark.createDataFrame(sales).repartition(2)
+    options = {
+        "features": "vectors,statistics",
+        "method": "spectral",
+        "label": "y",
+        "fold_by": "id",
+        "group_by": "day",
+    }
+    model = gce.fit(df, "sku,shop", **options)
+    assert model.id == gce.fit(sales, "sku,shop", **options).id
+    gce.write(df, model, tmp_path / "t", cross_fit=True)
+    rows = DeltaTable(tmp_path / "t").to_pandas().sort_values("id")
+    expected = gce.encode(sales, model, cross_fit=True)["embedding"]
+    assert same_bits(stacked(rows["embedding"]), stacked(expected))

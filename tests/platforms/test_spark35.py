@@ -2,8 +2,8 @@
 
 from tests import support
 
-CORE = ["keys", "counting", "encoding", "reading", "writing", "storage", "cli"]
-NEED_MORE = "evaluate_prints"  # scikit-learn is not installed there.
+CORE = ["keys", "counting", "encoding", "reading", "writing", "storage", "cli", "baskets"]
+NEED_MORE = "(evaluate_prints or diffpool or repeated_column)"  # scikit-learn or torch
 
 
 def test_the_core_tests_pass():
@@ -19,6 +19,6 @@ def test_the_core_tests_pass():
         "-k",
         f"not {NEED_MORE}",
         *files,
-        timeout=900,
+        timeout=1_800,
     )
     assert " passed" in done.stdout
