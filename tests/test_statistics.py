@@ -309,3 +309,10 @@ def test_run_cross_fits_and_encode_must_be_told(cli, spark, folder, sales):
     part = crossed(written, model)[:, model.slices["sku_statistics"]]
     assert same_bits(stacked(written["embedding_sku_statistics"]), np.ascontiguousarray(part))
     assert "--no-cross-fit" in cli("encode", "sales.csv", "--model=m", "--output=./u").err
+
+
+def test_a_binned_row_is_cross_fitted_in_the_fold_that_it_was_counted_in(rows):
+    rows = rows.assign(size=rows["id"] / 7)
+    model = fit(rows, fold_by=None, bins={"size": 3}, groups="c0*c1*size", columns=["c0", "c1"])
+    whole = model.slices["c0_x_c1_x_size_statistics"].start
+    assert len(np.unique(crossed(rows, model)[:, whole])) == 1  # Each cell lies in one fold.

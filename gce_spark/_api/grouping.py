@@ -61,6 +61,11 @@ def edges_of(frame: Frame, settings: Counting) -> dict[str, Edges]:
     given = dict(
         zip(names.resolve(settings.bins, frame.columns), settings.bins.values(), strict=True)
     )
+    others = [*settings.fold_by, *settings.group_by, settings.weight, settings.time_column]
+    for name in given.keys() & set(names.resolve(filter(None, others), frame.columns)):
+        raise SettingsError(
+            f"Column {name!r} is binned, and has another role too. Bin a copy of it."
+        )
     wanted = [name for name, bins in given.items() if isinstance(bins, int)]
     drawn = frame.sample(wanted, _QUANTILE_ROWS, 0) if wanted else None
     return {

@@ -13,6 +13,7 @@ from gce_spark._store import codecs, folders
 from gce_spark._store.stored import Stored
 from gce_spark._values import names
 from gce_spark._values.keys import key_of
+from gce_spark.errors import SettingsError
 
 
 class Counts:
@@ -66,6 +67,10 @@ class Counts:
             return 0
         if first == second:
             return self._record.node_counts[first].item()
+        if not self._record.has_pairs:
+            raise SettingsError(
+                "These counts have no pairs. Count with --features vectors,statistics."
+            )
         code = min(first, second) << 32 | max(first, second)
         at = int(np.searchsorted(pairs.codes, code))
         count = int(pairs.counts[at]) if code in pairs.codes[at : at + 1] else 0

@@ -41,7 +41,11 @@ class PandasFrame:
         return {str(name): _KINDS.get(inferred(cells), "other") for name, cells in self.df.items()}
 
     def arrays(self, columns: Sequence[str]) -> list[str]:
-        return [name for name in columns if holds_arrays(self._select([name]).iloc[:, 0])]
+        return [
+            name
+            for name in columns
+            if holds_arrays(self.df.iloc[:, names.position(name, self.columns)])
+        ]
 
     def with_bins(self, edges: Mapping[str, Edges]) -> PandasFrame:
         df = self.df.set_axis(self.columns, axis=1)

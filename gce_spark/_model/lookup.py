@@ -12,6 +12,7 @@ import numpy as np
 
 from gce_spark._host.messages import warn
 from gce_spark._model.block import Batch, Block, Matrix
+from gce_spark._values.bins import binned
 from gce_spark._values.cells import Cells, cell
 from gce_spark._values.hashing import folds_of, row_hashes
 from gce_spark._values.keys import key_of
@@ -51,8 +52,17 @@ class Lookup(Columnar):
         """With `fold_by`, even an empty one, the rows are cross-fitted."""
         nodes = [v.nodes(cells) for v, cells in zip(self.vocabularies, columns, strict=True)]
         starts = {at: cells.starts for at, cells in enumerate(columns) if cells.starts is not None}
-        folds = None if fold_by is None else folds_of(row_hashes(fold_by or columns))
+        folds = (
+            None if fold_by is None else folds_of(row_hashes(fold_by or self._as_counted(columns)))
+        )
         return Batch(nodes, folds, starts)
+
+    def _as_counted(self, columns: Sequence[Cells]) -> list[Cells]:
+        """A number's part in its row's fold is that of its bin."""
+        return [
+            cells if v.edges is None else cells._replace(keys=binned(cells.keys, v.edges, v.name))
+            for v, cells in zip(self.vocabularies, columns, strict=True)
+        ]
 
     def encode(self, columns: Sequence[Cells], fold_by: Sequence[Cells] | None = None) -> Matrix:
         return self.floats(self.batch(columns, fold_by))

@@ -74,6 +74,8 @@ def dict_cells(
 
 
 def holds_arrays(series: pd.Series) -> bool:
+    if series.dtype.kind != "O":
+        return False
     first = series.iloc[np.flatnonzero(series.notna())[:1]].tolist()
     return bool(first) and isinstance(first[0], _ARRAYS)
 

@@ -16,7 +16,7 @@ from gce_spark._values import names as column_names
 from gce_spark.errors import InputError
 
 _DELIMITERS = ",;\t|"
-_SNIFFED_ROWS = 500
+_SNIFFED_ROWS, _SNIFFED_CHARACTERS = 500, 500
 
 
 @dataclass(frozen=True)
@@ -86,17 +86,22 @@ def malformed(file: str, line: int | None, text: str, fault: str) -> InputError:
 
 
 def _delimiter(text: str) -> str:
+    """The one that splits rows most evenly. Title rows and decimal commas mislead a sniffer."""
     sample = "\n".join(text.split("\n", 60)[:60])[:20_000]
-    found = Detector().detect(sample.replace("\0", ""), delimiters=list(_DELIMITERS))
-    proposed = found.delimiter if found else ""
 
-    def evenness(delimiter: str) -> tuple[float, bool]:
+    def evenness(delimiter: str) -> float:
         widths = [len(record.cells or ()) for record in Dialect(delimiter).records(sample)]
         usual = Counter(width for width in widths if width > 1).most_common(1)
-        return (usual[0][1] / len(widths) if usual else 0, delimiter == proposed)
+        return usual[0][1] / len(widths) if usual else 0
 
-    # Title rows and decimal commas can mislead the sniffer, so its answer has to split evenly.
-    return max(_DELIMITERS, key=evenness)
+    scores = {delimiter: evenness(delimiter) for delimiter in _DELIMITERS}
+    tied = [delimiter for delimiter, score in scores.items() if score == max(scores.values())]
+    if len(tied) == 1:
+        return tied[0]
+    # CleverCSV takes time by the square of a line's length.
+    short = "\n".join(line[:_SNIFFED_CHARACTERS] for line in sample.replace("\0", "").split("\n"))
+    found = Detector().detect(short, delimiters=list(_DELIMITERS))
+    return found.delimiter if found and found.delimiter in tied else tied[0]
 
 
 def _dialect(text: str, delimiter: str, escape: str | None) -> Dialect:
