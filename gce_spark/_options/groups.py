@@ -298,9 +298,6 @@ class Writing(Group):
     max_unseen_rate: float | None = option(
         None, "fail if a column's share of unseen values is higher", ge=0, le=1
     )
-    refresh: Literal["add", "replace", "keep"] = option(
-        "add", "what the new rows do to the model's statistics"
-    )
     retries: int = option(8, "further tries after a commit conflict", ge=0, le=100)
 
     @model_validator(mode="after")

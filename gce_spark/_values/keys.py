@@ -38,7 +38,10 @@ def key_of(value: Any, column: str) -> Key:
         return _decimal_key(value)
     if isinstance(value, dt.date | np.datetime64):
         return _time_key(value)
-    if isinstance(value, pd.Interval | pd.Period):
+    if isinstance(value, pd.Interval):  # Beside a missing cell, pandas makes floats of its ends.
+        ends = f"{key_of(value.left, column)}, {key_of(value.right, column)}"
+        return f"{'(['[value.closed_left]}{ends}{')]'[value.closed_right]}"
+    if isinstance(value, pd.Period):
         return str(value)
     raise unsupported(column, type(value).__name__)
 
