@@ -29,6 +29,7 @@ def show(name: str, task: datasets.Task, methods: list[str], **options: str) -> 
         label=task.label,
         numeric=task.numeric,
         methods=methods,
+        features="vectors",
         classifiers=["linear"],
         dim=30,
         folds=5,

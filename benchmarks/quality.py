@@ -12,14 +12,6 @@ import pandas as pd
 import gce_spark as gce
 from benchmarks import datasets
 
-VARIANTS: dict[str, dict[str, Any]] = {
-    "default": {},
-    "spectral": {"method": "spectral"},
-    "log": {"normalization": "log"},
-    "ppmi": {"normalization": "ppmi"},
-    "word2vec": {"method": "word2vec"},
-}
-
 
 def neighbour_accuracy(
     vectors: np.ndarray, truth: np.ndarray, asked: np.ndarray | None = None
@@ -52,31 +44,19 @@ def noise(count: int, seed: int = 0) -> np.ndarray:
     return np.random.default_rng(seed).standard_normal((count, 32), np.float32)
 
 
-def neighbours(folder: Path) -> None:
-    amazon = datasets.amazon(folder)
-    without_rollups = [name for name in amazon.columns if "ROLLUP" not in name]
-    table: dict[str, dict[str, float]] = {}
-    for rows, columns, column, hidden in (
-        (datasets.flights(), datasets.FLIGHT_COLUMNS, "tailnum", "carrier"),
-        (amazon.rows, without_rollups, "MGR_ID", "ROLE_ROLLUP_2"),
-    ):
-        truth = usual(rows, column, hidden)
-        found = {"random": noise(len(truth))}
-        for name, options in VARIANTS.items():
-            model = gce.fit(rows, columns, quiet=True, **options)
-            found[name] = vectors_of(model, column, truth.index)
-        table[f"{column} -> {hidden}"] = {
-            name: neighbour_accuracy(vectors, truth.to_numpy()) for name, vectors in found.items()
-        }
-    print(pd.DataFrame(table).round(4).T.to_string())
-
-
 def amazon_trees(folder: Path) -> None:
     task = datasets.amazon(folder)
     methods = ["diffpool", "spectral", "entity"]
     print(
         gce.evaluate(
-            task.rows, task.columns, label=task.label, methods=methods, folds=3, quiet=True
+            task.rows,
+            task.columns,
+            label=task.label,
+            methods=methods,
+            folds=3,
+            quiet=True,
+            features="vectors",
+            classifiers="linear,lightgbm",
         )
     )
 
@@ -156,7 +136,6 @@ def refresh(folder: Path) -> None:
 
 
 STUDIES = {
-    "neighbours": neighbours,
     "amazon": amazon_trees,
     "titanic": titanic,
     "new-tailnums": new_tailnums,

@@ -87,7 +87,9 @@ def against_dense(counts: gce.Counts, device: torch.device) -> None:
             optimiser.step()
             loss.item()
 
-    ours = partial(gce.train, counts, epochs=_EPOCHS, device=device.type, quiet=True)
+    ours = partial(
+        gce.train, counts, epochs=_EPOCHS, loss="reconstruction", device=device.type, quiet=True
+    )
     ours()
     dense(1)
     sparse_seconds = median(f"gce.train, {_EPOCHS} epochs, start and output too", ours, 5)

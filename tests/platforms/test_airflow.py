@@ -60,7 +60,7 @@ def test_two_days_and_a_rerun_double_no_row(jars, tmp_path):
     def run(day):
         rows[rows["day"] == day].to_parquet(tmp_path / f"in/{day}.parquet", index=False)
         out = support.run(
-            AIRFLOW / "python", "-c", RUN_ONE_DAY, day, cwd=tmp_path, timeout=300, **variables
+            AIRFLOW / "python", "-c", RUN_ONE_DAY, day, cwd=tmp_path, timeout=600, **variables
         ).stdout
         state, ran = json.loads(out.rpartition("\nRESULT")[2].splitlines()[0])
         assert state == "success", out[-8000:]

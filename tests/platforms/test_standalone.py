@@ -42,9 +42,9 @@ def cluster(tmp_path_factory):
         return servers.background(*command, *arguments, log=folder / f"{name}.log", **variables)
 
     def workers_alive():
-        # The master answers 404 for a moment after its port opens.
+        # For a moment after its port opens, the master answers 404 or a page of HTML.
         with (
-            suppress(urllib.error.HTTPError),
+            suppress(urllib.error.HTTPError, json.JSONDecodeError),
             urllib.request.urlopen(f"http://{LOOPBACK}:{web}/json/", timeout=30) as response,
         ):
             return json.load(response)["aliveworkers"] == 2
