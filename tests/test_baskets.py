@@ -219,7 +219,7 @@ def test_a_repeated_column_is_reported_and_does_not_drown_the_rest(sales):
 )
 def test_refusals(rows, change, options, error, message):
     with pytest.raises(error, match=message):
-        gce.fit(rows.assign(**change), "sku,shop", **options)
+        gce.fit(rows.assign(**change), "sku,shop", **{"method": "spectral", **options})
 
 
 def test_numeric_columns_that_a_method_ignores_get_a_warning(rows):

@@ -116,7 +116,7 @@ def members_of(
     for vocabulary, start, cells in zip(
         vocabularies, offsets_of(vocabularies), columns, strict=False
     ):
-        nodes = vocabulary.nodes(cells, vocabulary.rare)
+        nodes = vocabulary.nodes(cells, vocabulary.rare).astype(np.int64)
         rows = (
             np.arange(cells.rows)
             if cells.starts is None

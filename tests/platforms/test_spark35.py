@@ -2,7 +2,17 @@
 
 from tests import support
 
-CORE = ["keys", "counting", "encoding", "reading", "writing", "storage", "cli", "baskets"]
+CORE = [
+    "keys",
+    "counting",
+    "encoding",
+    "reading",
+    "writing",
+    "storage",
+    "cli",
+    "baskets",
+    "statistics",
+]
 NEED_MORE = "(evaluate_prints or diffpool or repeated_column)"  # scikit-learn or torch
 
 
