@@ -225,3 +225,14 @@ def test_refusals(rows, change, options, error, message):
 def test_numeric_columns_that_a_method_ignores_get_a_warning(rows):
     with pytest.warns(GceWarning, match="--bins"):
         gce.fit(rows, "sku,shop", numeric="price", method="spectral")
+
+
+def test_a_model_of_summed_counts_remembers_its_groups(rows):
+    old = rows[rows["sku"] != "g3-p0"]
+    days = [gce.count(day, "sku", group_by="basket") for _, day in old.groupby("day")]
+    assert gce.extend(rows, gce.train(days, method="spectral")).sizes == {"sku": 42}
+
+
+def test_a_time_column_that_is_meant_for_evaluate_stops_no_count(rows):
+    with pytest.warns(GceWarning, match="Without half_life"):
+        assert gce.count(rows, "sku,shop", time_column="day").id == gce.count(rows, "sku,shop").id

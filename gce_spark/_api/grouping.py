@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from gce_spark._counts.company import Company
 from gce_spark._frames.frame import Frame
+from gce_spark._host.messages import warn
 from gce_spark._options.groups import Counting
 from gce_spark._values import names
 from gce_spark._values.bins import Edges, quantile_edges
@@ -20,8 +21,11 @@ _QUANTILE_ROWS = 200_000
 
 def company_of(frame: Frame, columns: Sequence[str], settings: Counting) -> Company | None:
     """None if plain rows are the unit."""
-    if bool(settings.half_life) != bool(settings.time_column):
-        raise SettingsError("half_life and time_column go together. Give both, or neither.")
+    if settings.half_life and not settings.time_column:
+        raise SettingsError("half_life and time_column go together. Name each row's time.")
+    if settings.time_column and not settings.half_life:  # A config may hold it for evaluate.
+        warn("Without half_life, time_column has no say in counting.")
+        settings = settings.model_copy(update={"time_column": None})
     arrays = frame.arrays(columns)
     if settings.wants_statistics:
         refuse_beyond_rows(

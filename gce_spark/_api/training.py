@@ -157,7 +157,10 @@ def _summed(parts: list[CountsRecord], settings: ForTrain) -> CountsRecord:
     widest = {key: max(p.info["settings"][key] for p in parts) for key in Limits._fields[1:]}
     limits = build(Folding, widest | folding).limits
     sources = [part.info["source"] for part in parts]
-    info = {"settings": limits._asdict(), "source": sources if len(parts) > 1 else sources[0]}
+    info = {
+        "settings": parts[0].info["settings"] | limits._asdict(),
+        "source": sources if len(parts) > 1 else sources[0],
+    }
     info["parts"] = [part.id for part in parts]
     total = replace(add_counts(parts, limits, max_cells), info=parts[0].info | info)
     groups = [len(counts.sums.groups) for counts in (total, *parts) if counts.sums]

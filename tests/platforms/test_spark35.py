@@ -13,7 +13,7 @@ CORE = [
     "baskets",
     "statistics",
 ]
-NEED_MORE = "(evaluate_prints or diffpool or repeated_column)"  # scikit-learn or torch
+NEED_MORE = "(evaluate_prints or diffpool or repeated_column or word2vec)"  # other libraries
 
 
 def test_the_core_tests_pass():
