@@ -22,7 +22,7 @@ test: $(READY)
 	$(BIN)/python -m pytest
 
 test-safety: $(READY)
-	$(BIN)/python -m pytest -o addopts=-ra --durations=10 tests/safety
+	$(BIN)/python -m pytest -o addopts=-ra --durations=10 tests/release tests/safety
 
 test-platforms: $(READY) $(PLATFORMS) zip
 	$(BIN)/python -m pytest -o addopts=-ra --durations=10 tests/platforms
