@@ -154,7 +154,7 @@ def _check_model_folder(run: Run) -> None:
         raise folders.occupied(folder, "model")
 
 
-def _check_apart(model: str, output: str) -> None:
+def _check_outside_table(model: str, output: str) -> None:
     inner, outer = (os.path.join(local_path(path) or path, "") for path in (model, output))
     if inner.startswith(outer):
         raise SettingsError(
@@ -188,7 +188,7 @@ def _report_model(run: Run, model: Model) -> None:
 
 def _prepared(run: Run) -> tuple[DataFrame, Write]:
     folder, output = str(run.job.model), str(run.job.output)
-    _check_apart(folder, output)
+    _check_outside_table(folder, output)
     df = run.read()
     prepared = prepare_write(df, output, run.settings(ForWrite))
     from gce_spark._spark.delta.checks import space_of

@@ -56,7 +56,7 @@ def learn(lesson: Lesson) -> ModelRecord:
     model = ModelRecord(counts.vocabularies, blocks, info, super_nodes, sketch(counts))
     if not settings.wants_statistics or counts.sums is None:
         return model
-    info["absorbed"] = counts.info.get("parts", [counts.id])
+    info["absorbed"] = counts.info.get("parts") or [counts.id]
     sources = info["source"] if isinstance(info["source"], list) else [info["source"]]
     return with_statistics(model, worth_keeping(counts.sums, counts.vocabularies), sources)
 

@@ -120,10 +120,10 @@ def _pool(
     )
     # Neither effective rank nor the number of clusters in use tells collapse from health.
     attainable = np.square(start.values[: clusters - 1]).sum()
-    captured = graph.energy() * (1 - trained.losses[-1])
-    if captured < attainable / 2:
+    reached = graph.energy() * (1 - trained.losses[-1])
+    if reached < attainable / 2:
         raise TrainingError(
-            f"Training collapsed: it reconstructs {captured / attainable:.0%} of what the "
+            f"Training collapsed: it reconstructs {reached / attainable:.0%} of what the "
             "spectral method does. Raise epochs, change learning_rate, or use method spectral."
         )
     vectors = trained.assignment if as_assignment else trained.logits
