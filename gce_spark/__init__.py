@@ -14,6 +14,7 @@ from gce_spark import errors
 
 if TYPE_CHECKING:
     from gce_spark._api.counting import count, read
+    from gce_spark._api.drifting import drift
     from gce_spark._api.encoding import encode, write
     from gce_spark._api.evaluating import evaluate
     from gce_spark._api.exporting import export
@@ -37,6 +38,7 @@ __all__ = [
     "WriteReport",
     "count",
     "diff",
+    "drift",
     "encode",
     "errors",
     "evaluate",
@@ -55,6 +57,7 @@ __all__ = [
 
 _HOMES = {
     "_api.counting": ("count", "read"),
+    "_api.drifting": ("drift",),
     "_api.encoding": ("encode", "write"),
     "_api.evaluating": ("evaluate",),
     "_api.exporting": ("export",),

@@ -11,12 +11,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from numpy.typing import NDArray
 from scipy.special import expit, softmax
 
 from gce_spark._api.training import fit
 from gce_spark._faces.loading import ModelLike, open_model
-from gce_spark._frames.rows import encode_rows
+from gce_spark._frames.rows import as_arrow, encode_rows
 from gce_spark._host.extras import require
 from gce_spark._learn.labels import Labels, numbers_of
 from gce_spark._learn.learning import check_installed
@@ -64,6 +65,8 @@ class _Tabular(BaseEstimator):
             limits = {"ensure_min_features": fewest, "ensure_min_samples": fewest}
             X = validation.check_array(cells, dtype=None, ensure_all_finite=False, **limits)
         validation.validate_data(self, X, reset=reset, skip_check_array=True)
+        if isinstance(table := as_arrow(X), pa.Table):  # Or integers beside a null are rounded.
+            X = table.to_pandas(integer_object_nulls=True)
         frame = X.to_pandas() if hasattr(X, "to_pandas") else pd.DataFrame(X)
         return frame.set_axis(self._input_names(), axis=1)
 

@@ -104,3 +104,11 @@ def cli(capsys):
         return support.Outcome(code, *capsys.readouterr())
 
     return run
+
+
+@pytest.fixture(scope="module")
+def sparks_writer(spark):
+    """A setting that the direct engine leaves to Spark's writer, however the write is made."""
+    spark.conf.set("spark.sql.files.maxRecordsPerFile", str(10**9))
+    yield
+    spark.conf.unset("spark.sql.files.maxRecordsPerFile")

@@ -104,6 +104,7 @@ def test_backfills_and_the_null_partition(spark, frame, sales, model, tmp_path):
 
 
 def test_a_repeated_append_is_skipped(spark, frame, sales, model, monkeypatch, capsys):
+    spark.sql("DROP DATABASE IF EXISTS shop_data CASCADE")
     spark.sql("CREATE DATABASE shop_data")
     extended = gce.extend(sales.assign(sku=sales["sku"].replace("g0-p0", "g0-new")), model)
 

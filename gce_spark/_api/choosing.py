@@ -68,7 +68,8 @@ def _automatic(frame: Frame, reserved: Sequence[str]) -> tuple[list[str], str]:
     kinds = {name: kind for name, kind in frame.kinds().items() if name not in reserved}
     candidates = [name for name, kind in kinds.items() if kind != "other"]
     head = frame.head(candidates, _HEAD_ROWS) if candidates else None
-    from_csv = (frame.source or {}).get("format") == "csv"
+    source = frame.source or {}
+    from_csv = source.get("format") == "csv" and not source.get("derived")  # It may be cast since.
     skipped: dict[str, list[str]] = {}
     chosen: list[str] = []
     for name, kind in kinds.items():

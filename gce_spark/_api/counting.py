@@ -49,7 +49,7 @@ def read(
 
 
 def count(df: AnyFrame, columns: Columns = None, **options: Unpack[CountOptions]) -> Counts:
-    """Count how often values occur, alone and in pairs, in a Spark or pandas DataFrame.
+    """Count how often values occur, alone and in pairs, in a Spark, pandas, polars or Arrow frame.
 
     Without `columns`, the text, boolean and low-cardinality integer columns are chosen. With
     "statistics" among the `features`, the `label` is summed as well.
@@ -82,7 +82,8 @@ def counted(
     is_whole: bool = True,
 ) -> CountsRecord:
     company, edges = company_of(frame, columns, settings), edges_of(frame, settings)
-    frame, found, sums = frame.with_bins(edges) if edges else frame, None, None
+    given, found, sums = frame, None, None
+    frame = frame.with_bins(edges) if edges else frame
     if settings.wants_vectors:
         found = frame.count(columns, settings, guard, company)
     if settings.wants_statistics:
@@ -97,7 +98,7 @@ def counted(
         recorded |= {
             key: value for key, value in settings.of(Counting).items() if key in COMPANY_OPTIONS
         }
-    info = {"settings": recorded, "source": frame.source}
+    info = {"settings": recorded, "source": frame.source, "types": given.types(columns)}
     if zones := frame.zones(columns):
         info["zones"] = zones
     vocabularies = tuple(replace(v, edges=edges.get(v.name)) for v in found.vocabularies)

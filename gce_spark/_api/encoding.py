@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from typing_extensions import Unpack
 
 from gce_spark._faces.loading import ModelLike, open_model
-from gce_spark._frames.frame import AnyFrame, frame_of
+from gce_spark._frames.frame import AnyFrame, Frame, frame_of
 from gce_spark._model import layouts
 from gce_spark._model.cross_fitting import check_told
 from gce_spark._model.record import ModelRecord
@@ -23,15 +23,16 @@ if TYPE_CHECKING:
 
 
 def encode(df: AnyFrame, model: ModelLike, **options: Unpack[EncodeOptions]) -> AnyFrame:
-    """The same kind of frame, with an `embedding` column added. On Spark it is lazy.
+    """The same kind of frame, with an `embedding` column. On Spark it is lazy, and may stream.
 
     A model with statistics needs `cross_fit`: True for the rows that it counted, which then see
     only the other folds, and False for any others.
     """
     with resolved(ForEncode, options) as settings:
-        record, frame = open_model(model), frame_of(df)
-        check_told(record, settings.cross_fit, frame.source)
-        return frame.encode(record, layouts.kept_columns(frame.columns, settings.keep), settings)
+        record, frame = open_model(model), frame_of(df, streaming=True)
+        kept = layouts.kept_columns(frame.columns, settings.keep)
+        _check_fits(record, frame, kept, settings)
+        return frame.encode(record, kept, settings)
 
 
 def write(
@@ -40,7 +41,8 @@ def write(
     """Check, encode and commit a Spark frame to a Delta path or catalog table, atomically.
 
     It refuses to mix vectors of two spaces, to write over its input, and to wipe rows with an
-    empty frame. A commit that loses a race is tried again.
+    empty frame. A commit that loses a race is tried again. Inside `foreachBatch`, an append
+    of a batch that has been written is skipped.
     """
     with resolved(ForWrite, options) as settings:
         record = open_model(model)
@@ -53,7 +55,7 @@ def write_prepared(
     from gce_spark._spark.delta.writing import carry_out
     from gce_spark._spark.runtime.failures import explained
 
-    check_told(model, prepared.settings.cross_fit, frame_of(prepared.df).source)
+    _check_fits(model, frame_of(prepared.df), prepared.kept, prepared.settings)
     with explained(f"Writing {prepared.plan.address}"):
         return carry_out(prepared, model, before_commit)
 
@@ -65,3 +67,8 @@ def prepare_write(df: AnyFrame, table: str | os.PathLike[str], settings: ForWrit
     from gce_spark._spark.delta.writing import prepare
 
     return prepare(rows, output_address(rows.sparkSession, table), settings)
+
+
+def _check_fits(model: ModelRecord, frame: Frame, kept: list[str], settings: ForEncode) -> None:
+    check_told(model, settings.cross_fit, frame.source)
+    layouts.check_shape(settings.shape, model.lookup, kept, bool(settings.cross_fit and model.sums))

@@ -13,6 +13,7 @@ from typing_extensions import Unpack
 
 from gce_spark._api.counting import any_session
 from gce_spark._faces.loading import ModelLike, open_model
+from gce_spark._inspect.joins import join_of
 from gce_spark._model.exported import export_table
 from gce_spark._options.calls import ForExport
 from gce_spark._options.groups import Exporting, Writing
@@ -31,15 +32,20 @@ def export(
     *,
     spark: SparkSession | None = None,
     **options: Unpack[ExportOptions],
-) -> None:
+) -> str:
     """Write the lookup table for SQL joins: column, kind, value, count, vector.
 
     Every column has a row of kind `missing` and one of kind `unseen`. Parquet needs no Spark.
+    Returns the SQL that joins a table `source_rows` to this one, as `gce_lookup`.
     """
     with resolved(ForExport, options) as settings:
         record = open_model(model)
         identity = {"model_id": record.id, "space_id": record.space_id}
-        write_table(export_table(record), output, spark, settings, identity)
+        table = export_table(
+            record, unit=settings.unit, typed=settings.typed, with_ids=settings.with_ids
+        )
+        write_table(table, output, spark, settings, identity)
+        return join_of(record, settings.dialect)
 
 
 def write_table(

@@ -60,7 +60,7 @@ def fit(
     start: ModelLike | None = None,
     **options: Unpack[FitOptions],
 ) -> Model:
-    """Count and train, on a Spark or pandas DataFrame. Every fit makes a new space.
+    """Count and train, on any kind of frame. Every fit makes a new space.
 
     Takes the options of `count` and `train`. Methods word2vec and entity learn from a seeded
     sample of at most `sample_rows` rows. entity needs `label`, may use `numeric`, and may begin
@@ -134,7 +134,7 @@ def _from_rows(
     if settings.entry.supervised:
         rows = labelled_rows(rows, str(settings.label))
     counts = counted(frame_of(rows), columns, settings)
-    counts.info["source"] = frame.source
+    counts.info.update(source=frame.source, types=frame.types(columns))
     advise(counts)
     return Lesson(counts, settings, rows=rows, start=begun)
 

@@ -32,7 +32,7 @@ class Job(Group):
     columns: Names | None = option(None, "the categorical columns (chosen, and printed)")
     model: Path | None = option(None, "the model's folder")
     counts: Annotated[list[Path], BeforeValidator(_listed)] = option(
-        [], "the counts' folder; train sums several"
+        [], "the counts' folder; train, extend and drift sum several"
     )
     base: Path | None = option(None, "the model to start from")
     start: Path | None = option(None, "a model whose vectors method entity begins with")
@@ -41,6 +41,10 @@ class Job(Group):
     overwrite_counts: bool = option(False, "replace different counts in the folder")
     keep_versions: int | None = option(None, "most models in the folder's history (100)", ge=1)
     version: str | None = option(None, "a model's id in the folder's history, or its start")
+    select: Names | None = option(None, "use only these of the model's columns (all)")
+    fail_on: Literal["extend", "refit", "never"] = option(
+        "refit", "drift exits with 3 at this verdict, or a worse one"
+    )
     a: Path | None = option(None, "the earlier model's folder")
     b: Path | None = option(None, "the later model's folder")
     html: Path | None = option(None, "write a self-contained page to this file")
@@ -88,6 +92,10 @@ def parse(
     known = [key for other in commands.values() for key in other.keys]
     config = _read_config(flags.pop("config"), known) if "config" in flags else {}
     options = {key: value for key, value in config.items() if key in command.keys}
+    if _takes_either(command) and (options | flags).get("input"):
+        if "input" in flags and "counts" in flags:
+            raise SettingsError(f"{name} takes INPUT or --counts. Drop one.")
+        options.pop("input" if "counts" in flags else "counts", None)
     if "spark_conf" in flags:
         properties = _properties(flags["spark_conf"])
         flags["spark_conf"] = {
@@ -99,7 +107,9 @@ def parse(
 
 def check(name: str, command: Command, options: Mapping[str, Any]) -> None:
     for key in (*command.positional, *command.required):
-        if not options.get(key):
+        if not options.get(key) and not (
+            key == "input" and _takes_either(command) and options.get("counts")
+        ):
             shown = key.upper() if key in command.positional else flag(key)
             raise SettingsError(f"{name} needs {shown}, or the key {key!r} in --config.")
     build(Job, options)
@@ -107,6 +117,11 @@ def check(name: str, command: Command, options: Mapping[str, Any]) -> None:
         build(group, options)
     for key in ("model", "counts", "html"):
         check_apart(key, options)
+
+
+def _takes_either(command: Command) -> bool:
+    """Whether counts can stand in for its input."""
+    return "counts" in command.optional
 
 
 def check_apart(key: str, options: Mapping[str, Any]) -> None:
@@ -158,7 +173,9 @@ def _add(parser: Any, key: str, field: FieldInfo) -> None:
         style["action"] = "append"
     elif choices := choices_of(field.rebuild_annotation()):
         style["metavar"] = "{" + ",".join(choices) + "}"
-    parser.add_argument(flag(key), dest=key, help=_help(field), **style)
+    # The key `columns` of a config file is the fit's, so there a selection has a name of its own.
+    aliases = ["--columns"] * (key == "select")
+    parser.add_argument(flag(key), *aliases, dest=key, help=_help(field), **style)
 
 
 def choices_of(annotation: Any) -> list[str]:

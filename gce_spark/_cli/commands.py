@@ -5,7 +5,9 @@ from __future__ import annotations
 from gce_spark._cli import looking, making
 from gce_spark._cli.arguments import Command
 from gce_spark._options.groups import (
+    Aligning,
     Counting,
+    Drifting,
     Encoding,
     Evaluating,
     Exporting,
@@ -15,6 +17,7 @@ from gce_spark._options.groups import (
     Neighboring,
     Reading,
     Session,
+    Tabling,
     Training,
     Writing,
 )
@@ -41,23 +44,40 @@ COMMANDS = {
         (Training, Folding, Featuring),
     ),
     "encode": Command(
-        making.encode, _INPUT, ("model", "output"), ("version",), (Encoding, Writing, *_SPARK)
+        making.encode,
+        _INPUT,
+        ("model", "output"),
+        ("version", "select"),
+        (Encoding, Writing, *_SPARK),
     ),
     "extend": Command(
         making.extend,
         _INPUT,
         ("base", "model"),
-        ("overwrite_model", "keep_versions"),
+        ("counts", "overwrite_model", "keep_versions"),
         (Extending, Counting, *_SPARK),
+    ),
+    "drift": Command(
+        looking.drift,
+        _INPUT,
+        ("model",),
+        ("counts", "version", "select", "html", "fail_on"),
+        (Drifting, *_SPARK),
     ),
     "evaluate": Command(
         looking.evaluate, _INPUT, (), ("columns",), (Evaluating, Counting, Training, *_SPARK)
     ),
     "inspect": Command(
-        looking.inspect, ("model",), (), ("version", "html", "column", "value", "k"), ()
+        looking.inspect, ("model",), (), ("version", "html", "column", "value", "k"), (Session,)
     ),
-    "diff": Command(looking.diff, ("a", "b"), (), (), ()),
-    "export": Command(looking.export, ("model",), ("output",), ("version",), (Exporting, Session)),
+    "diff": Command(looking.diff, ("a", "b"), (), (), (Aligning,)),
+    "export": Command(
+        looking.export,
+        ("model",),
+        ("output",),
+        ("version", "select"),
+        (Exporting, Tabling, Session),
+    ),
     "neighbors": Command(
         looking.neighbors,
         ("model",),

@@ -7,19 +7,26 @@ import json
 import gce_spark as gce
 from gce_spark._api.evaluating import checked_evaluation
 from gce_spark._api.exporting import export_format
+from gce_spark._api.models import is_table, table_writes
 from gce_spark._cli.run import Run
 from gce_spark._faces.counts import Counts
 from gce_spark._faces.loading import as_model
 from gce_spark._host.messages import printable
+from gce_spark._inspect.drift.verdict import VERDICTS
+from gce_spark._inspect.text import describe_writes
 from gce_spark._options.calls import ForEvaluate
 from gce_spark._options.groups import (
+    Aligning,
     Counting,
+    Drifting,
     Evaluating,
     Exporting,
     Neighboring,
+    Tabling,
     Training,
 )
-from gce_spark.errors import SettingsError
+from gce_spark._options.resolving import flag
+from gce_spark.errors import DataCheckError, SettingsError
 
 
 def evaluate(run: Run) -> None:
@@ -34,7 +41,10 @@ def evaluate(run: Run) -> None:
 
 
 def inspect(run: Run) -> None:
-    """Show a model's columns and provenance, or a value's neighbours."""
+    """Show a model's columns and provenance, a value's neighbours, or who wrote a table."""
+    if is_table(run.job.model):
+        _inspect_table(run)
+        return
     found, column, value = (
         gce.load(str(run.job.model), version=run.job.version),
         run.job.column,
@@ -57,10 +67,30 @@ def inspect(run: Run) -> None:
         _show(f"\n{table.to_string(index=False)}")
 
 
+def _inspect_table(run: Run) -> None:
+    for key in run.job.model_fields_set & {"version", "html", "column", "value", "k"}:
+        raise SettingsError(f"{flag(key)} is for a model, and this is a table. Drop it.")
+    run.report["writes"] = table_writes(str(run.job.model), run.spark)
+    _show(describe_writes(run.report["writes"]))
+
+
+def drift(run: Run) -> None:
+    """Compare new rows or counts with a model, and say whether to keep, extend or refit it."""
+    model, rows = run.model(), run.new_rows()
+    with run.timed("drift"):
+        table = gce.drift(rows, model, html=run.job.html, **run.options(Drifting))
+    verdict, reasons = table.attrs["verdict"], table.attrs["reasons"]
+    columns = json.loads(table.to_json(orient="records"))
+    run.report |= {"verdict": verdict, "drift": columns, "model": run.identity(model)}
+    _show(table.to_string(index=False, float_format="{:.3f}".format, na_rep=""))
+    if run.job.fail_on in VERDICTS[: VERDICTS.index(verdict) + 1]:
+        raise DataCheckError(f"The verdict is {verdict}. {' '.join(reasons)}")
+
+
 def diff(run: Run) -> None:
     """Show the values that model B added and lost, and how far the shared ones moved."""
     a, b = as_model(str(run.job.a)), as_model(str(run.job.b))
-    table, same = gce.diff(a, b), a.space_id == b.space_id
+    table, same = gce.diff(a, b, **run.options(Aligning)), a.space_id == b.space_id
     run.report |= {"same_space": same, "diff": json.loads(table.to_json(orient="records"))}
     _show(table.to_string(index=False, float_format="{:.3f}".format))
     _show("\nThey share a space." if same else "\nTheir spaces differ: do not mix their vectors.")
@@ -71,11 +101,12 @@ def export(run: Run) -> None:
     model, output, options = (
         run.model(),
         str(run.job.output),
-        run.options(Exporting),
+        run.options(Exporting, Tabling),
     )
     as_delta = export_format(output, run.settings(Exporting)) == "delta"
-    gce.export(model, output, spark=run.spark if as_delta else None, **options)
-    run.report["exported"] = output
+    join = gce.export(model, output, spark=run.spark if as_delta else None, **options)
+    run.report |= {"exported": output, "join": join}
+    _show(f"-- With your rows as source_rows, and the export as gce_lookup:\n{join}\n")
 
 
 def neighbors(run: Run) -> None:

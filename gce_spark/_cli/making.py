@@ -125,9 +125,9 @@ def extend(run: Run) -> None:
     """Add new values to a model, leaving the old vectors as they are."""
     base = as_model(str(run.job.base))
     folders.check_target(str(run.job.model), "model", overwrite=run.job.overwrite_model)
-    df = run.read()
+    rows = run.new_rows()
     with run.timed("extend"):
-        model = gce.extend(df, base, **run.options(Extending, Counting))
+        model = gce.extend(rows, base, **run.options(Extending, Counting))
     _save(run, model)
     added = {name: size - base.sizes[name] for name, size in model.sizes.items()}
     run.report |= {"added": added, "model": run.identity(model)}

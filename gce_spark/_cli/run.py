@@ -14,6 +14,7 @@ from gce_spark._cli.arguments import Common, Job
 from gce_spark._faces.loading import as_model
 from gce_spark._frames.frame import frame_of
 from gce_spark._host.extras import require
+from gce_spark._host.messages import warn
 from gce_spark._options.groups import Group, Reading, Session
 from gce_spark._options.resolving import G, build, own
 
@@ -51,7 +52,8 @@ class Run:
         from gce_spark._spark.addresses import is_name
         from gce_spark._spark.runtime.session import session
 
-        catalog = any(map(is_name, filter(None, (self.job.input, self.job.output))))
+        inspected = self.job.model if self.report["command"] == "inspect" else None
+        catalog = any(map(is_name, filter(None, (self.job.input, self.job.output, inspected))))
         verbose = build(Common, self._options).debug
         with self.timed("start"):
             started = session(build(Session, self._options), catalog=catalog, verbose=verbose)
@@ -65,7 +67,16 @@ class Run:
         return df
 
     def model(self) -> gce.Model:
-        return as_model(str(self.job.model), self.job.version)
+        model = as_model(str(self.job.model), self.job.version)
+        return model if self.job.select is None else model.select(self.job.select)
+
+    def new_rows(self) -> DataFrame | list[str]:
+        """The input, or the folders of counts that stand in for it."""
+        if self.job.input:
+            return self.read()
+        for key in self.options(Reading):
+            warn(f"Counts are taken as they are, so {key} has no say.")
+        return self.job.counts
 
     def identity(self, model: gce.Model) -> dict[str, object]:
         return {

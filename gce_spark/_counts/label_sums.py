@@ -74,6 +74,11 @@ class LabelSums:
             for array in (group.nodes, group.rows, group.sums.astype(np.float32))
         ]
 
+    def emptied(self) -> LabelSums:
+        """No rows, but the same classes and groups."""
+        nothing = tuple(group.take(np.zeros(0, int)) for group in self.groups)
+        return replace(self, groups=nothing, fold_values=(), floor=1)
+
 
 def floor_within(rows: Ints, budget: int) -> int:
     """The fewest rows that a cell must have, so that at most `budget` cells do."""

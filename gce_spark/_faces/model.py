@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import copy
 import os
+from collections.abc import Iterable
 from html import escape
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from gce_spark._frames.rows import Rows, encode_rows
+from gce_spark._frames.rows import Rows, column_of, encode_rows
 from gce_spark._inspect.text import method_of, overview
 from gce_spark._model.block import Matrix
+from gce_spark._model.packing import unpacked
 from gce_spark._model.record import ModelRecord
+from gce_spark._model.selection import selected
 from gce_spark._model.vectors import unit_rows
 from gce_spark._store import codecs, folders
 from gce_spark._store.stored import Stored
@@ -56,7 +59,7 @@ class Model:
 
     @property
     def id(self) -> str:
-        """A hash of the values and their vectors."""
+        """A hash of the values, their counts and their vectors."""
         return self._record.id
 
     @property
@@ -75,11 +78,23 @@ class Model:
         return copy.deepcopy(self._record.info)
 
     def lookup(self, rows: Rows) -> Matrix:
-        """Encode a pandas frame, a pyarrow table or a list of dicts: float32 [rows, width].
+        """Encode a pandas, polars or pyarrow frame, or a list of dicts: float32 [rows, width].
 
         This is for serving, and never cross-fits: encode the counted rows with `gce.encode`.
         """
         return encode_rows(rows, self._record)
+
+    def unpack(self, column: Any) -> Matrix:
+        """A column of layout `packed` or `ids`, from any frame in memory: float32 [rows, width]."""
+        return unpacked(self._record.lookup, column_of(column))
+
+    def select(self, columns: Iterable[str] | str) -> Model:
+        """A model of these columns alone, in this order, with the same vectors.
+
+        It keeps the statistics of groups that lie among them.
+        """
+        record = selected(self._record, [columns] if isinstance(columns, str) else list(columns))
+        return self if record is self._record else Model(record)
 
     def vectors(self, column: str) -> pd.DataFrame:
         """A row for each node: value, kind (value, missing or rare), count and vector."""

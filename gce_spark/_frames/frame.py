@@ -6,12 +6,15 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Protocol
 
 import pandas as pd
+import pyarrow as pa
 
 from gce_spark._counts.company import Company
 from gce_spark._counts.label_kernel import Reduced
 from gce_spark._counts.label_sums import Supervision
 from gce_spark._counts.record import Counted, Guard
+from gce_spark._frames.on_arrow import ArrowFrame
 from gce_spark._frames.on_pandas import PandasFrame
+from gce_spark._frames.rows import as_arrow, is_from
 from gce_spark._model.record import ModelRecord
 from gce_spark._options.groups import Counting, Encoding
 from gce_spark._values.bins import Edges
@@ -39,6 +42,9 @@ class Frame(Protocol):
 
     def arrays(self, columns: Sequence[str]) -> list[str]:
         """Those of the columns that hold arrays."""
+
+    def types(self, columns: Sequence[str]) -> dict[str, str]:
+        """As `sql_types` names them."""
 
     def with_bins(self, edges: Mapping[str, Edges]) -> Frame:
         """The frame to count, in which these columns' numbers go by their bins."""
@@ -70,14 +76,17 @@ class Frame(Protocol):
         """For columns of instants, the zone other than UTC that users see them in."""
 
 
-def frame_of(df: AnyFrame) -> Frame:
+def frame_of(df: AnyFrame, *, streaming: bool = False) -> Frame:
+    """`streaming` lets a Spark stream through."""
     if isinstance(df, pd.DataFrame):
         return PandasFrame(df)
-    if any(kind.__module__.startswith("pyspark.sql") for kind in type(df).__mro__):
+    if is_from("pyspark.sql", df):
         from gce_spark._frames.on_spark import SparkFrame
 
-        return SparkFrame(df)
+        return SparkFrame(df, streaming=streaming)
+    if isinstance(as_arrow(df), pa.Table | pa.RecordBatch):
+        return ArrowFrame(df)
     raise InputError(
-        f"Expected a Spark or pandas DataFrame, not {type(df).__name__}. "
-        "gce.read opens a path or a table."
+        f"Expected a Spark or pandas DataFrame, a polars one or a pyarrow Table, not "
+        f"{type(df).__name__}. gce.read opens a path or a table."
     )

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any, NoReturn
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from gce_spark._counts.company import Company, times_of
 from gce_spark._counts.in_memory import count_cells, count_company, sum_labels
@@ -14,18 +16,20 @@ from gce_spark._counts.label_kernel import Labelled, Reduced
 from gce_spark._counts.label_sums import Supervision
 from gce_spark._counts.record import Counted, Guard, no_rows
 from gce_spark._frames.mismatches import session_zone, warn_of_zones
-from gce_spark._frames.rows import encode_rows, has_naive_times
+from gce_spark._frames.rows import Rows, batch_of, has_naive_times
 from gce_spark._host.progress import stage
-from gce_spark._model import layouts
+from gce_spark._model.block import Batch
 from gce_spark._model.record import ModelRecord
 from gce_spark._options.groups import Counting, Encoding
 from gce_spark._values import names
 from gce_spark._values.bins import Edges, binned
 from gce_spark._values.cells import holds_arrays, pandas_cells
 from gce_spark._values.numbers import finite_labels, pandas_numbers
+from gce_spark._values.sql_types import TEXT, sql_type
 from gce_spark.errors import InputError, SettingsError
 
 _KINDS = {"string": "text", "boolean": "text", "categorical": "text", "integer": "integer"}
+_TYPED_CELLS = 1_000
 
 
 class PandasFrame:
@@ -88,18 +92,35 @@ class PandasFrame:
             cells, fold_by = (pandas_cells(self.df, c) for c in (columns, supervision.fold_by))
             return sum_labels(columns, Labelled(cells, labels, fold_by), supervision)
 
-    def encode(self, model: ModelRecord, kept: list[str], settings: Encoding) -> pd.DataFrame:
-        if settings.layout == "vector":
-            raise SettingsError("Layout 'vector' is Spark ML's. For pandas, use 'array' or 'flat'.")
-        parts = layouts.output_parts(model.lookup, settings.layout, settings.output_column)
-        layouts.check_clash(kept, list(parts))
-        matrix = encode_rows(self.df, model, settings.cross_fit)
+    def encode(self, model: ModelRecord, kept: list[str], settings: Encoding) -> Any:
+        batch, shape = self.batch(self.df, model, settings), settings.shape
+        parts = shape.parts(model.lookup)
         if settings.layout == "flat":
-            added = pd.DataFrame(matrix, self.df.index, list(parts))
+            added = pd.DataFrame(model.lookup.floats(batch), self.df.index, list(parts))
+        elif settings.layout in ("packed", "ids"):
+            cells = shape.whole(model.lookup, batch).to_numpy(zero_copy_only=False)
+            added = pd.DataFrame({shape.prefix: cells}, self.df.index, dtype=object)
         else:
+            matrix = model.lookup.floats(batch)
             lists = {name: list(matrix[:, part]) for name, part in parts.items()}
             added = pd.DataFrame(lists, self.df.index, dtype=object)
+        if shape.model_column:
+            added[shape.model_column] = model.whole_id
         return pd.concat([self._select(kept), added], axis=1)
+
+    @staticmethod
+    def batch(rows: Rows, model: ModelRecord, settings: Encoding) -> Batch:
+        if settings.layout == "vector":
+            raise SettingsError("Layout 'vector' is Spark ML's. In memory, use 'array' or 'flat'.")
+        return batch_of(rows, model, settings.cross_fit)
+
+    def types(self, columns: Sequence[str]) -> dict[str, str]:
+        found = dict.fromkeys(columns, TEXT)
+        for name, (_, cells) in zip(columns, self._select(columns).items(), strict=True):
+            some = cells.iloc[np.flatnonzero(cells.notna())[:_TYPED_CELLS]]
+            with suppress(pa.ArrowException, TypeError, OverflowError):  # Mixed cells are text.
+                found[name] = sql_type(pa.array(some).type)
+        return found
 
     def for_writing(self) -> NoReturn:
         raise InputError("write needs a Spark DataFrame. Use spark.createDataFrame, or encode.")

@@ -20,31 +20,33 @@ from gce_spark._host.extras import require
 from gce_spark._model.record import ModelRecord
 from gce_spark._options.groups import Counting, Encoding
 from gce_spark._spark import encoding, sampling
-from gce_spark._spark.addresses import sources
 from gce_spark._spark.columns import column, is_garbled, quoted, verbatim, wire_of, with_bins
 from gce_spark._spark.count.engines import ENGINES
 from gce_spark._spark.count.label_sums import sum_labels
 from gce_spark._spark.runtime.failures import explained
 from gce_spark._spark.runtime.watching import watched
+from gce_spark._spark.sources import source_of
 from gce_spark._values.bins import Edges
 from gce_spark._values.cells import pandas_cells
 from gce_spark._values.keys import not_text
+from gce_spark._values.sql_types import ARROW_TYPES, TEXT
 from gce_spark._values.wire import Wire
 from gce_spark.errors import InputError
 
 _INTEGERS = ("tinyint", "smallint", "int", "bigint")
+_WHOLE = ("byte", "short", "integer", "long")
 _TEXTS = ("string", "char", "varchar", "boolean")
 
 
 class SparkFrame:
-    def __init__(self, df: DataFrame) -> None:
+    def __init__(self, df: DataFrame, *, streaming: bool = False) -> None:
         for module in ("pyspark", "pyarrow"):
             require(module, "local", "A Spark DataFrame")
-        if df.isStreaming:
-            raise InputError("Streaming frames are not supported. Call this inside foreachBatch.")
+        if df.isStreaming and not streaming:
+            raise InputError("Only encode takes a streaming frame. Call this inside foreachBatch.")
         self.df = df
         self.columns = df.columns
-        self.source = sources.get(df)
+        self.source = source_of(df)
 
     @cached_property
     def rows(self) -> int:
@@ -59,6 +61,11 @@ class SparkFrame:
 
     def arrays(self, columns: Sequence[str]) -> list[str]:
         return [columns[at] for at in sorted(wire_of(self.df, columns, columns).bags)]
+
+    def types(self, columns: Sequence[str]) -> dict[str, str]:
+        found = ("bigint" if k in _WHOLE else k for k in wire_of(self.df, columns, columns).types)
+        known = (*ARROW_TYPES, "decimal")
+        return {c: kind if kind in known else TEXT for c, kind in zip(columns, found, strict=True)}
 
     def with_bins(self, edges: Mapping[str, Edges]) -> SparkFrame:
         frame = SparkFrame(with_bins(self.df, edges))

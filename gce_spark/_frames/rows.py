@@ -4,22 +4,59 @@ from __future__ import annotations
 
 from collections.abc import Container, Mapping, Sequence
 from datetime import datetime
-from typing import Any, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 import pandas as pd
 import pyarrow as pa
 
 from gce_spark._frames.mismatches import session_zone, warn_of_zones
-from gce_spark._model.block import Matrix
+from gce_spark._model.block import Batch, Matrix
 from gce_spark._model.cross_fitting import check_fits_rows, fold_columns
 from gce_spark._model.lookup import coverage, warn_wholly_unseen
 from gce_spark._model.record import ModelRecord
 from gce_spark._values import names
 from gce_spark._values.cells import Cells, arrow_cells, cell, dict_cells, not_rows, pandas_cells
+from gce_spark.errors import InputError
 
-Rows: TypeAlias = pd.DataFrame | pa.Table | pa.RecordBatch | Sequence[Mapping[str, Any]]
+
+class PolarsLike(Protocol):
+    def to_arrow(self) -> Any: ...
+
+
+Rows: TypeAlias = (
+    pd.DataFrame | pa.Table | pa.RecordBatch | PolarsLike | Sequence[Mapping[str, Any]]
+)
 
 _FEWEST_TO_JUDGE = 10  # A request of a few new values is ordinary.
+
+
+def is_from(library: str, value: object) -> bool:
+    """Without importing the library, which may not be installed."""
+    return any(f"{kind.__module__}.".startswith(f"{library}.") for kind in type(value).__mro__)
+
+
+def as_arrow(rows: Any) -> Any:
+    """A polars frame or series as Arrow's. Anything else stays as it is."""
+    if not is_from("polars", rows):
+        return rows
+    if not hasattr(rows, "to_arrow"):
+        raise InputError(f"A polars {type(rows).__name__} holds no rows yet. Collect it first.")
+    return rows.to_arrow()
+
+
+def column_of(cells: Any) -> pa.Array:
+    """One column of any kind of frame in memory, or a list of cells."""
+    if is_from("pyspark.sql", cells):
+        raise InputError("unpack works in memory. On Spark, call it inside a pandas UDF.")
+    cells = as_arrow(cells)
+    try:
+        if not isinstance(cells, pa.Array | pa.ChunkedArray):
+            cells = pa.array(list(cells))
+    except (pa.ArrowException, TypeError) as error:
+        raise InputError(f"unpack takes one column of layout 'packed' or 'ids': {error}") from None
+    if isinstance(cells, pa.Array):
+        return cells
+    return (cells.cast(pa.large_binary()) if cells.type == pa.binary() else cells).combine_chunks()
 
 
 def cells_of(rows: Rows, columns: Sequence[str], bags: Container[str] = ()) -> list[Cells]:
@@ -36,24 +73,32 @@ def encode_rows(rows: Rows, model: ModelRecord, cross_fit: bool | None = None) -
     lookup, zones = model.lookup, model.info.get("zones", {})
     if isinstance(rows, list) and len(rows) == 1 and not zones and lookup.is_flat:
         return lookup.encode_one(rows[0])
+    return lookup.floats(batch_of(as_arrow(rows), model, cross_fit))
+
+
+def batch_of(rows: Rows, model: ModelRecord, cross_fit: bool | None) -> Batch:
+    lookup, zones = model.lookup, model.info.get("zones", {})
     columns = cells_of(rows, lookup.columns, lookup.bags)
     fold_by, strange = fold_columns(model, cross_fit), []
     batch = lookup.batch(columns, None if fold_by is None else cells_of(rows, fold_by))
     for vocabulary, cells, nodes in zip(lookup.vocabularies, columns, batch.nodes, strict=True):
         all_known = nodes.max(initial=0) < len(vocabulary)
-        missing, _, unseen = (0, 0, 0) if all_known else coverage(vocabulary, cells)
+        missing, _, unseen = (0, 0, 0) if all_known else coverage(vocabulary, cells, nodes)
         strange.append(unseen)
         if unseen and has_naive_times(rows, vocabulary.name):
             warn_of_zones({vocabulary.name: zones.get(vocabulary.name) or session_zone()})
         if unseen >= _FEWEST_TO_JUDGE and missing + unseen == len(nodes):
             warn_wholly_unseen(vocabulary)
     check_fits_rows(model, cross_fit, batch.rows, strange)
-    return lookup.floats(batch)
+    return batch
 
 
 def has_naive_times(rows: Rows, column: str) -> bool:
     if isinstance(rows, pd.DataFrame):
         series = rows.iloc[:, names.position(column, list(rows.columns))]
         return bool(pd.api.types.is_datetime64_dtype(series))
+    if isinstance(rows, pa.Table | pa.RecordBatch):
+        kind = rows.schema.types[names.position(column, rows.schema.names)]
+        return pa.types.is_timestamp(kind) and kind.tz is None
     cells = (cell(row, column) for row in rows) if isinstance(rows, list | tuple) else ()
     return any(isinstance(found, datetime) and found.tzinfo is None for found in cells)

@@ -6,25 +6,35 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.linalg import orthogonal_procrustes
 
-from gce_spark._model.block import Batch
+from gce_spark._learn.outputs import padded
+from gce_spark._model.block import Batch, Matrix
 from gce_spark._model.record import ModelRecord
 from gce_spark._model.vectors import unit_rows
 from gce_spark._values import names
 from gce_spark._values.keys import as_list
+from gce_spark.errors import SettingsError
 
 _EXAMPLES = 5
 _FIELDS = ["column", "shared", "added", "lost", "changed", "mean_shift", "max_shift", "mean_cosine"]
 
 
-def differences(a: ModelRecord, b: ModelRecord) -> pd.DataFrame:
+def differences(a: ModelRecord, b: ModelRecord, *, align: bool) -> pd.DataFrame:
     columns = {name.lower(): name for name in (*b.columns, *a.columns)}
     ordered = dict.fromkeys(columns[name.lower()] for name in (*a.columns, *b.columns))
-    rows = [_compare_column(name, _side(a, name), _side(b, name)) for name in ordered]
-    return pd.DataFrame(rows, columns=[*_FIELDS, "added_examples", "lost_examples"])
+    if align and not (a.matrices and b.matrices):
+        raise SettingsError("align turns vectors, and a model here holds statistics alone.")
+    rows = [
+        _compare_column(name, _side(a, name, align), _side(b, name, align), align)
+        for name in ordered
+    ]
+    return pd.DataFrame(
+        rows, columns=[*_FIELDS, "added_examples", "lost_examples", *["moved_examples"] * align]
+    )
 
 
-def _side(model: ModelRecord, column: str) -> tuple[pd.Index, Any]:
+def _side(model: ModelRecord, column: str, vectors_alone: bool) -> tuple[pd.Index, Any]:
     if column.lower() not in map(str.lower, model.columns):
         return pd.Index([], dtype=object), None
     at = names.position(column, model.columns)
@@ -32,11 +42,13 @@ def _side(model: ModelRecord, column: str) -> tuple[pd.Index, Any]:
     # A column's vector, and then its own statistics.
     batch = Batch([np.arange(len(vocabulary), dtype=np.int32)] * len(model.columns))
     found = [block.find(batch) for block in model.blocks if block.columns == (at,)]
-    matrix = np.hstack([table[places] for table, places in found])
+    matrix = np.hstack([table[places] for table, places in found[: 1 if vectors_alone else None]])
     return pd.Index(as_list(vocabulary.values), dtype=object), matrix
 
 
-def _compare_column(name: str, a: tuple[pd.Index, Any], b: tuple[pd.Index, Any]) -> dict[str, Any]:
+def _compare_column(
+    name: str, a: tuple[pd.Index, Any], b: tuple[pd.Index, Any], align: bool
+) -> dict[str, Any]:
     (old_values, old), (new_values, new) = a, b
     place = new_values.get_indexer(old_values)
     shared = np.flatnonzero(place >= 0)
@@ -50,14 +62,26 @@ def _compare_column(name: str, a: tuple[pd.Index, Any], b: tuple[pd.Index, Any])
         "added_examples": list(added[:_EXAMPLES]),
         "lost_examples": list(lost[:_EXAMPLES]),
     }
-    if len(shared) and old.shape[1] == new.shape[1]:  # Vectors of two widths have no distance.
+    if len(shared) and (align or old.shape[1] == new.shape[1]):  # Two widths have no distance.
         before, after = old[shared], new[place[shared]]
+        if align and not np.array_equal(before, after):
+            before, after = _aligned(before, after)
         shift = np.linalg.norm(after.astype(np.float64) - before, axis=1)
         cosine = np.where(shift > 0, (unit_rows(before) * unit_rows(after)).sum(axis=1), 1.0)
+        farthest = np.argsort(-shift, kind="stable")[: min(_EXAMPLES, np.count_nonzero(shift))]
         row.update(
+            moved_examples=list(old_values[shared[farthest]]),
             changed=np.count_nonzero(shift),
             mean_shift=shift.mean(),
             max_shift=shift.max(),
             mean_cosine=cosine.mean(),
         )
     return row
+
+
+def _aligned(before: Matrix, after: Matrix) -> tuple[Matrix, Matrix]:
+    """At one width, with `after` turned and shifted as near to `before` as it goes."""
+    width = max(before.shape[1], after.shape[1])
+    before, after = padded(before, width), padded(after, width)
+    centre, after = before.mean(axis=0), after - after.mean(axis=0)
+    return before, after @ orthogonal_procrustes(after, before - centre)[0] + centre

@@ -1,24 +1,21 @@
-"""Render the page. It has no script, loads nothing, and escapes every value."""
+"""Render the pages. They have no script, load nothing, and escape every value."""
 
 from __future__ import annotations
 
 from importlib import resources
 
-from jinja2 import Environment, StrictUndefined
+from jinja2 import Environment, FunctionLoader, StrictUndefined, Template
 
+from gce_spark._counts.record import CountsRecord
 from gce_spark._inspect import views
-from gce_spark._inspect.text import SIGNAL, facts, signals
+from gce_spark._inspect.drift.verdict import Drift
+from gce_spark._inspect.text import SIGNAL, facts, signals, source_text
 from gce_spark._model.record import ModelRecord
 
 
 def render(model: ModelRecord) -> str:
-    environment = Environment(
-        autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
-    )
-    environment.filters["number"] = "{:,}".format
-    environment.filters["colour"] = _colour
-    template = resources.files("gce_spark._inspect").joinpath("page.html").read_text("utf-8")
-    return environment.from_string(template).render(
+    return _template("page.html").render(
+        title=f"model {model.id[:8]}",
         model=model,
         facts=facts(model),
         columns=[views.column_view(model, at) for at in range(len(model.matrices))],
@@ -29,6 +26,31 @@ def render(model: ModelRecord) -> str:
         losses=model.info["training"].get("losses", []),
         views=views,
     )
+
+
+def render_drift(drift: Drift, model: ModelRecord, counts: CountsRecord) -> str:
+    new_rows = f"{counts.rows:,}, from {source_text(counts.info['source'])}"
+    return _template("drift.html").render(
+        title=f"drift from model {model.id[:8]}",
+        facts={"new rows": new_rows, **facts(model)},
+        drift=drift,
+        rows=drift.table.to_dict("records"),
+    )
+
+
+def _template(name: str) -> Template:
+    environment = Environment(
+        loader=FunctionLoader(
+            lambda n: resources.files(__package__).joinpath(n).read_text("utf-8")
+        ),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters["number"] = "{:,}".format
+    environment.filters["colour"] = _colour
+    return environment.get_template(name)
 
 
 def _colour(group: int) -> str:

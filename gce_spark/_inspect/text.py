@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from gce_spark._model.record import ModelRecord
+from gce_spark._model.record import SHORT_ID, ModelRecord
 from gce_spark._values import names
 
 SIGNAL = (
@@ -23,7 +24,7 @@ def facts(model: ModelRecord) -> dict[str, str]:
         + f", dim {settings['dim']}, seed {settings['seed']}" * bool(model.matrices),
         "width": f"{model.lookup.width:,}",
         "fitted on": f"{info['rows']:,} rows, {info['pairs']:,} pairs",
-        "source": _source(info["source"]),
+        "source": source_text(info["source"]),
     }
     if statistics := info.get("statistics"):
         classes, by = statistics["classes"], ", ".join(statistics["fold_by"]) or "the categories"
@@ -37,8 +38,12 @@ def facts(model: ModelRecord) -> dict[str, str]:
         found["pruned"] = f"{info['dropped_share']:.1%} of the count"
     found |= {"id": model.id, "space": model.space_id}
     if step := info.get("extension"):
-        added = f"{sum(step['added'].values()):,} values added from {_source(step['source'])}"
+        added = f"{sum(step['added'].values()):,} values added from {source_text(step['source'])}"
         found["extends"] = f"{model.parent}; {added}"
+    if waiting := sum(len(backlog.values) for backlog in model.backlogs):
+        found["waiting"] = f"{waiting:,} values have been seen too rarely for a vector"
+    if model.whole_id != model.id:
+        found["selected from"] = model.whole_id
     return found
 
 
@@ -48,6 +53,21 @@ def describe(model: ModelRecord) -> str:
     if model.sums:
         lines += ["", signals(model).to_string(index=False), SIGNAL]
     return "\n".join(lines)
+
+
+def describe_writes(writes: Sequence[Mapping[str, Any]]) -> str:
+    return pd.DataFrame(
+        {
+            "version": write["version"],
+            "time": write["time"],
+            "operation": write["operation"],
+            "rows": "" if write["rows"] is None else f"{write['rows']:,}",
+            "model": write["model_id"] or "",
+            "space": (write["space_id"] or "")[:SHORT_ID],
+            "source": source_text(write["source"]) if write["model_id"] else "",
+        }
+        for write in writes
+    ).to_string(index=False)
 
 
 def method_of(model: ModelRecord) -> str:
@@ -82,10 +102,11 @@ def overview(model: ModelRecord) -> pd.DataFrame:
     )
 
 
-def _source(source: Any) -> str:
+def source_text(source: Any) -> str:
     if isinstance(source, list):
         return f"the sum of {len(source)} counts"
     if not source:
         return "a DataFrame"
     version = f" at version {source['version']}" if "version" in source else ""
-    return source["input"] + version + (f" where {source['where']}" if source["where"] else "")
+    where = f" where {source['where']}" if source["where"] else ""
+    return "rows derived from " * bool(source.get("derived")) + source["input"] + version + where

@@ -47,8 +47,7 @@ def learn(lesson: Lesson) -> ModelRecord:
         "dropped_share": counts.dropped_share,
         "training": learned.record,
     }
-    if "zones" in counts.info:
-        info["zones"] = counts.info["zones"]
+    info |= {key: counts.info[key] for key in ("types", "zones") if key in counts.info}
     super_nodes = learned.super_nodes
     if super_nodes is None:
         super_nodes = np.full(counts.offsets[-1], -1, np.int32)

@@ -1,4 +1,4 @@
-"""The small part of the graph that a model keeps, for `inspect` and for `extend`."""
+"""The small part of the graph that a model keeps, for `inspect`, `extend` and `drift`."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from gce_spark._values.vocabulary import Ints, Vocabulary, offsets_of
 
 _PROMINENT = 80
 _LANDMARKS = 1_024
-_EDGES_EACH = 256
+EDGES_EACH = 256
 
 
 def prominent_nodes(vocabularies: Sequence[Vocabulary]) -> Ints:
@@ -41,7 +41,7 @@ def sketch(counts: CountsRecord) -> Pairs:
         [pairs.take(landmark[pairs.first]), pairs.take(landmark[pairs.second]).flipped()]
     )
     among = outgoing.take(prominent[outgoing.first] & prominent[outgoing.second])
-    both = concatenated([among, strongest(outgoing, _EDGES_EACH)])
+    both = concatenated([among, strongest(outgoing, EDGES_EACH)])
     both = both.take(np.argsort(both.codes))
     both = both.take(run_starts(both.codes))
     return Pairs(both.codes, -(-both.counts // counts.scale))  # Whole occurrences, rounded up.

@@ -21,13 +21,18 @@ def check_told(model: ModelRecord, cross_fit: bool | None, source: dict[str, Any
             "were, pass cross_fit=True (--cross-fit), or each would see its own label. For any "
             "other rows, pass cross_fit=False (--no-cross-fit)."
         )
+    if cross_fit and not model.sums.supervision.fold_by and model.whole_id != model.id:
+        raise SettingsError(
+            "This model's folds are a hash of all its columns, so a selection of them cannot "
+            "cross-fit. Use the whole model, or fit with --fold-by."
+        )
     counted = model.info["statistics"]["sources"]
-    if source and not cross_fit and source in counted:
+    if source and not cross_fit and source in counted and not source.get("derived"):
         _warn_of_leak("are read just as the counted ones were")
     elif (
         source
         and cross_fit
-        and all(other and other["input"] != source["input"] for other in counted)
+        and all(isinstance(other, dict) and other["input"] != source["input"] for other in counted)
     ):
         _warn_of_waste(f"come from {source['input']}, which was not counted")
 

@@ -9,6 +9,7 @@ from itertools import accumulate, groupby, pairwise
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gce_spark._host.messages import warn
 from gce_spark._model.block import Batch, Block, Matrix
@@ -87,14 +88,14 @@ class Lookup(Columnar):
         return [blocks[0].for_one_row(blocks) for blocks in runs]
 
 
-def coverage(vocabulary: Vocabulary, cells: Cells) -> Ints:
-    """How many of the cells are missing, rare and unseen."""
-    rows = np.bincount(cells.codes, minlength=len(cells.keys))
-    nodes = vocabulary.find(cells.keys)
-    missing = np.array([key is None for key in cells.keys], bool)
-    unseen = (nodes == len(vocabulary)) & ~missing
-    rare = (nodes == vocabulary.rare) & ~missing & ~unseen
-    return np.array([rows[kind].sum() for kind in (missing, rare, unseen)], np.int64)
+def coverage(vocabulary: Vocabulary, cells: Cells, nodes: NDArray[np.int32]) -> Ints:
+    """How many of the cells, whose nodes these are, are missing, rare and unseen."""
+    missing: Any = 0
+    if None in cells.keys:
+        missing = np.count_nonzero(np.array([key is None for key in cells.keys])[cells.codes])
+    rare = np.count_nonzero(nodes == vocabulary.rare) if vocabulary.has_rare else 0
+    nodeless = np.count_nonzero(nodes == len(vocabulary))
+    return np.array([missing, rare, nodeless - missing * (not vocabulary.has_missing)], np.int64)
 
 
 def warn_wholly_unseen(vocabulary: Vocabulary) -> None:

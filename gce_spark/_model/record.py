@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from gce_spark._counts.label_sums import LabelSums
 from gce_spark._counts.pairs import Pairs
+from gce_spark._model.backlog import Backlog
 from gce_spark._model.block import Block, Matrix
 from gce_spark._model.lookup import Lookup
 from gce_spark._model.vectors import Vectors
@@ -18,6 +19,8 @@ from gce_spark._values import names
 from gce_spark._values.digest import content_id
 from gce_spark._values.vocabulary import Columnar, Vocabulary
 from gce_spark.errors import SettingsError
+
+SHORT_ID = 12
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +32,8 @@ class ModelRecord(Columnar):
     inherited_space: str | None = None  # Without one, the model starts a space of its own.
     parent: str | None = None
     sums: LabelSums | None = None  # behind its statistics, kept so that `extend` can add to them
+    backlogs: tuple[Backlog, ...] = ()  # one for each column, or none
+    recorded_line: tuple[str, ...] = ()  # Release 0.1.0 recorded none.
 
     @cached_property
     def id(self) -> str:
@@ -37,6 +42,19 @@ class ModelRecord(Columnar):
     @property
     def space_id(self) -> str:
         return self.inherited_space or self.id
+
+    @property
+    def line(self) -> tuple[str, ...]:
+        """The fit, and each extension since that added values, by the starts of their ids."""
+        if self.recorded_line:
+            return self.recorded_line
+        ids = [self.parent, self.id] if self.parent and self.id != self.space_id else [self.id]
+        return tuple(found[:SHORT_ID] for found in ids)
+
+    @property
+    def whole_id(self) -> str:
+        """The id of the model that this is a selection of, or else its own."""
+        return str(self.info.get("selected_from", self.id))
 
     @cached_property
     def lookup(self) -> Lookup:

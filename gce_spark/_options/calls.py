@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from gce_spark._options.groups import (
+    Aligning,
     Counting,
+    Drifting,
     Encoding,
     Evaluating,
     Exporting,
@@ -13,6 +15,7 @@ from gce_spark._options.groups import (
     Neighboring,
     Output,
     Reading,
+    Tabling,
     Training,
     Writing,
 )
@@ -53,7 +56,15 @@ class ForNeighbors(Neighboring, Exporting, Output):
     pass
 
 
-class ForExport(Exporting, Output):
+class ForExport(Exporting, Tabling, Output):
+    pass
+
+
+class ForDiff(Aligning, Output):
+    pass
+
+
+class ForDrift(Drifting, Output):
     pass
 
 

@@ -20,6 +20,7 @@ from pydantic import (
     model_validator,
 )
 
+from gce_spark._model.layouts import Shape
 from gce_spark._options.methods import METHODS, Method
 from gce_spark._values import names
 from gce_spark._values.vocabulary import MAX_NODES, Limits
@@ -275,16 +276,33 @@ class Extending(Group):
     refresh: Literal["add", "replace", "keep"] = option(
         "add", "what the new rows do to the model's statistics"
     )
+    remember: bool = option(
+        True, "add the rows to the model's value counts; turn it off if they overlap earlier ones"
+    )
 
 
 class Encoding(Group):
     encode_engine: Literal["auto", "arrow", "pandas"] = option("auto", "how Spark encodes")
     output_column: str = option("embedding", "name, or prefix, of the output", min_length=1)
-    layout: Literal["array", "columns", "flat", "vector"] = option("array", "the output's shape")
+    layout: Literal["array", "columns", "flat", "vector", "packed", "ids"] = option(
+        "array", "the output's shape"
+    )
+    dtype: Literal["float32", "float16"] = option("float32", "of the floats in layout packed")
+    model_column: str | None = option(None, "add a column with the model's id", min_length=1)
     keep: Names | None = option(None, "input columns to carry over (all)")
     cross_fit: bool | None = option(
         None, "whether these rows were counted; a model with statistics must be told"
     )
+
+    @model_validator(mode="after")
+    def _halves_are_packed(self) -> Encoding:
+        if self.dtype != "float32" and self.layout != "packed":
+            raise ValueError(f"dtype {self.dtype} needs layout 'packed': Spark has no such type")
+        return self
+
+    @property
+    def shape(self) -> Shape:
+        return Shape(self.layout, self.output_column, self.dtype, self.model_column)
 
 
 class Writing(Group):
@@ -294,6 +312,15 @@ class Writing(Group):
     replace_where: str | None = option(None, "replace only the rows that meet this", min_length=1)
     partition_by: Names | None = option(None, "partition columns (the table's own)")
     run_id: str | None = option(None, "a repeated append with this id is skipped", min_length=1)
+    batch_id: int | None = option(
+        None, "with run_id, a stream's batch: this and earlier ones are skipped", ge=0, lt=2**31
+    )
+    allow_sibling: bool = option(
+        False, "write beside rows of a model that placed new values differently"
+    )
+    write_engine: Literal["auto", "direct", "spark"] = option(
+        "auto", "who writes the files: the executors' pyarrow where that is safe, or Spark"
+    )
     allow_empty: bool = option(False, "let an empty input wipe the table or partition")
     max_unseen_rate: float | None = option(
         None, "fail if a column's share of unseen values is higher", ge=0, le=1
@@ -304,6 +331,8 @@ class Writing(Group):
     def _one_mode(self) -> Writing:
         if self.replace_where and self.mode not in (None, "overwrite"):
             raise ValueError(f"replace_where overwrites rows, so drop mode {self.mode!r}")
+        if self.batch_id is not None and not (self.run_id and self.mode == "append"):
+            raise ValueError("batch_id needs mode 'append', and a run_id that names the stream")
         return self
 
     @property
@@ -336,6 +365,32 @@ class Exporting(Group):
         None, "parquet if the output ends in .parquet, else delta"
     )
     mode: Literal["error", "overwrite"] = option("error", "what to do if the output exists")
+
+
+class Tabling(Group):
+    unit: bool = option(False, "scale each value's vector to length 1")
+    typed: bool = option(False, "add each key in its source's type, as value_bigint and so on")
+    with_ids: bool = option(False, "add each value's number in layout ids")
+    dialect: Literal["spark", "duckdb"] = option("spark", "of the join that is printed")
+
+
+class Aligning(Group):
+    align: bool = option(False, "turn the later model's axes onto the earlier one's first")
+
+
+class Drifting(Group):
+    max_unseen: float = option(
+        0.01, "extend if a column's unseen share passes what chance gives by this", ge=0, le=1
+    )
+    max_distance: float = option(
+        0.3, "refit if its distance passes what chance gives by this", ge=0, le=1
+    )
+    min_pairs: float = option(
+        0.5, "refit if less than this share of its values' company still holds", ge=0, le=1
+    )
+    max_label_shift: float = option(
+        0.25, "refit if its label rates moved by more standard deviations", ge=0
+    )
 
 
 class Evaluating(Timing):

@@ -80,12 +80,15 @@ class FitOptions(CountOptions, TrainOptions):
 class ExtendOptions(CountOptions, total=False):
     anchor: float | None
     refresh: Literal["add", "replace", "keep"] | None
+    remember: bool | None
 
 
 class EncodeOptions(Quiet, total=False):
     encode_engine: Literal["auto", "arrow", "pandas"] | None
     output_column: str | None
-    layout: Literal["array", "columns", "flat", "vector"] | None
+    layout: Literal["array", "columns", "flat", "vector", "packed", "ids"] | None
+    dtype: Literal["float32", "float16"] | None
+    model_column: str | None
     keep: Names | None
     cross_fit: bool | None
 
@@ -95,17 +98,38 @@ class WriteOptions(EncodeOptions, total=False):
     replace_where: str | None
     partition_by: Names | None
     run_id: str | None
+    batch_id: int | None
+    allow_sibling: bool | None
+    write_engine: Literal["auto", "direct", "spark"] | None
     allow_empty: bool | None
     max_unseen_rate: float | None
     retries: int | None
 
 
-class ExportOptions(Quiet, total=False):
+class _ToTable(Quiet, total=False):
     format: Literal["delta", "parquet"] | None
     mode: Literal["error", "overwrite"] | None
 
 
-class NeighborsOptions(ExportOptions, total=False):
+class ExportOptions(_ToTable, total=False):
+    unit: bool | None
+    typed: bool | None
+    with_ids: bool | None
+    dialect: Literal["spark", "duckdb"] | None
+
+
+class DiffOptions(Quiet, total=False):
+    align: bool | None
+
+
+class DriftOptions(Quiet, total=False):
+    max_unseen: float | None
+    max_distance: float | None
+    min_pairs: float | None
+    max_label_shift: float | None
+
+
+class NeighborsOptions(_ToTable, total=False):
     relation: Literal["similar", "together"] | None
     k: int | None
     min_count: int | None

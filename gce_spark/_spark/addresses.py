@@ -5,11 +5,9 @@ from __future__ import annotations
 import os
 import re
 from dataclasses import dataclass
-from typing import Any
 from urllib.parse import unquote
-from weakref import WeakKeyDictionary
 
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import SparkSession
 
 from gce_spark._spark.columns import quoted
 from gce_spark._spark.runtime.session import is_connect
@@ -32,9 +30,6 @@ COMPRESSIONS = ("gz", "bz2", "zip")
 _PART = r"(?:`(?:[^`]|``)+`|[\w-]+)"
 _NAME = re.compile(rf"{_PART}(?:\.{_PART}){{0,2}}")
 _DELTA_PATH = re.compile(r"(?i)delta\.`((?:[^`]|``)+)`")
-
-# The frames that `read` made, with their source, for the manifest and for the write guards.
-sources: WeakKeyDictionary[DataFrame, dict[str, Any]] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True)

@@ -100,10 +100,10 @@ def is_garbled(text: Column) -> Column:
 
 
 def verbatim(spark: SparkSession, sql: str) -> str:
-    """SQL that Spark parses as it stands. It would otherwise put a setting in place of `${x}`."""
+    """SQL that Spark parses as it stands."""
     if "${" not in sql or str(spark.conf.get("spark.sql.variable.substitute")).lower() != "true":
         return sql
-    return sql.replace("${", "$${gce_spark.nothing}{")  # What is substituted is not read again.
+    return names.unsubstituted(sql)
 
 
 def _marker(code: bytes) -> Column:

@@ -13,7 +13,6 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from gce_spark._model.cross_fitting import fold_columns
-from gce_spark._model.layouts import check_clash, output_parts
 from gce_spark._model.record import ModelRecord
 from gce_spark._options.groups import Encoding
 from gce_spark._spark.columns import column, joined, wire_of
@@ -24,7 +23,9 @@ from gce_spark._workers.encoding import COVERAGE_SCHEMA, Fingerprint, Job
 # This module's annotations stay live, since Spark reads a UDF's kind from them.
 
 STAMP = "gce_spark"
+_KINDS = ("missing", "rare", "unseen")
 _EMBEDDING = T.ArrayType(T.FloatType())
+_COMPACT = {"packed": T.BinaryType(), "ids": T.ArrayType(T.IntegerType())}
 _OF_THE_TABLE = re.compile(r"(CURRENT|EXISTS)_DEFAULT$|delta\.")
 
 Fingerprints = dict[int, Fingerprint]
@@ -39,7 +40,8 @@ class Survey(NamedTuple):
 def stamp_of(model: ModelRecord, settings: Encoding) -> dict[str, Any]:
     """What two sets of vectors must share to stand in one table."""
     slices = [[name, part.start, part.stop] for name, part in model.lookup.slices.items()]
-    return {"space_id": model.space_id, "layout": settings.layout, "slices": slices}
+    stamp = {"space_id": model.space_id, "layout": settings.layout, "slices": slices}
+    return stamp | ({"dtype": settings.dtype} if settings.layout == "packed" else {})
 
 
 def encode(
@@ -50,14 +52,13 @@ def encode(
     checked: Fingerprints | None = None,
 ) -> DataFrame:
     """With `checked`, computing the result fails unless the rows are those that were surveyed."""
-    check_clash(kept, list(output_parts(model.lookup, settings.layout, settings.output_column)))
     job = _job(df, model, settings, checked)
     # Under plain names, since mapInArrow cannot take every name that a table can.
     plain = [f"c{at}" for at in range(len(kept))]
     fields = {field.name: field for field in df.schema.fields}
     rows = df.select(*map(column, kept), joined(job.wire)).toDF(*plain, "row")
     engine = _engine(rows, settings.encode_engine)
-    vectors = engine(rows, job)
+    vectors = engine(rows, job, _COMPACT.get(settings.layout, _EMBEDDING))
     names, outputs = zip(*_laid_out(F.col("row"), model, settings), strict=True)
     # In the schema, the stamp is committed together with the vectors that it describes.
     stamp = {STAMP: json.dumps(stamp_of(model, settings))}
@@ -76,18 +77,24 @@ def survey(df: DataFrame, model: ModelRecord, settings: Encoding) -> Survey:
     partials = df.select(joined(job.wire).alias("row")).mapInArrow(
         lambda batches: job.task(TaskContext.get()).coverage(batches), COVERAGE_SCHEMA
     )
-    kinds = ("missing", "rare", "unseen")
-    sums = [F.sum(name).alias(name) for name in ("rows", *kinds)]
+    sums = [F.sum(name).alias(name) for name in ("rows", *_KINDS)]
     totals = {row["item"]: row for row in partials.groupBy("item").agg(*sums).collect()}
     rows = sum(row["rows"] for at, row in totals.items() if at < 0)
-    rates = {
-        name: {kind: totals[at][kind] / totals[at]["rows"] if rows else 0.0 for kind in kinds}
-        for at, name in enumerate(model.columns)
-    }
+    rates = rates_of(
+        model, [totals[at][1:] if rows else [0] * 4 for at in range(len(model.columns))]
+    )
     found = {
         -1 - at: Fingerprint(row["rows"], row["missing"]) for at, row in totals.items() if at < 0
     }
     return Survey(rows, rates, found)
+
+
+def rates_of(model: ModelRecord, totals: Sequence[Sequence[float]]) -> dict[str, dict[str, float]]:
+    """From each column's cells, and those of them that are missing, rare and unseen."""
+    return {
+        name: {kind: found / max(cells, 1) for kind, found in zip(_KINDS, others, strict=True)}
+        for name, (cells, *others) in zip(model.columns, totals, strict=True)
+    }
 
 
 def _job(
@@ -95,7 +102,8 @@ def _job(
 ) -> Job:
     fold_by = fold_columns(model, settings.cross_fit)
     wire = wire_of(df, [*model.columns, *(fold_by or ())], model.bags)
-    return Job(wire, ship_lookup(df.sparkSession, model.lookup), fold_by is not None, checked)
+    lookup = ship_lookup(df.sparkSession, model.lookup)
+    return Job(wire, lookup, settings.shape, fold_by is not None, checked)
 
 
 def _carried(metadata: dict[str, Any]) -> dict[str, Any]:
@@ -116,31 +124,31 @@ def _engine(rows: DataFrame, name: str) -> Any:
     return _by_map_in_arrow if plain and not exotic else _by_pandas_udf
 
 
-def _by_pandas_udf(rows: DataFrame, job: Job) -> DataFrame:
+def _by_pandas_udf(rows: DataFrame, job: Job, kind: T.DataType) -> DataFrame:
     def embed(batches: Iterator[pd.Series]) -> Iterator[pd.Series]:
         return job.task(TaskContext.get()).series(batches)
 
-    return rows.withColumn("row", F.pandas_udf(embed, _EMBEDDING)("row"))  # type: ignore[call-overload]
+    return rows.withColumn("row", F.pandas_udf(embed, kind)("row"))  # type: ignore[call-overload]
 
 
-def _by_arrow_udf(rows: DataFrame, job: Job) -> DataFrame:
+def _by_arrow_udf(rows: DataFrame, job: Job, kind: T.DataType) -> DataFrame:
     def embed(batches: Iterator[pa.Array]) -> Iterator[pa.Array]:
         return job.task(TaskContext.get()).arrays(batches)
 
     # Spark then copies the floats without asking each whether it is null. The cast is free.
-    udf = F.arrow_udf(embed, T.ArrayType(T.FloatType(), containsNull=False))  # type: ignore[call-overload]
-    return rows.withColumn("row", udf("row").cast(_EMBEDDING))
+    full = T.ArrayType(kind.elementType, False) if isinstance(kind, T.ArrayType) else kind
+    return rows.withColumn("row", F.arrow_udf(embed, full)("row").cast(kind))  # type: ignore[call-overload]
 
 
-def _by_map_in_arrow(rows: DataFrame, job: Job) -> DataFrame:
-    schema = T.StructType([*rows.schema.fields[:-1], T.StructField("row", _EMBEDDING)])
+def _by_map_in_arrow(rows: DataFrame, job: Job, kind: T.DataType) -> DataFrame:
+    schema = T.StructType([*rows.schema.fields[:-1], T.StructField("row", kind)])
     return rows.mapInArrow(lambda batches: job.task(TaskContext.get()).batches(batches), schema)
 
 
 def _laid_out(
     embedding: Column, model: ModelRecord, settings: Encoding
 ) -> Iterator[tuple[str, Column]]:
-    for name, part in output_parts(model.lookup, settings.layout, settings.output_column).items():
+    for name, part in settings.shape.parts(model.lookup).items():
         if isinstance(part, int):
             yield name, embedding[part]
         elif settings.layout == "columns":
@@ -151,3 +159,5 @@ def _laid_out(
             yield name, array_to_vector(embedding)
         else:
             yield name, embedding
+    if settings.model_column:
+        yield settings.model_column, F.lit(model.whole_id)

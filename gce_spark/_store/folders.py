@@ -157,6 +157,8 @@ def _put(
     if current is not None and not overwrite:
         if any(current.get(key) != stored.fields.get(key) for key in ("id", "space_id")):
             raise occupied(folder.shown, stored.kind)
+        if current["info"].get("counted") != stored.fields["info"].get("counted"):
+            raise occupied(folder.shown, stored.kind)  # The id leaves out the values that wait.
         if is_whole(folder, *current["files"].values()):
             return None
     sequence = max(map(history.sequence_of, _all(folder)), default=0) + 1

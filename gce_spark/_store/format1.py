@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -12,6 +13,7 @@ from numpy.typing import NDArray
 
 from gce_spark._counts.pairs import Pairs
 from gce_spark._counts.record import CountsRecord
+from gce_spark._model.backlog import Backlog
 from gce_spark._model.block import list_array, matrix_of
 from gce_spark._model.record import ModelRecord
 from gce_spark._model.vectors import Vectors, vector_blocks
@@ -57,10 +59,13 @@ def pack_without_blocks(model: ModelRecord) -> tuple[Fields, Tables]:
         "columns": model.columns,
         "info": model.info,
     }
+    if model.recorded_line:
+        fields["line"] = list(model.recorded_line)
     return fields, {
         "nodes": nodes_table(model.vocabularies),
         "groups": pa.table({"group": model.super_nodes}),
         "edges": pairs_table(model.edges),
+        **_backlog_tables(model.backlogs),
     }
 
 
@@ -73,6 +78,34 @@ def unpack_without_blocks(fields: Fields, tables: Tables) -> ModelRecord:
         read_pairs(tables["edges"]),
         fields["space_id"],
         fields["parent"],
+        backlogs=_read_backlogs(tables, len(fields["columns"])),
+        recorded_line=tuple(fields.get("line", ())),
+    )
+
+
+def _backlog_tables(backlogs: Sequence[Backlog]) -> Tables:
+    if not any(len(backlog.values) for backlog in backlogs):
+        return {}
+    parts = {
+        "waiting": [pa.table({"value": b.values, "count": b.counts}) for b in backlogs],
+        "sightings": [pairs_table(b.edges) for b in backlogs],
+    }
+    return {
+        name: pa.concat_tables(
+            rows.add_column(0, "column", [np.full(len(rows), at, np.int32)])
+            for at, rows in enumerate(columns)
+        )
+        for name, columns in parts.items()
+    }
+
+
+def _read_backlogs(tables: Tables, columns: int) -> tuple[Backlog, ...]:
+    if "waiting" not in tables:
+        return ()
+    values, edges = (_by_column(tables[name], columns) for name in ("waiting", "sightings"))
+    return tuple(
+        Backlog(rows["value"].combine_chunks(), rows["count"].to_numpy(), read_pairs(seen))
+        for rows, seen in zip(values, edges, strict=True)
     )
 
 
@@ -92,10 +125,12 @@ def nodes_table(vocabularies: Sequence[Vocabulary]) -> pa.Table:
 
 
 def read_nodes(table: pa.Table, columns: Sequence[str]) -> tuple[Vocabulary, ...]:
-    bounds = np.searchsorted(table["column"].to_numpy(), np.arange(len(columns) + 1))
-    return tuple(
-        _vocabulary(name, table[bounds[at] : bounds[at + 1]]) for at, name in enumerate(columns)
-    )
+    return tuple(map(_vocabulary, columns, _by_column(table, len(columns))))
+
+
+def _by_column(table: pa.Table, columns: int) -> list[pa.Table]:
+    bounds = np.searchsorted(table["column"].to_numpy(), np.arange(columns + 1))
+    return [table[start:stop] for start, stop in pairwise(bounds)]
 
 
 def _vocabulary(name: str, rows: pa.Table) -> Vocabulary:

@@ -50,7 +50,7 @@ def locate(path: str) -> tuple[fs.FileSystem, str]:
     try:
         if scheme in ("s3", "s3a", "s3n"):
             inside = path.split(":", 1)[1].strip("/")
-            return _s3(inside.split("/")[0]), inside
+            return fs.S3FileSystem(**s3_options(inside.split("/")[0])), inside
         filesystem, inside = fs.FileSystem.from_uri(as_pyarrow_uri(path))
     except (pa.ArrowException, OSError, ValueError) as error:
         raise StorageError(
@@ -94,7 +94,7 @@ def check_durable(path: str) -> None:
         )
 
 
-def _s3(bucket: str) -> fs.FileSystem:
+def s3_options(bucket: str) -> dict[str, Any]:
     """S3 as the running Spark has it configured, else as the AWS environment has."""
 
     def setting(name: str, *variables: str) -> str | None:
@@ -117,12 +117,14 @@ def _s3(bucket: str) -> fs.FileSystem:
         if not setting("endpoint.region"):
             with suppress(OSError):
                 region = fs.resolve_s3_region(bucket)
-        return fs.S3FileSystem(region=region, **options)
+        return options | {"region": region}
     secure = setting("connection.ssl.enabled") != "false"
     url = urlsplit(endpoint if "://" in endpoint else f"http{'s' * secure}://{endpoint}")
-    return fs.S3FileSystem(
-        region=region or "us-east-1", scheme=url.scheme, endpoint_override=url.netloc, **options
-    )
+    return options | {
+        "region": region or "us-east-1",
+        "scheme": url.scheme,
+        "endpoint_override": url.netloc,
+    }
 
 
 def _spark_conf(name: str) -> str | None:

@@ -91,7 +91,7 @@ def cell(row: Mapping[str, Any], column: str) -> Any:
 
 def not_rows(value: object) -> InputError:
     return InputError(
-        "Rows must be a pandas DataFrame, a pyarrow Table or a list of dicts, "
+        "Rows must be a pandas or polars DataFrame, a pyarrow Table or a list of dicts, "
         f"not {type(value).__name__}. For a Spark DataFrame, use gce.encode."
     )
 

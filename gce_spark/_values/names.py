@@ -51,3 +51,8 @@ def suggestion(word: str, choices: Iterable[str]) -> str:
 def listing(names: Sequence[str]) -> str:
     more = len(names) - _MOST_LISTED
     return ", ".join(names[:_MOST_LISTED]) + (f" and {more} more" if more > 0 else "")
+
+
+def unsubstituted(sql: str) -> str:
+    """Spark puts a setting in place of `${x}`, and does not read again what it has put there."""
+    return sql.replace("${", "$${gce_spark.nothing}{")

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from gce_spark._model.block import Matrix, list_array
+from gce_spark._model.layouts import Shape
 from gce_spark._model.lookup import Lookup, coverage
 from gce_spark._values.wire import Wire, bytes_of
 from gce_spark._workers.parcels import Parcel
@@ -41,6 +41,7 @@ class Fingerprint(NamedTuple):
 class Job:
     wire: Wire  # the model's columns, and then any that decide the folds
     lookup: Parcel
+    shape: Shape
     cross_fit: bool = False
     checked: Mapping[int, Fingerprint] | None = None  # what each partition must hold
 
@@ -58,20 +59,20 @@ class Task:
 
     def arrays(self, batches: Iterable[pa.Array]) -> Iterator[pa.Array]:
         for joined in batches:
-            yield from (list_array(floats) for _, floats in self._encoded(joined))
+            yield from (cells for _, cells in self._encoded(joined))
         self._finish()
 
     def series(self, batches: Iterable[pd.Series]) -> Iterator[pd.Series]:
         for series in batches:
             joined = pa.array(series, pa.large_binary())
-            yield from (pd.Series(list(floats)) for _, floats in self._encoded(joined))
+            yield from (cells.to_pandas() for _, cells in self._encoded(joined))
         self._finish()
 
     def batches(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         """Replace each batch's last column, the joined row, with its embedding."""
         for batch in batches:
-            for rows, floats in self._encoded(batch.columns[-1]):
-                columns = [*batch[rows].columns[:-1], list_array(floats)]
+            for rows, cells in self._encoded(batch.columns[-1]):
+                columns = [*batch[rows].columns[:-1], cells]
                 yield pa.RecordBatch.from_arrays(columns, batch.schema.names)
         self._finish()
 
@@ -80,7 +81,9 @@ class Task:
         totals = np.zeros((len(vocabularies), 4), np.int64)
         for columns in self._job.wire.split_all(map(self._noted, batches)):
             pairs = zip(vocabularies, columns, strict=False)
-            totals += [[len(cells.codes), *coverage(v, cells)] for v, cells in pairs]
+            totals += [
+                [len(cells.codes), *coverage(v, cells, v.nodes(cells))] for v, cells in pairs
+            ]
         table = np.vstack([totals, [*self._seen, 0, 0]])
         yield pa.RecordBatch.from_pydict(
             {
@@ -93,7 +96,7 @@ class Task:
         self._seen = self._seen.after(batch.column(0))
         return batch
 
-    def _encoded(self, joined: pa.Array) -> Iterator[tuple[slice, Matrix]]:
+    def _encoded(self, joined: pa.Array) -> Iterator[tuple[slice, pa.Array]]:
         """Bound the output by bytes, however many rows Spark sends at once."""
         if self._job.checked is not None:
             self._seen = self._seen.after(joined)
@@ -101,10 +104,10 @@ class Task:
         for start in range(0, len(joined), step):
             rows = slice(start, start + step)
             cells, width = self._job.wire.split(joined[rows]), len(self._lookup.vocabularies)
-            yield (
-                rows,
-                self._lookup.encode(cells[:width], cells[width:] if self._job.cross_fit else None),
+            batch = self._lookup.batch(
+                cells[:width], cells[width:] if self._job.cross_fit else None
             )
+            yield rows, self._job.shape.whole(self._lookup, batch)
 
     def _finish(self) -> None:
         """Failing the task is the one way to stop Spark's writer short of its commit."""

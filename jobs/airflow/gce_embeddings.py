@@ -1,7 +1,8 @@
 """Keep a Delta table of embeddings up to date, one day's partition at a time.
 
 - Every day, `encode` replaces that day's partition, so retries and backfills double no row.
-- Once a week, `extend` first adds new values to the model. Old vectors stay as they are.
+- Once a week, `extend` first adds that week's rows to the model. Old vectors stay as they are.
+  `drift` then looks at the week too, and fails if it is time to refit. That holds nothing else up.
 - When triggered with `refit`, or when Spark finds no table, `rebuild` fits a model. That makes a
   new space, so it rewrites the whole table, and models downstream have to be retrained.
 
@@ -29,7 +30,7 @@ from airflow.timetables.interval import CronDataIntervalTimetable
 
 DAY_COLUMN = "day"
 REFRESH_WEEKDAY = 6  # Sunday
-REFRESH_DAYS = 28
+REFRESH_DAYS = 7
 
 HOME, CONFIG, MODEL = (f"{{{{ var.value.gce_{name} }}}}" for name in ("home", "config", "model"))
 DAY, WINDOW_START = (f"'{{{{ day_of(dag_run, {days}) }}}}'" for days in (0, REFRESH_DAYS - 1))
@@ -108,11 +109,14 @@ with DAG(
         "extend",
         f"--base={MODEL}",
         f"--where={RECENT_DAYS}",
-        "--refresh=keep",  # The windows overlap, and today's rows must not see their own labels.
+        "--refresh=keep",  # Today's rows must not see their own labels.
         "--overwrite-model",
         pre_execute=skip_on_other_days,
         max_active_tis_per_dag=1,
     )
     encode = submit("encode", "encode", f"--where={THE_DAY}", f"--replace-where={THE_DAY}")
+    drift = submit(
+        "drift", "drift", f"--where={RECENT_DAYS}", pre_execute=skip_on_other_days, retries=0
+    )
 
-    rebuild >> extend >> encode
+    rebuild >> extend >> encode >> drift

@@ -4,6 +4,7 @@ import os
 import signal
 import socket
 import subprocess
+import sys
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -58,3 +59,20 @@ def jar_list(jars):
 
 def conf_options(properties):
     return [word for key, value in properties.items() for word in ("--conf", f"{key}={value}")]
+
+
+def run_writes(folder, tables, properties, **variables):
+    """Submit `writes.py`."""
+    support.sales().to_parquet(folder / "in.parquet", index=False)
+    return support.run(
+        SPARK_HOME / "bin/spark-submit",
+        *("--properties-file", ROOT / "conf/spark/local.conf"),
+        *conf_options({**support.QUICK_SPARK, "spark.jars.packages": "", **properties}),
+        *(ROOT / "tests/platforms/writes.py", folder, tables),
+        cwd=folder,
+        timeout=1_200,
+        SPARK_HOME=SPARK_HOME,
+        PYSPARK_DRIVER_PYTHON=sys.executable,
+        PYSPARK_PYTHON=EXECUTOR_PYTHON,
+        **variables,
+    )

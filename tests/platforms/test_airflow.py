@@ -67,7 +67,7 @@ def test_two_days_and_a_rerun_double_no_row(jars, tmp_path):
         return ran
 
     assert run(SATURDAY) == ["encode", "rebuild"]
-    assert run(SUNDAY) == ["encode", "extend"]
+    assert run(SUNDAY) == ["drift", "encode", "extend"]
     # A worker that cannot see the model asks Spark, which finds the table and leaves it.
     extended = gce.load(tmp_path / "m").id
     variables |= {"AIRFLOW_VAR_GCE_MODEL": "~/m", "HOME": tmp_path}  # Airflow does not expand it.

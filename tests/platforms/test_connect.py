@@ -166,3 +166,20 @@ def test_statistics_baskets_and_a_shuffled_write(spark, sales, tmp_path):
     rows = DeltaTable(tmp_path / "t").to_pandas().sort_values("id")
     expected = gce.encode(sales, model, cross_fit=True)["embedding"]
     assert same_bits(stacked(rows["embedding"]), stacked(expected))
+
+
+def test_lineage_drift_and_packing(spark, sales, model, tmp_path):
+    sales.to_parquet(tmp_path / "in.parquet")
+    df = gce.read(tmp_path / "in.parquet", spark=spark).where("day < 3").select("sku", "shop")
+    options = {"layout": "packed", "mode": "append", "run_id": "stream", "batch_id": 4}
+    first, again = (gce.write(df, model, tmp_path / "t", **options) for _ in range(2))
+    assert (first.engine, "Spark Connect" in first.engine_reason, again.skipped) == (
+        "spark",
+        True,
+        True,
+    )
+    assert f"derived from {tmp_path}/in.parquet" in gce.inspect(tmp_path / "t", spark=spark)
+    assert gce.count(df.union(df), "sku,shop").info["source"] is None
+    assert gce.drift(df, model).attrs["verdict"] == "keep"
+    rows = DeltaTable(tmp_path / "t").to_pandas()
+    assert same_bits(model.unpack(rows["embedding"]), model.lookup(rows))

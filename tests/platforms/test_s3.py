@@ -1,8 +1,9 @@
-"""Models and counts on an S3-compatible server."""
+"""Models, counts and tables on an S3-compatible server."""
 
 import sys
 
 import pytest
+from deltalake import DeltaTable
 from pyarrow import fs
 
 import gce_spark as gce
@@ -13,6 +14,9 @@ from tests.platforms.servers import LOOPBACK
 from tests.support import ROOT, same_bits
 
 KEY, SECRET, REGION = "test-key", "test-secret", "us-east-1"
+# The parts of the AWS SDK that S3A uses, in the place of its bundle of 600 MB.
+SDK = ["s3", "s3-transfer-manager", "apache-client", "netty-nio-client", "sts", "kms"]
+S3A = ["org.apache.hadoop:hadoop-aws:3.4.2", *(f"software.amazon.awssdk:{p}:2.59.7" for p in SDK)]
 
 
 @pytest.fixture
@@ -81,3 +85,23 @@ def test_with_sparks_own_s3a_settings(endpoint, monkeypatch, jars, sales, tmp_pa
     )
     use(monkeypatch, endpoint)
     assert gce.load("s3a://models/m").sizes == {"sku": 30, "shop": 12}
+
+
+def test_modes_refusals_and_races_on_both_engines(endpoint, jars, tmp_path):
+    settings = {"endpoint": endpoint, "endpoint.region": REGION, "path.style.access": "true"}
+    settings |= {"access.key": KEY, "secret.key": SECRET}
+    properties = {f"spark.hadoop.fs.s3a.{key}": value for key, value in settings.items()}
+    properties |= {
+        "spark.master": "local[2]",
+        "spark.jars": servers.jar_list(jars),
+        "spark.jars.packages": ",".join(S3A),
+        "spark.jars.excludes": "software.amazon.awssdk:bundle,org.slf4j:slf4j-api",
+    }
+    servers.run_writes(tmp_path, "s3a://models/tables", properties)
+    options = {"endpoint": endpoint, "access_key_id": KEY, "secret_access_key": SECRET}
+    options |= {"region": REGION, "allow_http": "true"}
+    ours, theirs = (
+        DeltaTable(f"s3://models/tables/{engine} table", storage_options=options).to_pyarrow_table()
+        for engine in ("direct", "spark")
+    )
+    assert (len(ours), ours.sort_by("id")) == (600, theirs.sort_by("id"))

@@ -18,7 +18,7 @@ NEED_MORE = "(evaluate_prints or diffpool or repeated_column or word2vec)"  # ot
 
 def test_the_core_tests_pass():
     python = support.ROOT / ".venv-spark35/bin/python"
-    files = [f"tests/test_{name}.py" for name in CORE]
+    files = [f"tests/test_{name}.py" for name in CORE] + ["tests/safety/test_direct.py"]
     done = support.run(
         python,
         "-m",

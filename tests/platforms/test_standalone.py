@@ -128,7 +128,7 @@ def submit(cluster, jars, tmp_path):
 def test_the_stages_survive_losing_executors(submit, tmp_path):
     absent = "import importlib.util as u; assert not any(map(u.find_spec, ['torch', 'gce_spark']))"
     support.run(EXECUTOR_PYTHON, "-c", absent, cwd=tmp_path)
-    columns, source, table = ["c0", "c1", "c2"], tmp_path / "in", tmp_path / "table"
+    columns, source = ["c0", "c1", "c2"], tmp_path / "in"
     rows = support.zipf_table(0, 240_000, [6, 700, 900]).assign(id=np.arange(240_000))
     source.mkdir()
     for part in range(6):
@@ -146,13 +146,19 @@ def test_the_stages_survive_losing_executors(submit, tmp_path):
     )
 
     submit("train", f"--counts={tmp_path}/c", f"--model={tmp_path}/m", "--dim=8")
-    submit(
-        "encode",
-        source,
-        f"--model={tmp_path}/m",
-        f"--output={table}",
-        kill_when=lambda _: any(table.glob("*.parquet")),
-    )
-    written = DeltaTable(table).to_pandas().sort_values("id")
-    assert list(written["id"]) == list(rows["id"])
-    assert same_bits(stacked(written["embedding"]), gce.load(tmp_path / "m").lookup(rows))
+    for engine in ("direct", "spark"):
+        table = tmp_path / engine
+        submit(
+            *("encode", source, f"--model={tmp_path}/m", f"--output={table}"),
+            f"--write-engine={engine}",
+            kill_when=lambda _, table=table: any(table.glob("*.parquet")),
+        )
+        written = DeltaTable(table).to_pandas().sort_values("id")
+        assert list(written["id"]) == list(rows["id"])
+        assert same_bits(stacked(written["embedding"]), gce.load(tmp_path / "m").lookup(rows))
+
+
+def test_modes_refusals_and_races_on_both_engines(cluster, jars, tmp_path):
+    properties = {"spark.master": cluster[0], "spark.jars": servers.jar_list(jars)}
+    servers.run_writes(tmp_path, tmp_path, properties | {"spark.executor.memory": "1g"})
+    assert [support.versions(tmp_path / f"{e} table") for e in ("direct", "spark")] == [7, 7]

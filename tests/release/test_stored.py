@@ -58,6 +58,23 @@ def test_a_table_takes_appends_from_its_model_and_an_extension(spark, copy):
     assert same_bits(stacked(rows["embedding"]), model.lookup(rows))
 
 
+def test_its_folders_and_tables_know_history_drift_and_lineage(spark, copy, tmp_path):
+    table, folder = copy("table"), copy("table-model")
+    released = gce.load(folder)
+    assert gce.drift(SALES, folder).attrs["verdict"] == "keep"
+    assert gce.drift(SALES.assign(sku="other"), folder).attrs["verdict"] == "refit"
+    assert released.id in gce.inspect(table)
+    assert "embedding_shop" in gce.export(folder, tmp_path / "lookup.parquet", typed=True)
+    assert same_bits(released.select("sku").lookup(PROBES), VECTORS[:, released.slices["sku"]])
+    ours, theirs = (gce.extend(SALES.replace(old, "new"), folder) for old in ("g0-p0", "g1-p0"))
+    df = spark.createDataFrame(SALES)
+    assert gce.write(df, ours, table, mode="append").engine == "direct"
+    with pytest.raises(gce.errors.StorageError, match="another line"):
+        gce.write(df, theirs, table, mode="append")
+    ours.save(folder, overwrite=True)
+    assert list(gce.history(folder)["id"]) == [released.id, ours.id]
+
+
 def test_an_exported_table_can_be_exported_over(spark, copy, model):
     lookup = copy("lookup")
     gce.export(model, lookup, mode="overwrite")

@@ -103,7 +103,7 @@ def test_shuffled_rows_are_held_between_the_passes(
     sales.to_csv(tmp_path / "in.csv", index=False)
     df = read(tmp_path / "in.csv").repartition(3)
     just_before_the_commit(lambda: sales[:200].to_csv(tmp_path / "in.csv", index=False))
-    gce.write(df, model, tmp_path / "t")
+    gce.write(df, model, tmp_path / "t", write_engine="spark")
     assert (len(read_delta(df.sparkSession, tmp_path / "t")), df.is_cached) == (600, False)
 
 
@@ -113,7 +113,7 @@ def test_rows_that_spark_splits_differently_are_still_written(
     sales.to_csv(tmp_path / "in.csv", index=False)
     just_before_the_commit(lambda: spark.conf.set("spark.sql.files.maxPartitionBytes", "5000"))
     try:
-        gce.write(read(tmp_path / "in.csv"), model, tmp_path / "t")
+        gce.write(read(tmp_path / "in.csv"), model, tmp_path / "t", write_engine="spark")
     finally:
         spark.conf.unset("spark.sql.files.maxPartitionBytes")
     assert (len(read_delta(spark, tmp_path / "t")), versions(tmp_path / "t")) == (600, 1)

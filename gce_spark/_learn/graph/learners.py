@@ -66,11 +66,12 @@ def _noise(start: Spectrum, settings: Training) -> Floats:
 def _warm_start(lesson: Lesson) -> tuple[Graph, Spectrum, float]:
     """Last, the part of the graph's energy that vectors can reconstruct."""
     counts, settings = lesson.counts, lesson.settings
-    graph = build_graph(counts, normalization_of(counts, settings), settings.diagonal)
+    normalization = normalization_of(counts, settings)
+    graph = build_graph(counts, normalization, settings.diagonal)
     reachable = graph.centred_energy()
     if reachable <= 1e-6 * graph.energy():
         raise InputError(
-            f"Under normalization {settings.normalization!r} all values of a column look alike, "
+            f"Under normalization {normalization!r} all values of a column look alike, "
             "so there is nothing to learn. Use the default normalization and diagonal."
         )
     hidden = memory.hidden_width(settings, counts.columns)

@@ -40,11 +40,11 @@ def smoothing(
 
 def check_usable(sums: LabelSums) -> None:
     supervision = sums.supervision
-    n, _, _ = _by_output(sums.groups[0], sums)
+    n, _, _ = by_output(sums.groups[0], sums)
     label, by = supervision.label, ", ".join(supervision.fold_by)
     if not n.any():
         raise InputError(f"The label {label!r} is missing in every row. Check the column's name.")
-    mean, variance = _moments(sums)
+    mean, variance = moments(sums)
     if (variance <= 1e-14 * mean**2).all():
         raise InputError(f"The label {label!r} is constant. Check the column and the filter.")
     if by and (len(sums.fold_values) < FOLDS or np.count_nonzero(n) < 2):
@@ -72,7 +72,7 @@ def statistics_of(
     sums: LabelSums, vocabularies: Sequence[Vocabulary]
 ) -> tuple[list[Statistics], dict[str, Any]]:
     """A block for each group, and what `info` says of them."""
-    supervision, (mean, variance) = sums.supervision, _moments(sums)
+    supervision, (mean, variance) = sums.supervision, moments(sums)
     found = [
         _block(group, cells, sums, vocabularies, mean, variance)
         for group, cells in zip(supervision.groups[1:], sums.groups[1:], strict=True)
@@ -89,7 +89,7 @@ def statistics_of(
     }
 
 
-def _by_output(cells: GroupSums, sums: LabelSums) -> tuple[Doubles, Doubles, Doubles]:
+def by_output(cells: GroupSums, sums: LabelSums) -> tuple[Doubles, Doubles, Doubles]:
     """n [cells, folds], s [cells, folds, outputs], and the squares [cells, outputs]."""
     if sums.supervision.classes is None:
         return cells.sums[:, :, 0], cells.sums[:, :, 1:], cells.squares[:, None]
@@ -97,8 +97,8 @@ def _by_output(cells: GroupSums, sums: LabelSums) -> tuple[Doubles, Doubles, Dou
     return np.einsum("cfk->cf", cells.sums), s, np.einsum("cfk->ck", s)
 
 
-def _moments(sums: LabelSums) -> tuple[Doubles, Doubles]:
-    n, s, squares = _by_output(sums.groups[0], sums)
+def moments(sums: LabelSums) -> tuple[Doubles, Doubles]:
+    n, s, squares = by_output(sums.groups[0], sums)
     mean = s.sum(axis=(0, 1)) / n.sum()
     variance = (squares[0] / n.sum() - mean**2).clip(0)
     return (mean if sums.supervision.classes else _steady(mean)), variance
@@ -120,7 +120,7 @@ def _block(
     def output(rates: Doubles) -> Doubles:
         return rates if sums.supervision.classes is None else np.log(rates / (1 - rates))
 
-    n_fold, s_fold, squares = _by_output(cells, sums)
+    n_fold, s_fold, squares = by_output(cells, sums)
     n, s = np.einsum("cf->c", n_fold), np.einsum("cfk->ck", s_fold)
     m = _steady(smoothing(n, s, squares, mean, variance))
     served = np.empty((len(n) + 1, len(mean) + 1), np.float32)
@@ -140,7 +140,7 @@ def _block(
         tuple(len(vocabularies[at]) + 1 for at in group),
     )
     name, codes = f"{stem_of(group, columns)}_statistics", cell_codes(list(cells.nodes.T), sizes)
-    total = _by_output(sums.groups[0], sums)[0].sum() * variance.sum()
+    total = by_output(sums.groups[0], sums)[0].sum() * variance.sum()
     return Statistics(name, group, sizes, codes, served, crossed), {
         "columns": [columns[at] for at in group],
         "cells": len(n),

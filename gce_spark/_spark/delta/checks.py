@@ -11,7 +11,7 @@ from gce_spark._spark.delta.plan import Plan
 from gce_spark._spark.delta.tables import MAPPING, Table, needs_mapping
 from gce_spark._spark.encoding import STAMP
 from gce_spark._values import names
-from gce_spark.errors import DataCheckError, StorageError
+from gce_spark.errors import StorageError
 
 _REWRITE = "Rewrite the whole table with --mode overwrite, or write to another."
 
@@ -58,7 +58,8 @@ def _check_same_kind(plan: Plan, table: Table, schema: T.StructType) -> None:
     """An overwrite may replace vectors by vectors, and rows by the same rows with vectors."""
     old, new = set(_lower(table.schema.names)), set(_lower(schema.names))
     ours = _stamps(schema).keys()
-    if not ours and old - {"value_2", "value_3"} <= new:  # Those come with statistics.
+    optional = {name for name in old if name.startswith("value_") or name == "id"}
+    if not ours and old - (optional if "vector" in old else set()) <= new:  # An earlier export.
         return
     if (
         (table.is_empty and not _stamps(table.schema))
@@ -87,6 +88,10 @@ def _check_compatible(plan: Plan, table: Table, encoded: T.StructType) -> None:
             f"space {ours['space_id'][:12]} is incompatible with it. Use the table's model, or "
             f"one that extends it. {_REWRITE}"
         )
+    if theirs.get("dtype", ours.get("dtype")) != ours.get("dtype", theirs.get("dtype")):
+        raise StorageError(
+            f"{plan.address} is packed as {theirs['dtype']}. Match --dtype. {_REWRITE}"
+        )
     old, new = _types(table.schema), _types(encoded)
     if old != new:  # Delta would fill a column that is left out with nulls.
         only = [
@@ -97,25 +102,6 @@ def _check_compatible(plan: Plan, table: Table, encoded: T.StructType) -> None:
             f"The columns differ from those of {plan.address}. Only in the table: "
             f"{names.listing(only[0]) or 'none'}. Only in the new rows: "
             f"{names.listing(only[1]) or 'none'}. Match them with --keep or a cast. {_REWRITE}"
-        )
-
-
-def check_rows(plan: Plan, rows: int, rates: dict[str, dict[str, float]]) -> None:
-    settings = plan.settings
-    if not rows and settings.mode != "append" and plan.table and not settings.allow_empty:
-        part = f"the rows where {settings.replace_where} in" if settings.replace_where else "all of"
-        raise DataCheckError(
-            f"The input is empty, and writing it would wipe {part} {plan.address}. "
-            "Check the input and --where, or pass --allow-empty."
-        )
-    limit = 1 if settings.max_unseen_rate is None else settings.max_unseen_rate
-    over = [
-        f"{name} {rate['unseen']:.2%}" for name, rate in rates.items() if rate["unseen"] > limit
-    ]
-    if over:
-        raise DataCheckError(
-            f"Too many values are unseen: {names.listing(over)}, against --max-unseen-rate "
-            f"{limit:g}. Nothing was written. Check the input, or extend the model."
         )
 
 

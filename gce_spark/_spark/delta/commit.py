@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import json
 import re
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, Protocol
 
 from pyspark.sql import DataFrame, SparkSession
 
@@ -21,27 +22,38 @@ _CONFLICT = re.compile(
 _CREATED_MEANWHILE = re.compile(r"DELTA_PATH_EXISTS|ALREADY_EXISTS")
 
 
-def commit(df: DataFrame, plan: Plan, note: dict[str, Any]) -> None:
+class Files(Protocol):
+    """Files that hold the frame's rows already."""
+
+    def commit(self, df: DataFrame, plan: Plan, mode: str, options: Mapping[str, str]) -> None: ...
+
+
+def commit(df: DataFrame, plan: Plan, note: dict[str, Any], files: Files | None) -> None:
     address, settings = plan.address, plan.settings
     options = {"compression": "zstd", "userMetadata": json.dumps(note)}
     if settings.is_repeatable:
         # An application for each run: Delta skips any version at or below an application's last.
-        options |= {"txnAppId": f"gce_spark:{settings.run_id}", "txnVersion": str(plan.run_attempt)}
+        version = ((settings.batch_id or 0) << 32) + plan.run_attempt
+        options |= {"txnAppId": f"gce_spark:{settings.run_id}", "txnVersion": str(version)}
+    mode = "error" if plan.table is None else "append" if settings.mode == "append" else "overwrite"
+    if mode == "overwrite":
+        # A session's dynamic mode would leave other partitions with the old model's vectors.
+        options["partitionOverwriteMode"] = "static"
+        if settings.replace_where:
+            options["replaceWhere"] = verbatim(df.sparkSession, settings.replace_where)
+        else:
+            options["overwriteSchema"] = "true"
+    if files:
+        files.commit(df, plan, mode, options)
+        return
     partitions = names.resolve(plan.partitions, df.columns)
     if plan.table is None:
         properties = {tables.MAPPING: "name"} if tables.needs_mapping(df.columns) else {}
         _create(df, address, partitions, options, properties)
         return
-    # A session's dynamic mode would leave other partitions with the old model's vectors.
-    writer = df.write.format("delta").options(partitionOverwriteMode="static", **options)
-    if settings.mode == "append":
-        writer = writer.mode("append")
-    elif settings.replace_where:
-        writer = writer.mode("overwrite").option(
-            "replaceWhere", verbatim(df.sparkSession, settings.replace_where)
-        )
-    else:
-        writer = writer.mode("overwrite").option("overwriteSchema", True).partitionBy(partitions)
+    writer = df.write.format("delta").mode(mode).options(**options)
+    if not settings.is_partial:
+        writer = writer.partitionBy(partitions)
     if address.is_path:
         writer.save(address.text)
     else:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import uuid
+from collections.abc import Callable
 from typing import Any
 
 from pyspark.sql import DataFrame
@@ -10,7 +11,7 @@ from tenacity import Retrying, retry_if_exception, stop_after_attempt, wait_rand
 
 from gce_spark._host.progress import say
 from gce_spark._spark.delta import checks, log, tables
-from gce_spark._spark.delta.commit import commit, is_conflict, take_back
+from gce_spark._spark.delta.commit import Files, commit, is_conflict, take_back
 from gce_spark._spark.delta.log import Commit
 from gce_spark._spark.delta.plan import Plan, refreshed
 from gce_spark._spark.runtime.failures import explain, from_spark
@@ -18,9 +19,17 @@ from gce_spark.errors import DataCheckError, GceError, StorageError, WriteError
 
 
 def land(
-    encoded: DataFrame, plan: Plan, note: dict[str, Any], rows: int
+    encoded: DataFrame,
+    plan: Plan,
+    note: dict[str, Any],
+    rows: int,
+    check_version: Callable[[int], None] = lambda _: None,
+    files: Files | None = None,
 ) -> tuple[Plan, Commit | None]:
-    """The plan that was carried out in the end, and its commit, if there was one."""
+    """The plan that was carried out in the end, and its commit, if there was one.
+
+    `check_version` is asked about a version of the table that another writer has made meanwhile.
+    """
     address, tries, write_id = plan.address, plan.settings.retries + 1, uuid.uuid4().hex
     retrying = Retrying(
         retry=retry_if_exception(is_conflict),
@@ -33,19 +42,21 @@ def land(
         # A commit that lost a race has changed nothing, so trying again doubles no row.
         for attempt in retrying:
             with attempt:
-                plan = refreshed(plan, encoded)
+                checked, plan = plan.version, refreshed(plan, encoded)
                 checks.check_plan(plan)
                 if plan.written_as is not None:
                     break
                 checks.check_schema(plan, encoded.schema)
-                commit(encoded, plan, note | {"write_id": write_id})
+                if plan.version is not None and plan.version != checked:
+                    check_version(plan.version)
+                commit(encoded, plan, note | {"write_id": write_id}, files)
     except Exception as error:
         if not from_spark(error):
             raise
         raise _failure(error, encoded, plan, write_id) from error
     landed = log.find_write(encoded.sparkSession, address, write_id)
     if landed:
-        _verify(encoded, plan, landed, rows)
+        _verify(encoded, plan, landed, rows, check_version)
     return plan, landed
 
 
@@ -70,7 +81,9 @@ def _failure(error: Exception, encoded: DataFrame, plan: Plan, write_id: str) ->
     return explain(error, f"Writing {address}", WriteError)
 
 
-def _verify(encoded: DataFrame, plan: Plan, landed: Commit, rows: int) -> None:
+def _verify(
+    encoded: DataFrame, plan: Plan, landed: Commit, rows: int, check_version: Callable[[int], None]
+) -> None:
     """Delta sees conflicts from when its writer starts. This covers the moment before that."""
     spark, address = encoded.sparkSession, plan.address
     fault: tuple[type[GceError], str] | None = None
@@ -79,6 +92,10 @@ def _verify(encoded: DataFrame, plan: Plan, landed: Commit, rows: int) -> None:
         then = tables.pinned(spark, address, landed.version).schema
         if checks.space_of(then) != checks.space_of(encoded.schema):
             fault = StorageError, f"{address} was overwritten from an incompatible space meanwhile."
+        try:
+            check_version(landed.version - 1)
+        except StorageError as error:
+            fault = StorageError, str(error)
     # Under replace_where, Delta counts the rows that it had to copy as well.
     written = rows if landed.rows is None else landed.rows
     if written < rows or (written > rows and not plan.settings.replace_where):

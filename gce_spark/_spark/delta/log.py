@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Iterator
 from contextlib import suppress
+from datetime import timezone
 from typing import Any, NamedTuple
 
 from pyspark.sql import Row, SparkSession
@@ -22,6 +23,8 @@ class Commit(NamedTuple):
     mode: str | None
     note: dict[str, Any]
     rows: int | None
+    time: str
+    restored: int | None  # the version that it went back to
 
 
 def latest_version(spark: SparkSession, address: Address) -> int:
@@ -37,19 +40,28 @@ def recent_commits(spark: SparkSession, address: Address) -> Iterator[Commit]:
         yield from (commit for commit in rest if commit.version < first[-1].version)
 
 
+def all_commits(spark: SparkSession, address: Address) -> list[Commit]:
+    """Oldest first, as far back as Delta has kept its log."""
+    rows = query(spark, f"DESCRIBE HISTORY {address.sql}").collect()
+    return list(map(_commit, reversed(rows)))
+
+
 def find_write(spark: SparkSession, address: Address, write_id: str) -> Commit | None:
     commits = recent_commits(spark, address)
     return next((commit for commit in commits if commit.note.get("write_id") == write_id), None)
 
 
-def find_run(spark: SparkSession, address: Address, run_id: str) -> tuple[Commit | None, bool]:
-    """The latest append of this run, and whether the commit after it took it back."""
+def find_run(
+    spark: SparkSession, address: Address, run_id: str, batch_id: int | None
+) -> tuple[Commit | None, bool]:
+    """The latest append of this run or batch, and whether the commit after it took it back."""
     undone = False
     for commit in recent_commits(spark, address):
         # The first release noted an overwrite's run id just as it did an append's.
         is_append = commit.note.get("repeatable", commit.mode != "Overwrite")
         if is_append and commit.note.get("run_id") == run_id:
-            return commit, undone
+            is_behind = batch_id is not None and (commit.note.get("batch_id") or 0) < batch_id
+            return (None, False) if is_behind else (commit, undone)
         undone = commit.operation == "RESTORE"
     return None, False
 
@@ -64,8 +76,15 @@ def _commit(row: Row) -> Commit:
     if row["version"] == 0 and note is None:
         note = _parsed(parameters.get("properties")).get(CREATION_NOTE)
     rows = (row["operationMetrics"] or {}).get("numOutputRows")
+    restored = parameters.get("version") if row["operation"] == "RESTORE" else None
     return Commit(
-        row["version"], row["operation"], parameters.get("mode"), _parsed(note), rows and int(rows)
+        row["version"],
+        row["operation"],
+        parameters.get("mode"),
+        _parsed(note),
+        rows and int(rows),
+        row["timestamp"].astimezone(timezone.utc).isoformat(timespec="seconds"),
+        int(restored) if restored else None,
     )
 
 

@@ -9,12 +9,15 @@ from pyspark.errors import AnalysisException
 from pyspark.sql import DataFrame, SparkSession
 
 from gce_spark._options.groups import Writing
-from gce_spark._spark.addresses import Address, comparable, literal_glob, sources
+from gce_spark._spark.addresses import Address, comparable, literal_glob
 from gce_spark._spark.delta import log, tables
 from gce_spark._spark.delta.tables import Table
 from gce_spark._spark.runtime.failures import explained
 from gce_spark._spark.runtime.session import is_connect
+from gce_spark._spark.sources import source_of
 from gce_spark.errors import StorageError
+
+NULL_PARTITIONS = ("", "__HIVE_DEFAULT_PARTITION__")  # Delta reads these back as null.
 
 
 @dataclass(frozen=True)
@@ -49,7 +52,7 @@ def plan_write(df: DataFrame, address: Address, settings: Writing) -> Plan:
         if settings.mode == "ignore":
             return replace(plan, written_as=version)
         if settings.is_repeatable:
-            earlier, undone = log.find_run(spark, address, str(settings.run_id))
+            earlier, undone = log.find_run(spark, address, str(settings.run_id), settings.batch_id)
             if earlier and undone:
                 return replace(plan, run_attempt=earlier.version + 1)
             if earlier:
@@ -86,7 +89,7 @@ def _holds_table(df: DataFrame, address: Address) -> bool:
 
 
 def _is_input(df: DataFrame, address: Address, table: Table | None) -> bool:
-    source = sources.get(df, {}).get("input", "")
+    source = (source_of(df) or {}).get("input", "")
     if not address.is_path and source.lower() == str(address).lower():
         return True
     if not table and not address.is_path:

@@ -15,8 +15,10 @@ class WriteReport:
         rows: the number of rows written.
         skipped: whether nothing was written, because this `run_id` had been already, or
             the table exists and the mode is `ignore`.
-        model_id: the id of the model that encoded the rows.
+        model_id: the id of the model that encoded the rows, or that it is a selection of.
         rates: for each column, the share of rows that are missing, rare and unseen.
+        engine: who wrote the files: `direct`, which is the executors' pyarrow, or `spark`.
+        engine_reason: why the direct engine was not used.
     """
 
     table: str
@@ -25,3 +27,5 @@ class WriteReport:
     skipped: bool
     model_id: str
     rates: dict[str, dict[str, float]] = field(default_factory=dict)
+    engine: str | None = None
+    engine_reason: str | None = None

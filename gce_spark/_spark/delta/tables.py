@@ -26,6 +26,7 @@ class Table:
     properties: dict[str, str]
     clustering: list[str]
     is_empty: bool
+    features: list[str]  # of its protocol
 
 
 def query(spark: SparkSession, sql: str) -> DataFrame:
@@ -61,6 +62,7 @@ def describe(spark: SparkSession, address: Address) -> Table:
         detail["properties"],
         detail.asDict().get("clusteringColumns") or [],
         not detail["numFiles"],
+        detail.asDict().get("tableFeatures") or [],
     )
 
 

@@ -3,23 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from itertools import compress
+from dataclasses import dataclass, replace
+from functools import cache, partial
 
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from gce_spark._host.messages import warn
 from gce_spark._host.progress import say
 from gce_spark._model import layouts
-from gce_spark._model.cross_fitting import check_fits_rows
-from gce_spark._model.lookup import warn_wholly_unseen
 from gce_spark._model.record import ModelRecord
 from gce_spark._options.calls import ForWrite
 from gce_spark._spark import encoding
-from gce_spark._spark.addresses import Address, sources
+from gce_spark._spark.addresses import Address
 from gce_spark._spark.columns import column, verbatim
-from gce_spark._spark.delta import checks
+from gce_spark._spark.delta import checks, lineage, row_checks, streams
+from gce_spark._spark.delta.commit import Files
+from gce_spark._spark.delta.direct.fitness import UnfitError
+from gce_spark._spark.delta.direct.staging import Staging
 from gce_spark._spark.delta.landing import land
 from gce_spark._spark.delta.plan import Plan, plan_write
 from gce_spark._spark.delta.report import WriteReport
@@ -27,7 +27,7 @@ from gce_spark._spark.encoding import Fingerprints, Survey
 from gce_spark._spark.runtime.failures import explained
 from gce_spark._spark.runtime.holding import held, is_reshuffled
 from gce_spark._spark.runtime.watching import watched
-from gce_spark._values import names
+from gce_spark._spark.sources import source_of
 from gce_spark._workers.encoding import CHANGED
 from gce_spark.errors import DataCheckError, SettingsError
 
@@ -43,10 +43,11 @@ class Write:
 
 
 def prepare(df: DataFrame, address: Address, settings: ForWrite) -> Write:
+    settings = streams.in_stream(df.sparkSession, address, settings)
     plan = plan_write(df, address, settings)
     checks.check_plan(plan)
     kept = layouts.kept_columns(df.columns, settings.keep, [*plan.partitions, *plan.clustering])
-    if settings.layout in ("array", "vector"):
+    if settings.layout not in ("columns", "flat"):
         layouts.check_clash(kept, [settings.output_column])
     if settings.replace_where:
         _check_predicate(df.select(*map(column, kept)), settings.replace_where)
@@ -57,11 +58,51 @@ def carry_out(
     write: Write, model: ModelRecord, before_commit: Callable[[], None] = lambda: None
 ) -> WriteReport:
     """`before_commit` is called once every check has passed."""
-    df, plan = write.df, write.plan
-    if plan.written_as is not None:
-        return skipped(plan, model.id)
-    checks.check_schema(plan, encoding.encode(df, model, write.kept, write.settings).schema)
-    first = None
+    plan = write.plan
+    done = plan.written_as is not None
+    report = (
+        skipped(plan, model.whole_id) if done else _by_either(write, model, cache(before_commit))
+    )
+    streams.note_done(write.df.sparkSession, plan.address, write.settings)
+    return report
+
+
+def _by_either(write: Write, model: ModelRecord, before_commit: Callable[[], None]) -> WriteReport:
+    encoded = encoding.encode(write.df, model, write.kept, write.settings)
+    checks.check_schema(write.plan, encoded.schema)
+    if write.plan.version is not None:
+        _check_line(write, model, write.plan.version)
+    try:
+        report, engine, reason = _directly(write, model, encoded, before_commit), "direct", None
+    except UnfitError as unfit:
+        if write.settings.write_engine == "direct":
+            raise SettingsError(
+                f"The direct engine cannot write {write.plan.address}, since {unfit}. "
+                "Drop --write-engine, and Spark's writer is used."
+            ) from None
+        engine, reason = "spark", str(unfit)
+    if reason:
+        report = _by_spark(write, model, before_commit)
+    return report if report.skipped else replace(report, engine=engine, engine_reason=reason)
+
+
+def _directly(
+    write: Write, model: ModelRecord, encoded: DataFrame, before_commit: Callable[[], None]
+) -> WriteReport:
+    """One pass, whose files are committed if what it saw passes the checks."""
+    staging = Staging(write.df, encoded, model, write.kept, write.plan, write.settings)
+    faults = row_checks.faults_of(write.df, write.plan)
+    with staging.tidied(), watched(write.df.sparkSession, "Writing"):
+        survey, met = staging.write(faults.conditions)
+        faults.judge(met)
+        row_checks.check_survey(write.plan, model, survey, write.settings.cross_fit)
+        before_commit()
+        return _landed(write, model, encoded, survey, staging)
+
+
+def _by_spark(write: Write, model: ModelRecord, before_commit: Callable[[], None]) -> WriteReport:
+    """One pass to check, and one to write, which must see the same rows."""
+    df, first = write.df, None
     if not is_reshuffled(df):
         first = _checked(write, model)
         before_commit()
@@ -84,61 +125,47 @@ def skipped(plan: Plan, model_id: str) -> WriteReport:
     if plan.settings.mode == "ignore":
         say(f"Skipped: {plan.address} exists.")
     else:
-        say(f"Skipped: run {plan.settings.run_id!r} has been written to {plan.address} already.")
+        batch = "" if plan.settings.batch_id is None else f", batch {plan.settings.batch_id},"
+        say(
+            f"Skipped: run {plan.settings.run_id!r}{batch} has been written to "
+            f"{plan.address} already."
+        )
     return WriteReport(str(plan.address), plan.written_as, 0, True, model_id)
 
 
 def _checked(write: Write, model: ModelRecord) -> Survey:
-    with watched(write.df.sparkSession, "Checking values"):
-        _check_partitions(write.df, write.plan)
-        survey = encoding.survey(write.df, model, write.settings)
-    checks.check_rows(write.plan, survey.rows, survey.rates)
-    for vocabulary, rate in zip(model.vocabularies, survey.rates.values(), strict=True):
-        if rate["unseen"] and rate["unseen"] + rate["missing"] > 1 - 1e-12:
-            warn_wholly_unseen(vocabulary)
-    unseen = (rate["unseen"] for rate in survey.rates.values())
-    check_fits_rows(model, write.settings.cross_fit, survey.rows, unseen)
+    df, faults = write.df, row_checks.faults_of(write.df, write.plan)
+    with watched(df.sparkSession, "Checking values"):
+        if faults.conditions:
+            faults.judge(df.select(list(map(F.max, faults.conditions))).collect()[0])
+        survey = encoding.survey(df, model, write.settings)
+    row_checks.check_survey(write.plan, model, survey, write.settings.cross_fit)
     return survey
 
 
 def _written(
     write: Write, model: ModelRecord, survey: Survey, checked: Fingerprints | None
 ) -> WriteReport:
-    df, settings = write.df, write.settings
-    encoded = encoding.encode(df, model, write.kept, settings, checked)
-    note = {
-        "model_id": model.id,
-        "space_id": model.space_id,
-        "run_id": settings.run_id,
-        "repeatable": settings.is_repeatable,
-        "source": sources.get(df),
-    }
-    with watched(df.sparkSession, "Writing"):
-        plan, landed = land(encoded, write.plan, note, survey.rows)
+    encoded = encoding.encode(write.df, model, write.kept, write.settings, checked)
+    with watched(write.df.sparkSession, "Writing"):
+        return _landed(write, model, encoded, survey, None)
+
+
+def _landed(
+    write: Write, model: ModelRecord, encoded: DataFrame, survey: Survey, files: Files | None
+) -> WriteReport:
+    settings, rows = write.settings, survey.rows
+    note = lineage.note_of(model, settings) | {"source": source_of(write.df)}
+    plan, landed = land(encoded, write.plan, note, rows, partial(_check_line, write, model), files)
     # Delta remembers a run for longer than its history goes back.
-    if plan.written_as is not None or (landed is None and survey.rows and settings.is_repeatable):
-        return skipped(plan, model.id)
+    if plan.written_as is not None or (landed is None and rows and settings.is_repeatable):
+        return skipped(plan, model.whole_id)
     version = landed.version if landed else None
-    return WriteReport(str(plan.address), version, survey.rows, False, model.id, survey.rates)
+    return WriteReport(str(plan.address), version, rows, False, model.whole_id, survey.rates)
 
 
-def _check_partitions(df: DataFrame, plan: Plan) -> None:
-    predicate, types = plan.settings.replace_where, dict(df.dtypes)
-    texts = [name for name in names.resolve(plan.partitions, df.columns) if types[name] == "string"]
-    faults = [column(name).isin("", "__HIVE_DEFAULT_PARTITION__") for name in texts]
-    if predicate:
-        faults.append(~F.coalesce(F.expr(verbatim(df.sparkSession, predicate)), F.lit(False)))
-    found = df.select(list(map(F.max, faults))).collect()[0] if faults else []
-    if predicate and found[-1]:
-        raise DataCheckError(
-            f"Some rows lie outside --replace-where ({predicate}), so a rerun would double them. "
-            "Give --where the same condition."
-        )
-    for name in compress(texts, found):
-        warn(
-            f"The partition column {name!r} holds empty text, which Delta reads back as null. "
-            "The vectors are those of the text. Fill it in, or partition by another column."
-        )
+def _check_line(write: Write, model: ModelRecord, version: int) -> None:
+    lineage.check_line(write.df.sparkSession, write.plan.address, model, write.settings, version)
 
 
 def _check_predicate(kept: DataFrame, predicate: str) -> None:

@@ -13,7 +13,7 @@ from pyspark.sql import DataFrame, SparkSession
 from gce_spark._host.messages import warn
 from gce_spark._options.groups import Reading
 from gce_spark._options.resolving import flag
-from gce_spark._spark.addresses import COMPRESSIONS, EXTENSIONS, Address, address_of, sources
+from gce_spark._spark.addresses import COMPRESSIONS, EXTENSIONS, Address, address_of
 from gce_spark._spark.columns import verbatim
 from gce_spark._spark.delta import log, tables
 from gce_spark._spark.read.columnar import read_columnar
@@ -21,6 +21,7 @@ from gce_spark._spark.read.csv.on_spark import read_csv
 from gce_spark._spark.read.files import Files, list_files
 from gce_spark._spark.read.json_lines import read_json
 from gce_spark._spark.runtime.failures import explain, explained
+from gce_spark._spark.sources import note_source
 from gce_spark.errors import InputError, SettingsError
 
 _CSV_OPTIONS = ("delimiter", "encoding", "escape", "header", "names", "skip_rows", "null_values")
@@ -35,7 +36,7 @@ def read(spark: SparkSession, source: str | os.PathLike[str], settings: Reading)
         with explained("The filter (--where)", SettingsError):
             df = df.where(verbatim(spark, settings.where))
             _ = df.schema  # Connect checks a plan only when asked.
-    sources[df] = {"input": str(address), **record, "where": settings.where}
+    note_source(df, {"input": str(address), **record, "where": settings.where})
     return df
 
 

@@ -1,0 +1,45 @@
+"""drift."""
+
+from __future__ import annotations
+
+import os
+
+import pandas as pd
+from typing_extensions import Unpack
+
+from gce_spark._api.models import write_page
+from gce_spark._api.recounting import has_labels, inheriting, new_rows, recounted
+from gce_spark._faces.loading import ModelLike, open_model
+from gce_spark._frames.frame import AnyFrame
+from gce_spark._host.progress import say
+from gce_spark._inspect.drift.verdict import measure_drift
+from gce_spark._inspect.page import render_drift
+from gce_spark._options.calls import ForCount, ForDrift
+from gce_spark._options.keywords import DriftOptions
+from gce_spark._options.resolving import resolved
+
+
+def drift(
+    df: AnyFrame,
+    model: ModelLike,
+    *,
+    html: str | os.PathLike[str] | None = None,
+    **options: Unpack[DriftOptions],
+) -> pd.DataFrame:
+    """Compare new rows, or Counts, with a model's: a row for each column.
+
+    `unseen` is the share of cells that the model does not know, and `distance` the Jensen-Shannon
+    distance between the frequencies then and now. `shift`, `pairs` and `label_shift` allow for
+    chance, and decide the column's `verdict`: keep, extend or refit. The worst of those is printed,
+    and stands in `attrs["verdict"]`. With `html`, a page is written too.
+    """
+    with resolved(ForDrift, options) as limits:
+        record, rows = open_model(model), new_rows(df)
+        with_labels = record.sums is not None and has_labels(rows, record.sums)
+        counts = recounted(rows, record, inheriting(ForCount(), record), with_labels=with_labels)
+        found = measure_drift(record, counts, limits)
+        if html is not None:
+            write_page(html, render_drift(found, record, counts))
+        say(found.sentence)
+        found.table.attrs.update(verdict=found.verdict, reasons=found.reasons)
+        return found.table

@@ -1,0 +1,91 @@
+"""Count new rows as a model's own were counted, for `extend` and `drift`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from gce_spark._api.choosing import choose
+from gce_spark._api.counting import counted
+from gce_spark._api.grouping import COMPANY_OPTIONS
+from gce_spark._api.labelling import check_statistics
+from gce_spark._counts.label_sums import LabelSums
+from gce_spark._counts.record import CountsRecord
+from gce_spark._counts.sums import add_counts
+from gce_spark._faces.counts import Counts
+from gce_spark._faces.loading import CountsLike, open_counts
+from gce_spark._frames.frame import AnyFrame, Frame, frame_of
+from gce_spark._model.record import ModelRecord
+from gce_spark._options.calls import ForCount
+from gce_spark._options.groups import Folding
+from gce_spark._options.resolving import build, own
+from gce_spark._values import names
+from gce_spark._values.vocabulary import MAX_NODES, Limits
+from gce_spark.errors import SettingsError
+
+Settings = TypeVar("Settings", bound=ForCount)
+NewRows = CountsRecord | Frame
+
+
+def new_rows(df: AnyFrame | Counts | Sequence[CountsLike]) -> NewRows:
+    """A list of counts, or of their folders, is summed."""
+    if isinstance(df, Counts):
+        return open_counts(df)
+    if not (isinstance(df, list | tuple) and df and isinstance(df[0], Counts | str | os.PathLike)):
+        return frame_of(df)
+    parts = list(map(open_counts, df))
+    if len(parts) == 1:
+        return parts[0]
+    total = add_counts(parts, Limits(1, MAX_NODES, sum(part.pairs.size for part in parts)))
+    return replace(total, info=total.info | {"source": [part.info["source"] for part in parts]})
+
+
+def inheriting(given: Settings, model: ModelRecord) -> Settings:
+    """The model's own settings, for whatever was not given."""
+    theirs, call = model.info["settings"], type(given)
+    inherited = own(theirs, Folding) | {key: theirs.get(key) for key in COMPANY_OPTIONS}
+    if not (inherited["group_by"] or model.bags):
+        del inherited["max_group_size"]
+    bins = {v.name: v.edges for v in model.vocabularies if v.edges is not None}
+    return build(call, inherited | given.of(call, given_only=True) | {"bins": bins})
+
+
+def has_labels(rows: NewRows, sums: LabelSums) -> bool:
+    if isinstance(rows, CountsRecord):
+        return rows.sums is not None
+    return sums.supervision.label.lower() in map(str.lower, rows.columns)
+
+
+def recounted(
+    rows: NewRows, model: ModelRecord, settings: ForCount, *, with_labels: bool
+) -> CountsRecord:
+    """In the model's order of columns. `min_count` folds nothing: it is for the running total."""
+    if isinstance(rows, CountsRecord):
+        return _fitting(rows, model, settings)
+    taken: dict[str, Any] = {"min_count": 1, "features": ["vectors"]}
+    like = model.sums.supervision if model.sums and with_labels else None
+    if like:
+        taken |= {"label": like.label, "fold_by": list(like.fold_by), "max_cells": like.max_cells}
+        taken["features"] = ["statistics"] + ["vectors"] * bool(model.matrices)
+    settings = settings.model_copy(update=taken)
+    if like:
+        check_statistics(settings)
+    return counted(rows, choose(rows, model.columns, settings, fewest=1), settings, like=like)
+
+
+def _fitting(counts: CountsRecord, model: ModelRecord, settings: ForCount) -> CountsRecord:
+    if list(map(str.lower, counts.columns)) != list(map(str.lower, model.columns)):
+        raise SettingsError(f"Count the model's columns: {names.listing(model.columns)}.")
+    for ours, theirs in zip(model.vocabularies, counts.vocabularies, strict=True):
+        if ours.edges != theirs.edges:
+            raise SettingsError(f"Count {ours.name!r} with the model's bins: {ours.edges}.")
+    if model.matrices and not counts.has_pairs:
+        raise SettingsError("These counts have no pairs. Count with --features vectors,statistics.")
+    limits, most = (
+        settings.limits._replace(min_count=1),
+        max(len(v.values) for v in counts.vocabularies),
+    )
+    within = most <= limits.max_values and counts.pairs.size <= limits.max_pairs
+    return counts if within else add_counts([counts], limits)

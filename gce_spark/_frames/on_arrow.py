@@ -1,0 +1,54 @@
+"""A pyarrow table or a polars DataFrame as a `Frame`. pandas reads its arrays in place."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+
+from gce_spark._frames.on_pandas import PandasFrame
+from gce_spark._frames.rows import as_arrow
+from gce_spark._model.record import ModelRecord
+from gce_spark._options.groups import Encoding
+from gce_spark._values import names
+
+
+class ArrowFrame(PandasFrame):
+    def __init__(self, given: Any) -> None:
+        self.given, self.table = given, as_arrow(given)
+        columns = (pd.Series(pd.arrays.ArrowExtensionArray(_plain(c))) for c in self.table.columns)
+        super().__init__(
+            pd.DataFrame(dict(enumerate(columns))).set_axis(self.table.schema.names, axis=1)
+        )
+
+    def kinds(self) -> dict[str, str]:
+        return {str(name): _kind(dtype.pyarrow_dtype) for name, dtype in self.df.dtypes.items()}
+
+    def arrays(self, columns: Sequence[str]) -> list[str]:
+        types = self.table.schema.types
+        return [c for c in columns if "list<" in str(types[names.position(c, self.columns)])[:16]]
+
+    def encode(self, model: ModelRecord, kept: list[str], settings: Encoding) -> Any:
+        batch = self.batch(self.table, model, settings)
+        added = settings.shape.arrays(model.lookup, batch, model.whole_id)
+        places = [names.position(name, self.columns) for name in kept]
+        if self.given is not self.table:  # polars, whose own types Arrow would not bring back
+            return self.given[:, places].hstack(type(self.given)(pa.table(added)))
+        fields = [self.table.schema.field(at) for at in places]
+        fields += [pa.field(name, array.type) for name, array in added.items()]
+        arrays = [*map(self.table.column, places), *added.values()]
+        return type(self.table).from_arrays(arrays, schema=pa.schema(fields))
+
+
+def _plain(column: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
+    if pa.types.is_dictionary(column.type):
+        column = column.cast(column.type.value_type)
+    return column.cast(pa.large_string()) if str(column.type) == "string_view" else column
+
+
+def _kind(kind: pa.DataType) -> str:
+    if kind in (pa.string(), pa.large_string(), pa.bool_()):
+        return "text"
+    return "integer" if pa.types.is_integer(kind) else "other"

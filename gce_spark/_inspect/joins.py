@@ -1,0 +1,94 @@
+"""The SQL that joins rows to an exported lookup table, and gives what `lookup` does."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+
+from gce_spark._model.exported import KEY_COLUMNS, scale_of
+from gce_spark._model.record import ModelRecord
+from gce_spark._model.statistics import Statistics
+from gce_spark._values.bins import binned
+from gce_spark._values.names import unsubstituted
+from gce_spark._values.sql_types import TEXT
+from gce_spark._values.vocabulary import Vocabulary
+
+_DUCKDB_TYPES = {"timestamp": "TIMESTAMPTZ", "timestamp_ntz": "TIMESTAMP"}
+
+
+@dataclass(frozen=True)
+class _Sql:
+    model: ModelRecord
+    is_spark: bool
+
+    def name(self, name: str) -> str:
+        if re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
+            return name
+        quote = "`" if self.is_spark else '"'
+        return quote + name.replace(quote, 2 * quote) + quote
+
+    def text(self, text: str) -> str:
+        if self.is_spark:
+            return "'" + re.sub(r"([\\'])", r"\\\1", text) + "'"
+        return "'" + text.replace("'", "''") + "'"
+
+    def cell(self, v: Vocabulary) -> str:
+        """A row's cell, ready to compare with `key`. It is null if it is missing."""
+        cell, kind = f"r.{self.name(v.name)}", self._type(v)
+        if v.edges is None and kind not in ("float", "double"):
+            return (
+                f"CAST({cell} AS STRING)" if kind in (TEXT, "bigint", "boolean", "date") else cell
+            )
+        if v.edges is None:
+            return f"CASE WHEN NOT isnan({cell}) THEN {cell} END"
+        number = f"CAST(CAST({cell} AS STRING) AS DOUBLE)"  # A float32 goes by its shortest digits.
+        is_number = f"{cell} IS NOT NULL AND NOT isnan({number})"
+        *labels, last = binned([*map(repr, v.edges), "inf"], v.edges, v.name)
+        cases = (
+            f"WHEN {number} <= {e:.17e} THEN '{k}'" for e, k in zip(v.edges, labels, strict=True)
+        )
+        return f"CASE {' '.join(cases)} WHEN {is_number} THEN '{last}' END"
+
+    def key(self, v: Vocabulary, key: str) -> str:
+        kind = self._type(v)
+        if v.edges is not None or kind in (TEXT, "bigint", "boolean", "date"):
+            return key
+        if kind == "decimal":
+            return f"TRY_CAST({key} AS DECIMAL(38, {scale_of(v)}))"
+        if kind.startswith("timestamp"):  # The key of a midnight is its date.
+            key = f"CASE WHEN length({key}) = 10 THEN {key} || 'T00:00:00Z' ELSE {key} END"
+        kind = kind if self.is_spark else _DUCKDB_TYPES.get(kind, kind)
+        return f"TRY_CAST({key} AS {kind.upper()})"
+
+    def _type(self, v: Vocabulary) -> str:
+        return str(self.model.info.get("types", {}).get(v.name, TEXT))
+
+
+def join_of(model: ModelRecord, dialect: str) -> str:
+    """From `source_rows` and `gce_lookup`, the columns of layout `columns`."""
+    sql, notes, outputs, joins = _Sql(model, dialect == "spark"), [], ["r.*"], []
+    for at, block in enumerate(model.blocks):
+        members, name = [model.vocabularies[c] for c in block.columns], sql.text(block.name)
+        is_cells, first = isinstance(block, Statistics), members[0]
+        if first.is_bag or (is_cells and any(v.has_rare for v in members)):
+            why = "rare values" if is_cells else "arrays"
+            notes.append(f"-- No join gives {block.name!r}, which has {why}. Use encode for it.")
+            continue
+        equals = "IS NOT DISTINCT FROM" if is_cells else "="
+        matches = " AND ".join(
+            f"({sql.key(v, f'k{at}.{key}')}) {equals} ({sql.cell(v)})"
+            for v, key in zip(members, KEY_COLUMNS, strict=False)
+        )
+        # The vector of a rare value is that of an unseen one.
+        other = f"CASE WHEN ({sql.cell(first)}) IS NULL THEN 'missing' ELSE 'unseen' END"
+        kind, other = ("cell", "'unseen'") if is_cells else ("value", other)
+        joins += [
+            f"LEFT JOIN gce_lookup k{at} ON k{at}.column = {name} AND k{at}.kind = '{kind}'",
+            f"  AND {matches}",
+            f"LEFT JOIN gce_lookup o{at} ON o{at}.column = {name}",
+            f"  AND o{at}.kind = {other}",
+        ]
+        output = sql.name(f"embedding_{block.name}")
+        outputs.append(f"coalesce(k{at}.vector, o{at}.vector) AS {output}")
+    text = "\n".join([*notes, "SELECT " + ",\n  ".join(outputs), "FROM source_rows r", *joins])
+    return unsubstituted(text) if sql.is_spark else text

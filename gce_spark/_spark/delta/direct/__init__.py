@@ -1,0 +1,1 @@
+"""The direct engine: executors write files with pyarrow, and Delta's transaction takes them."""

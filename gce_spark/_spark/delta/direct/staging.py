@@ -1,0 +1,150 @@
+"""One pass in which executors check, encode and write, and the files that then await a commit."""
+
+from __future__ import annotations
+
+import json
+import uuid
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import numpy as np
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+
+from gce_spark._model.cross_fitting import fold_columns
+from gce_spark._model.record import ModelRecord
+from gce_spark._options.calls import ForWrite
+from gce_spark._spark.columns import column
+from gce_spark._spark.delta.commit import is_conflict
+from gce_spark._spark.delta.direct.fitness import UnfitError, check_fit, check_table
+from gce_spark._spark.delta.direct.inputs import Inputs
+from gce_spark._spark.delta.direct.transaction import DeltaFolder
+from gce_spark._spark.delta.plan import NULL_PARTITIONS, Plan
+from gce_spark._spark.encoding import Survey, rates_of
+from gce_spark._spark.runtime.failures import explained
+from gce_spark._spark.runtime.shipping import ship_lookup
+from gce_spark._store.paths import s3_options
+from gce_spark._values import names
+from gce_spark._workers.data_files import UNREACHABLE, Destination
+from gce_spark._workers.writing import RESULT_SCHEMA, WriteJob
+from gce_spark.errors import StorageError, WriteError
+
+
+class Staging:
+    def __init__(
+        self,
+        df: DataFrame,
+        encoded: DataFrame,
+        model: ModelRecord,
+        kept: list[str],
+        plan: Plan,
+        settings: ForWrite,
+    ) -> None:
+        """`encoded` is what Spark's writer would be given. It is never computed."""
+        self._df, self._model, self._kept, self._plan, self._settings = (
+            df,
+            model,
+            kept,
+            plan,
+            settings,
+        )
+        self._fold_by = fold_columns(model, settings.cross_fit)
+        self._cells = [*model.columns, *(self._fold_by or ())]
+        self._read = list(dict.fromkeys([*kept, *names.resolve(self._cells, df.columns)]))
+        check_fit(df, self._read, encoded.schema, plan, settings)
+        self._columns, self._spelling = encoded.columns, _spelling(encoded.columns, plan)
+        self._folder = folder = DeltaFolder(df.sparkSession, plan.address)
+        if folder.scheme not in ("file", "s3a"):
+            raise UnfitError(f"executors do not write to {folder.scheme}:// with pyarrow")
+        s3 = s3_options(folder.bucket) if folder.scheme == "s3a" else None
+        root = f"{folder.bucket if s3 else ''}{folder.path}"
+        self._destination = Destination(root, s3, uuid.uuid4().hex, df.sparkSession.version)
+        self._inputs = Inputs(df)
+        self._files: list[Mapping[str, Any]] = []
+        self._may_be_named = False  # by a commit
+
+    @contextmanager
+    def tidied(self) -> Iterator[None]:
+        """Files that no commit can name are deleted. A kill leaves them to VACUUM."""
+        try:
+            yield
+        finally:
+            if not self._may_be_named:
+                with suppress(Exception):  # What has gone wrong already says more.
+                    ending = f"-{self._destination.write_id}.zstd.parquet"
+                    self._folder.delete_all(ending, len(self._plan.partitions))
+
+    def write(self, faults: Sequence[Column]) -> tuple[Survey, list[bool]]:
+        """What the rows held, and whether any met each of the conditions."""
+        rows, job = self._job(faults)
+        try:
+            with explained(f"Writing {self._plan.address}", WriteError):
+                self._folder.touch(self._destination.probe)
+                found = rows.mapInArrow(lambda batches: job.run(batches), RESULT_SCHEMA).collect()
+        except StorageError as error:
+            raise UnfitError(UNREACHABLE) if str(error) == UNREACHABLE else error from error
+        finally:
+            with suppress(Exception):
+                self._folder.delete(self._destination.probe)
+        results = [json.loads(row[0]) for row in found]
+        self._files = [file for result in results for file in result["files"]]
+        totals = sum(
+            (np.array(r["totals"]) for r in results), np.zeros((len(self._model.columns), 4))
+        )
+        met = [any(result["faults"][at] for result in results) for at in range(len(faults))]
+        return Survey(
+            sum(r["rows"] for r in results), rates_of(self._model, totals.tolist()), {}
+        ), met
+
+    def commit(self, df: DataFrame, plan: Plan, mode: str, options: Mapping[str, str]) -> None:
+        check_table(plan.table)
+        if _spelling(self._columns, plan) != self._spelling or self._partitions(
+            plan
+        ) != self._partitions(self._plan):
+            raise UnfitError("the table's columns or partitions changed meanwhile")
+        self._inputs.check_unchanged()
+        self._may_be_named = True
+        try:
+            if not self._folder.commit(
+                df, plan, mode, self._partitions(plan), options, self._files
+            ):
+                self._may_be_named = False
+        except Exception as error:
+            self._may_be_named = not (isinstance(error, UnfitError) or is_conflict(error))
+            raise
+
+    def _partitions(self, plan: Plan) -> list[str]:
+        return [self._spelling[name] for name in names.resolve(plan.partitions, self._columns)]
+
+    def _job(self, faults: Sequence[Column]) -> tuple[DataFrame, WriteJob]:
+        df, spelling = self._df, self._spelling
+        partitions = names.resolve(self._plan.partitions, df.columns)
+        texts = [column(name).cast("string") for name in partitions]
+        cells = names.resolve(self._cells, df.columns)
+        read = [name for name in self._read if name not in partitions or name in cells]
+        # Under plain names, since mapInArrow cannot take every name that a table can.
+        plain = {name: f"c{at}" for at, name in enumerate(read)}
+        folders = {spelling[name]: f"p{at}" for at, name in enumerate(partitions)}
+        flags = [f"f{at}" for at in range(len(faults))]
+        values = (F.when(~text.isin(*NULL_PARTITIONS), text) for text in texts)
+        rows = df.select(*map(column, read), *values, *faults)
+        rows = rows.toDF(*plain.values(), *folders.values(), *flags)
+        return rows.sortWithinPartitions(*folders.values()) if folders else rows, WriteJob(
+            ship_lookup(df.sparkSession, self._model.lookup),
+            self._settings.shape,
+            self._model.whole_id,
+            [(name, plain[own]) for name, own in zip(self._cells, cells, strict=True)],
+            self._fold_by is not None,
+            {spelling[name]: plain[name] for name in self._kept if name not in partitions},
+            [spelling[name] for name in self._columns[len(self._kept) :]],
+            folders,
+            flags,
+            self._destination,
+        )
+
+
+def _spelling(columns: Sequence[str], plan: Plan) -> dict[str, str]:
+    """Each column's name in the table. Spark ignores case, and other readers of a file do not."""
+    theirs = plan.table.schema.names if plan.table and plan.settings.is_partial else columns
+    return dict(zip(columns, names.resolve(columns, theirs), strict=True))

@@ -1,0 +1,76 @@
+"""What a write asks of its rows, whichever engine has looked at them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import compress
+from typing import NamedTuple
+
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+
+from gce_spark._host.messages import warn
+from gce_spark._model.cross_fitting import check_fits_rows
+from gce_spark._model.lookup import warn_wholly_unseen
+from gce_spark._model.record import ModelRecord
+from gce_spark._spark.columns import column, verbatim
+from gce_spark._spark.delta.plan import NULL_PARTITIONS, Plan
+from gce_spark._spark.encoding import Survey
+from gce_spark._values import names
+from gce_spark.errors import DataCheckError
+
+
+class Faults(NamedTuple):
+    texts: list[str]  # the partition columns of text
+    predicate: str | None
+    conditions: list[Column]  # one for each of those, which no row should meet
+
+    def judge(self, met: Sequence[bool]) -> None:
+        if self.predicate and met[-1]:
+            raise DataCheckError(
+                f"Some rows lie outside --replace-where ({self.predicate}), so a rerun would "
+                "double them. Give --where the same condition."
+            )
+        for name in compress(self.texts, met):
+            warn(
+                f"The partition column {name!r} holds empty text, which Delta reads back as null. "
+                "The vectors are those of the text. Fill it in, or partition by another column."
+            )
+
+
+def faults_of(df: DataFrame, plan: Plan) -> Faults:
+    predicate, types = plan.settings.replace_where, dict(df.dtypes)
+    texts = [name for name in names.resolve(plan.partitions, df.columns) if types[name] == "string"]
+    conditions = [column(name).isin(*NULL_PARTITIONS) for name in texts]
+    if predicate:
+        conditions.append(~F.coalesce(F.expr(verbatim(df.sparkSession, predicate)), F.lit(False)))
+    return Faults(texts, predicate, conditions)
+
+
+def check_survey(plan: Plan, model: ModelRecord, survey: Survey, cross_fit: bool | None) -> None:
+    _check_rows(plan, survey.rows, survey.rates)
+    for vocabulary, rate in zip(model.vocabularies, survey.rates.values(), strict=True):
+        if rate["unseen"] and rate["unseen"] + rate["missing"] > 1 - 1e-12:
+            warn_wholly_unseen(vocabulary)
+    check_fits_rows(
+        model, cross_fit, survey.rows, (rate["unseen"] for rate in survey.rates.values())
+    )
+
+
+def _check_rows(plan: Plan, rows: int, rates: dict[str, dict[str, float]]) -> None:
+    settings = plan.settings
+    if not rows and settings.mode != "append" and plan.table and not settings.allow_empty:
+        part = f"the rows where {settings.replace_where} in" if settings.replace_where else "all of"
+        raise DataCheckError(
+            f"The input is empty, and writing it would wipe {part} {plan.address}. "
+            "Check the input and --where, or pass --allow-empty."
+        )
+    limit = 1 if settings.max_unseen_rate is None else settings.max_unseen_rate
+    over = [
+        f"{name} {rate['unseen']:.2%}" for name, rate in rates.items() if rate["unseen"] > limit
+    ]
+    if over:
+        raise DataCheckError(
+            f"Too many values are unseen: {names.listing(over)}, against --max-unseen-rate "
+            f"{limit:g}. Nothing was written. Check the input, or extend the model."
+        )

@@ -1,0 +1,92 @@
+"""A table's Parquet files, as an executor writes them with pyarrow."""
+
+from __future__ import annotations
+
+import time
+import uuid
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+from urllib.parse import quote
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from pyarrow import fs
+
+from gce_spark._workers.file_stats import Stats, is_ordered
+from gce_spark.errors import StorageError
+
+UNREACHABLE = "an executor's pyarrow cannot see the table's folder"
+_NULL_FOLDER = "__HIVE_DEFAULT_PARTITION__"
+
+Partition = Mapping[str, str | None]
+
+
+@dataclass(frozen=True)
+class Destination:
+    root: str  # the table's folder, as pyarrow names it
+    s3: Mapping[str, Any] | None = field(repr=False)  # None for a local or mounted one
+    write_id: str  # in the name of every file, so that those of a refused write can be found
+    spark_version: str
+
+    @property
+    def probe(self) -> str:
+        """A file that the driver makes through Hadoop. Whoever sees it is in the same folder."""
+        return f"probe-{self.write_id}"
+
+    def opened(self) -> fs.FileSystem:
+        with suppress(OSError, ImportError, AttributeError):  # pyarrow may be built without S3.
+            store = fs.LocalFileSystem() if self.s3 is None else fs.S3FileSystem(**self.s3)
+            if store.get_file_info(f"{self.root}/{self.probe}").type == fs.FileType.File:
+                return store
+        raise StorageError(UNREACHABLE)
+
+
+class DataFile:
+    """One file, under a name that no other attempt at its task can have."""
+
+    def __init__(
+        self, store: fs.FileSystem, where: Destination, partition: Partition, schema: pa.Schema
+    ) -> None:
+        folders = "".join(
+            f"{quote(name, safe='')}={_NULL_FOLDER if value is None else quote(value, safe=' ')}/"
+            for name, value in partition.items()
+        )
+        self.partition, self._stats = partition, Stats(schema)
+        self._name = f"{folders}part-{uuid.uuid4().hex[:16]}-{where.write_id}.zstd.parquet"
+        if where.s3 is None:
+            store.create_dir(f"{where.root}/{folders}")
+        self._sink = store.open_output_stream(f"{where.root}/{self._name}", compression=None)
+        # Not floats: pyarrow leaves NaN out of their bounds, and Spark would then skip its rows.
+        keys = [f.name for f in schema if is_ordered(f.type) and not pa.types.is_floating(f.type)]
+        self._writer = pq.ParquetWriter(
+            self._sink,
+            # Spark takes the dates of a file that names no release of its own for the old calendar.
+            schema.with_metadata({"org.apache.spark.version": where.spark_version}),
+            compression="zstd",
+            use_dictionary=keys,
+            write_statistics=keys,
+        )
+
+    @property
+    def size(self) -> int:
+        return int(self._sink.tell())
+
+    def add(self, rows: pa.Table) -> None:
+        self._stats.add(rows)
+        self._writer.write_table(rows, row_group_size=len(rows))
+
+    def close(self) -> dict[str, Any]:
+        """What Delta's log is to say of it."""
+        self._writer.close()
+        size = self.size
+        self._sink.close()
+        return {
+            "path": quote(self._name, safe="/="),
+            "partitionValues": dict(self.partition),
+            "size": size,
+            "modificationTime": int(1_000 * time.time()),
+            "dataChange": True,
+            "stats": self._stats.json(),
+        }

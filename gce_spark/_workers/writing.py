@@ -1,0 +1,100 @@
+"""What executors run in the direct engine: check, encode and write their rows in one pass."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gce_spark._model.layouts import Shape
+from gce_spark._model.lookup import Lookup, coverage
+from gce_spark._values.cells import arrow_cells
+from gce_spark._workers.data_files import DataFile, Destination, Partition
+from gce_spark._workers.parcels import Parcel
+
+RESULT_SCHEMA = "result string"
+_GROUP_BYTES = 32 << 20  # of a row group, before compression
+_FILE_BYTES = 512 << 20
+
+
+@dataclass(frozen=True)
+class WriteJob:
+    """Columns arrive under plain names. Each mapping leads from the table's name to that."""
+
+    lookup: Parcel
+    shape: Shape
+    model_id: str
+    cells: Sequence[tuple[str, str]]  # the model's columns, and then any that decide the folds
+    cross_fit: bool
+    stored: Mapping[str, str]  # the input columns that the files hold
+    outputs: Sequence[str]
+    partitions: Mapping[str, str]  # as text, and sorted
+    faults: Sequence[str]  # true in rows that the driver should hear of
+    destination: Destination
+
+    def run(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        """One result, at the very end: Spark keeps that of a single attempt, which has finished."""
+        lookup: Lookup = self.lookup.value
+        store, file, files = self.destination.opened(), None, []
+        rows, faults = 0, np.zeros(len(self.faults), bool)
+        totals = np.zeros((len(lookup.vocabularies), 4), np.int64)
+        for table in _groups(batches, 4 * lookup.width):
+            encoded, covered = self._encoded(table, lookup)
+            rows, totals = rows + len(table), totals + covered
+            faults |= np.array([pc.any(table[name]).as_py() for name in self.faults], bool)
+            for partition, run in self._runs(table):
+                if file and (file.partition != partition or file.size > _FILE_BYTES):
+                    files.append(file.close())
+                    file = None
+                file = file or DataFile(store, self.destination, partition, encoded.schema)
+                file.add(encoded[run])
+        result: dict[str, Any] = {
+            "rows": rows,
+            "totals": totals.tolist(),
+            "faults": faults.tolist(),
+        }
+        result["files"] = [*files, file.close()] if file else files
+        yield pa.RecordBatch.from_pydict({"result": [json.dumps(result)]})
+
+    def _encoded(self, table: pa.Table, lookup: Lookup) -> tuple[pa.Table, list[list[int]]]:
+        """And for each column its cells, and those that are missing, rare and unseen."""
+        width = len(lookup.vocabularies)
+        cells = [
+            arrow_cells(pa.table({name: table[plain]}), [name], lookup.bags)[0]
+            for name, plain in self.cells
+        ]
+        batch = lookup.batch(cells[:width], cells[width:] if self.cross_fit else None)
+        columns = zip(lookup.vocabularies, cells, batch.nodes, strict=False)
+        covered = [[len(nodes), *coverage(v, own, nodes)] for v, own, nodes in columns]
+        outputs = self.shape.arrays(lookup, batch, self.model_id).values()
+        arrays = [*(table[plain] for plain in self.stored.values()), *outputs]
+        return pa.table(arrays, names=[*self.stored, *self.outputs]), covered
+
+    def _runs(self, table: pa.Table) -> Iterator[tuple[Partition, slice]]:
+        changes = np.zeros(len(table) - 1, bool)
+        for plain in self.partitions.values():
+            text = table[plain].fill_null("")  # No partition has empty text.
+            changes |= np.asarray(pc.not_equal(text[1:], text[:-1]), bool)
+        for start, stop in pairwise([0, *(np.flatnonzero(changes) + 1).tolist(), len(table)]):
+            values = {name: table[plain][start].as_py() for name, plain in self.partitions.items()}
+            yield values, slice(start, stop)
+
+
+def _groups(batches: Iterable[pa.RecordBatch], output_bytes: int) -> Iterator[pa.Table]:
+    """Bounded by bytes, however many rows Spark sends at once. `output_bytes` are a row's."""
+    held, size, step = [], 0, max(1, _GROUP_BYTES // 4 // output_bytes)
+    for batch in batches:
+        for start in range(0, len(batch), step):
+            held.append(batch[start : start + step])
+            size += len(held[-1]) * (output_bytes + batch.get_total_buffer_size() // len(batch))
+            if size >= _GROUP_BYTES:
+                yield pa.Table.from_batches(held)
+                held, size = [], 0
+    if held:
+        yield pa.Table.from_batches(held)

@@ -1,0 +1,103 @@
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.spatial.distance import jensenshannon
+
+import gce_spark as gce
+from benchmarks import datasets
+from tests import support
+
+FLIGHT_COLUMNS = ["carrier", "tailnum", "origin", "dest", "flight", "hour"]
+
+
+@pytest.fixture(scope="module")
+def flights():
+    """A model of a random third of the flights, and another tenth."""
+    rows = datasets.flights()[FLIGHT_COLUMNS].sample(130_000, random_state=0)
+    return gce.fit(rows[:100_000], FLIGHT_COLUMNS, method="spectral"), rows[100_000:]
+
+
+def named(table):
+    return list(table.query("verdict != 'keep'")["column"])
+
+
+@pytest.mark.parametrize("rows", [300, 30_000])
+def test_a_random_split_is_quiet(flights, rows):
+    model, later = flights
+    table = gce.drift(later[:rows], model)
+    assert (named(table), table.attrs["verdict"]) == ([], "keep")
+
+
+@pytest.mark.parametrize("change", ["shuffled", "relabelled", "replaced"])
+@pytest.mark.parametrize("column", FLIGHT_COLUMNS)
+def test_the_column_that_changed_is_named(flights, column, change):
+    model, later = flights
+    cells, values = later[column], later[column].dropna().unique()
+    changed = {
+        "shuffled": lambda: np.random.default_rng(0).permutation(cells),
+        "relabelled": lambda: cells.map(dict(zip(values, np.roll(values, 1), strict=True))),
+        "replaced": lambda: "new " + cells.astype(str),
+    }[change]()
+    table = gce.drift(later.assign(**{column: changed}), model)
+    assert (named(table), table.attrs["verdict"]) == ([column], "refit")
+
+
+def test_the_figures_are_what_they_say(frame, sales, model):
+    later = support.sales(seed=1)
+    later.loc[:29, "sku"], later.loc[30:35, "sku"] = "new", None
+    table = gce.drift(later, model)
+    both = pd.concat([r["sku"].fillna("?").value_counts() for r in (sales, later)], axis=1).fillna(
+        0
+    )
+    assert list(table["unseen"]) == [0.05, 0]
+    assert table["distance"][0] == pytest.approx(jensenshannon(*both.T.to_numpy(), base=2))
+    assert list(table["verdict"]) == ["extend", "keep"]
+    pd.testing.assert_frame_equal(gce.drift(gce.count(later, "sku,shop"), model), table)
+    assert list(gce.drift(frame, model)["distance"]) == [0, 0]
+    assert list(gce.drift(frame.select("shop"), model.select("shop"))["distance"]) == [0]
+
+
+@pytest.mark.parametrize("task", ["classification", "regression"])
+def test_label_rates(task):
+    options = {"features": "statistics", "label": "y", "task": task}
+    model, later = gce.fit(support.sales(3_000), "sku,day", **options), support.sales(3_000, seed=1)
+    assert named(gce.drift(later, model)) == []
+    assert named(gce.drift(later.assign(y=1 - later["y"]), model)) == ["sku"]
+    assert gce.drift(later.drop(columns="y"), model)["label_shift"].isna().all()
+
+
+def test_the_command_and_its_page(cli, model, tmp_path):
+    later = support.sales(seed=1)
+    later.loc[:99, "sku"] = "g0-p0"
+    later["shop"] = later["shop"].mask(later.index < 60, "<b>")
+    model.save(tmp_path / "m")
+    gce.count(later, "sku,shop").save(tmp_path / "c")
+    command = ["drift", f"--counts={tmp_path}/c", f"--model={tmp_path}/m"]
+    done = cli(*command, f"--html={tmp_path}/d.html")
+    assert (done.code, "verdict         extend" in done.out) == (0, True)
+    assert "Verdict: extend" in (tmp_path / "d.html").read_text()
+    failed = cli(*command, "--max-distance=0.1", f"--report={tmp_path}/r.json")
+    assert (failed.code, "In 'sku', the values' frequencies" in failed.err) == (3, True)
+    assert json.loads((tmp_path / "r.json").read_text())["verdict"] == "refit"
+    assert cli(*command, "--fail-on=extend").code == 3
+    assert cli(*command, "--max-distance=0.1", "--fail-on=never").code == 0
+
+
+def test_values_stay_text_on_the_page(sales, tmp_path):
+    rows = sales.replace("g0-p0", "<script>")
+    model = gce.fit(rows, "sku,shop", method="spectral")
+    gce.drift(rows.query("sku != '<script>'"), model, html=tmp_path / "d.html")
+    page = (tmp_path / "d.html").read_text()
+    assert ("&lt;script&gt;" in page, "<script>" in page) == (True, False)
+
+
+def test_baskets_whose_members_no_longer_belong_together():
+    def baskets(seed):
+        rows = support.sales(9_000, seed=seed)
+        return rows.assign(basket=rows["shop"] + (rows.groupby("shop").cumcount() // 3).astype(str))
+
+    model, later = gce.fit(baskets(0), "sku", group_by="basket", method="spectral"), baskets(1)
+    assert named(gce.drift(later, model)) == []
+    assert named(gce.drift(later.assign(basket=later["id"] // 3), model)) == ["sku"]
