@@ -32,12 +32,6 @@ def scalar_pandas_udf(df: DataFrame, model: gce.Model) -> Callable[[DataFrame], 
     return lambda rows: rows.withColumn("embedding", embed(*model.columns))
 
 
-def constant(df: DataFrame, model: gce.Model) -> DataFrame:
-    """The floor of a write: an output of the same size that costs nothing to compute."""
-    vector = model.lookup([df.take(1)[0].asDict()])[0]
-    return df.withColumn("embedding", F.lit(vector.tolist()).cast("array<float>"))
-
-
 def one_hot(df: DataFrame) -> PipelineModel:
     indices, vectors = ([f"{name}_{end}" for name in df.columns] for end in ("index", "hot"))
     indexer = StringIndexer(inputCols=df.columns, outputCols=indices, handleInvalid="keep")

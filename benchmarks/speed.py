@@ -1,12 +1,17 @@
-"""Counting, fitting and encoding, beside their floors and peers on one warm JVM."""
+"""Counting, fitting, encoding and writing, beside their floors and peers on one warm JVM."""
 
 from __future__ import annotations
 
 import argparse
+import itertools
 import tempfile
+from collections.abc import Callable
 from functools import partial
+from pathlib import Path
+from typing import Any
 
 from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
 
 import gce_spark as gce
 from benchmarks import peers, workloads
@@ -23,13 +28,19 @@ def counting(df: DataFrame, small: DataFrame, repeats: int) -> dict[str, float]:
         return gce.count(frame, frame.columns, count_engine=engine, quiet=True)
 
     count(small, "explode")
+    count(small)
     peers.to_noop(df)
     print(f"  {count(df)}")
     scan = median("scan to noop", partial(peers.to_noop, df), repeats)
     ours = median("count", partial(count, df), repeats)
+    # With a filter that keeps every row, so that Spark has to read them.
+    filtered = df.where(F.col(df.columns[0]).isNotNull())
+    count(small.where(F.col(df.columns[0]).isNotNull()))
+    through_spark = median("count, read by Spark", partial(count, filtered), repeats)
     explode = median("count, explode engine", partial(count, df, "explode"), repeats)
     return {
         "counting: times faster than explode": explode / ours,
+        "counting: times faster than when Spark reads": through_spark / ours,
         "counting: times a scan": ours / scan,
     }
 
@@ -55,45 +66,54 @@ def fitting(spark: SparkSession, name: str, rows: int, small: DataFrame) -> dict
     }
 
 
-def encoding(df: DataFrame, small: DataFrame, repeats: int) -> dict[str, float]:
-    model = gce.fit(df, df.columns, method="spectral", quiet=True)
-    print(f"  {model}")
+def encoding(df: DataFrame, small: DataFrame, model: gce.Model, repeats: int) -> dict[str, float]:
     by_udf, by_one_hot = peers.scalar_pandas_udf(df, model), peers.one_hot(df).transform
     by_us = partial(gce.encode, model=model)
-    with tempfile.TemporaryDirectory() as folder:
-
-        def write(frame: DataFrame) -> None:
-            gce.write(frame, model, f"{folder}/ours", mode="overwrite", quiet=True)
-
-        def to_delta(frame: DataFrame) -> None:
-            writer = frame.write.format("delta").option("compression", "zstd")
-            writer.mode("overwrite").save(f"{folder}/theirs")
-
-        def write_udf(frame: DataFrame) -> None:
-            to_delta(by_udf(frame))
-
-        for warm_up in (write, write, write_udf, lambda rows: peers.to_noop(by_one_hot(rows))):
-            warm_up(small)
-        ours = median("encode to noop", lambda: peers.to_noop(by_us(df)), repeats)
-        hot = median(
-            "StringIndexer + OneHotEncoder", lambda: peers.to_noop(by_one_hot(df)), repeats
-        )
-        udf = median("scalar pandas UDF to noop", lambda: peers.to_noop(by_udf(df)), repeats)
-        written = median("write to Delta, with its checks", partial(write, df), repeats)
-        udf_written = median("scalar pandas UDF to Delta", partial(write_udf, df), repeats)
-        constant = peers.constant(df, model)
-        floor = median("a constant vector to Delta", partial(to_delta, constant), repeats)
+    for warm_up in (by_us, by_udf, by_one_hot):
+        peers.to_noop(warm_up(small))
+    ours = median("encode to noop", lambda: peers.to_noop(by_us(df)), repeats)
+    hot = median("StringIndexer + OneHotEncoder", lambda: peers.to_noop(by_one_hot(df)), repeats)
+    udf = median("scalar pandas UDF to noop", lambda: peers.to_noop(by_udf(df)), repeats)
     return {
         "encoding to noop: times faster than the UDF": udf / ours,
-        "encoding to Delta: times faster than the UDF": udf_written / written,
-        "encoding to Delta: times a constant vector's time": written / floor,
         "encoding to noop: times one-hot's time": ours / hot,
+    }
+
+
+def writing(df: DataFrame, small: DataFrame, model: gce.Model, repeats: int) -> dict[str, float]:
+    def ours(frame: DataFrame, table: Path, **options: Any) -> None:
+        gce.write(frame, model, table, quiet=True, **options)
+
+    def copy(frame: DataFrame, table: Path) -> None:
+        frame.write.format("delta").option("compression", "zstd").save(str(table))
+
+    def measured(name: str, write: Callable[[DataFrame, Path], None]) -> tuple[float, float]:
+        """Seconds, and bytes a row. Each run makes a new table."""
+        with tempfile.TemporaryDirectory() as folder:
+            tables = (Path(folder, str(at)) for at in itertools.count())
+            write(small, next(tables))
+            spent = median(name, lambda: write(df, next(tables)), repeats)
+            size = sum(file.stat().st_size for file in Path(folder, "1").glob("*.parquet"))
+        print(f"    {size / df.count():.0f} bytes a row")
+        return spent, size
+
+    by_udf, by_spark = peers.scalar_pandas_udf(df, model), partial(ours, write_engine="spark")
+    floor, _ = measured("a copy of the input to Delta", copy)
+    direct, size = measured("write, with its checks", partial(ours, write_engine="direct"))
+    array, sparks_size = measured("write, by Spark's writer", by_spark)
+    packed, _ = measured("layout packed, by Spark's writer", partial(by_spark, layout="packed"))
+    udf, _ = measured("scalar pandas UDF to Delta", lambda rows, table: copy(by_udf(rows), table))
+    return {
+        "write: times faster than the UDF": udf / direct,
+        "write: times a copy's time": direct / floor,
+        "write: times the size of Spark's files": size / sparks_size,
+        "packed by Spark's writer: times faster than array": array / packed,
     }
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    stages = ["counting", "fitting", "encoding"]
+    stages = ["counting", "fitting", "encoding", "writing"]
     parser.add_argument("--only", nargs="+", choices=stages, default=stages)
     parser.add_argument("--workloads", nargs="+", default=["WIDE", "HIGHCARD"])
     parser.add_argument("--rows", type=int, default=2_000_000)
@@ -112,8 +132,10 @@ def main() -> None:
             ratios |= counting(df, small, options.repeats)
         if "fitting" in options.only:
             ratios |= fitting(spark, name, options.rows, small)
-        if "encoding" in options.only:
-            ratios |= encoding(df, small, options.repeats)
+        if later := [stage for stage in (encoding, writing) if stage.__name__ in options.only]:
+            print(f"  {(model := gce.fit(df, df.columns, method='spectral', quiet=True))}")
+            for stage in later:
+                ratios |= stage(df, small, model, options.repeats)
         for measure, ratio in ratios.items():
             print(f"{name} {measure}: {ratio:.2f}", flush=True)
 

@@ -8,7 +8,10 @@ from pyspark.sql import functions as F
 
 import gce_spark as gce
 from gce_spark._counts import pairs as sparse
+from gce_spark._spark.columns import wire_of
+from gce_spark._spark.count.parquet import parquet_splits
 from gce_spark.errors import DataCheckError, GceWarning, InputError, SettingsError
+from tests import support
 from tests.support import as_dicts, brute_force, zipf_table
 from tests.typed_tables import to_pandas, to_spark, typed_table
 
@@ -178,3 +181,24 @@ def test_the_sum_of_counts_is_the_count_of_the_union():
     assert lossy.vectors("c2")["count"].sum() == 2_000
     with pytest.raises(InputError, match="different columns"):
         gce.train([parts[0], count(table[["c0", "c1"]])], method="spectral")
+
+
+@pytest.mark.parametrize("kind", ["parquet", "delta"])
+def test_files_that_executors_read_themselves_give_sparks_counts(spark, tmp_path, kind):
+    rows = support.zipf_table(0, 3_000, [5, 700, 900]).assign(n=np.arange(3_000) % 7, part=1)
+    rows.loc[:9, "c1"], rows.loc[10:19, "c2"] = None, "e\u0301"
+    columns, path = ["c0", "c1", "c2", "n"], f"{tmp_path}/a b%20"
+    spark.createDataFrame(rows).write.format(kind).partitionBy("part").save(path)
+    df = spark.read.format(kind).load(path)
+    assert parquet_splits(df, wire_of(df, columns))
+    assert gce.count(df, columns).id == gce.count(rows, columns).id
+    for other in (df.where("part = 2"), df.limit(5), df.withColumn("n", df["n"] + 1)):
+        assert not parquet_splits(other, wire_of(other, columns))
+    assert not parquet_splits(df, wire_of(df, ["c0", "part"]))
+
+
+def test_a_file_that_lacks_a_column_is_left_to_spark(spark, sales, tmp_path):
+    sales.to_parquet(tmp_path / "a.parquet")
+    sales.drop(columns="shop").to_parquet(tmp_path / "b.parquet")
+    df = spark.read.option("mergeSchema", True).parquet(str(tmp_path))
+    assert gce.count(df, "sku,shop").pair(("shop", None), ("shop", None)) == 600

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -34,6 +34,15 @@ _PARSERS: dict[str, Callable[[str], Any]] = {
     "timestamp": lambda micros: np.datetime64(int(micros), "us"),
     "timestamp_ntz": np.datetime64,
 }
+
+
+class CellSource(Protocol):
+    """What gives an executor the cells that Spark's batches stand for."""
+
+    @property
+    def columns(self) -> tuple[str, ...]: ...
+
+    def split_all(self, batches: Iterable[pa.RecordBatch]) -> Iterator[list[Cells]]: ...
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,7 @@ from gce_spark._counts.company import (
 from gce_spark._counts.kernel import BLOCK_CELLS, count_pairs
 from gce_spark._counts.pairs import Accumulator, Pairs, concatenated, strongest
 from gce_spark._values.vocabulary import Ints, Vocabulary, offsets_of
-from gce_spark._values.wire import Wire, bytes_of
+from gce_spark._values.wire import CellSource, bytes_of
 from gce_spark._workers.blobs import BLOB_RECORDS, cut, shards_of
 
 Batches = Iterable[pa.RecordBatch]
@@ -37,7 +37,11 @@ _WIDE = np.dtype([("code", "<i8"), ("count", "<i8")])
 
 
 def shard_pairs(
-    batches: Batches, wire: Wire, vocabularies: Sequence[Vocabulary], shards: int, mirror: bool
+    batches: Batches,
+    wire: CellSource,
+    vocabularies: Sequence[Vocabulary],
+    shards: int,
+    mirror: bool,
 ) -> Iterator[pa.RecordBatch]:
     """The second pass: count blocks of rows, and deal their pairs out to shards.
 
@@ -52,7 +56,7 @@ def shard_pairs(
 
 def shard_company(
     batches: Batches,
-    wire: Wire,
+    wire: CellSource,
     vocabularies: Sequence[Vocabulary],
     company: Company,
     shards: int,
@@ -80,7 +84,7 @@ def shard_company(
 
 
 def _whole_units(
-    batches: Batches, wire: Wire, vocabularies: Sequence[Vocabulary], company: Company
+    batches: Batches, wire: CellSource, vocabularies: Sequence[Vocabulary], company: Company
 ) -> Iterator[tuple[Members, int]]:
     """The last group of a batch may go on in the next, so it is held back until then."""
     held, last, width = None, None, len(vocabularies)
@@ -146,7 +150,7 @@ def read_blobs(data: pa.Buffer, layout: np.dtype[np.void] = _WIDE) -> Pairs:
 
 
 def _blocks(
-    batches: Batches, wire: Wire, vocabularies: Sequence[Vocabulary]
+    batches: Batches, wire: CellSource, vocabularies: Sequence[Vocabulary]
 ) -> Iterator[list[NDArray[np.int32]]]:
     """Node numbers for a block of rows at a time, in a buffer that the next block reuses."""
     block, filled = np.empty((len(vocabularies), BLOCK_CELLS // len(vocabularies)), np.int32), 0

@@ -65,6 +65,10 @@ class DataFile:
             # Spark takes the dates of a file that names no release of its own for the old calendar.
             schema.with_metadata({"org.apache.spark.version": where.spark_version}),
             compression="zstd",
+            # The vectors repeat, and these let zstd see that at no cost in time.
+            compression_level=2,
+            data_page_size=4 << 20,
+            write_batch_size=1 << 16,
             use_dictionary=keys,
             write_statistics=keys,
         )

@@ -15,7 +15,7 @@ from gce_spark._counts.pairs import Pairs, concatenated, summed
 from gce_spark._values.cells import Cells
 from gce_spark._values.keys import Key
 from gce_spark._values.vocabulary import Ints, check_lengths, text_array
-from gce_spark._values.wire import Wire
+from gce_spark._values.wire import CellSource
 
 Batches = Iterable[pa.RecordBatch]
 
@@ -27,7 +27,7 @@ FEW_PAIRS = 200_000
 _SURVEY_KEYS = 400_000
 
 
-def survey(batches: Batches, wire: Wire, with_pairs: bool) -> Iterator[pa.RecordBatch]:
+def survey(batches: Batches, wire: CellSource, with_pairs: bool) -> Iterator[pa.RecordBatch]:
     """The first pass."""
     tally = _Tally(wire.columns, with_pairs)
     for cells in wire.split_all(batches):

@@ -10,12 +10,14 @@ import numpy as np
 from gce_spark._counts.record import CountsRecord
 from gce_spark._host.progress import Update
 from gce_spark._learn import memory, outputs
-from gce_spark._learn.graph.spectral import Spectrum, captured, spectrum
+from gce_spark._learn.graph.spectral import ITERATIONS, Spectrum, captured, spectrum
 from gce_spark._learn.graph.weights import Graph, as_shares, build_graph, strongest_edges
 from gce_spark._learn.lesson import Floats, Learned, Lesson
 from gce_spark._model.vectors import unit_rows
 from gce_spark._options.groups import Training
 from gce_spark.errors import InputError, TrainingError
+
+_LARGE = 10_000_000  # entries of a graph whose spectral start takes half the iterations
 
 
 def spectral(lesson: Lesson) -> Learned:
@@ -28,19 +30,28 @@ def spectral(lesson: Lesson) -> Learned:
 
 
 def diffpool(lesson: Lesson) -> Learned:
-    graph, start, reachable = _warm_start(lesson)
     if lesson.settings.by_likelihood:
-        return _by_likelihood(lesson, graph, start, reachable)
+        return _by_likelihood(lesson)
+    graph, start, reachable = _warm_start(lesson)
     vectors, record = _pool(graph, start, lesson.settings, lesson.update)
     share = graph.energy() * (1 - record["losses"][-1]) / reachable
     return _learned(lesson, graph, vectors, record, share)
 
 
-def _by_likelihood(lesson: Lesson, graph: Graph, start: Spectrum, reachable: float) -> Learned:
+def _by_likelihood(lesson: Lesson) -> Learned:
     from gce_spark._learn.devices import pick_device
     from gce_spark._learn.graph.likelihood import Schedule, train
+    from gce_spark._learn.graph.operators import product_with
 
     settings, device = lesson.settings, pick_device(lesson.settings.device)
+    graph, reachable = _graph(lesson)
+    times, hidden = (
+        product_with(graph.matrix, device),
+        memory.hidden_width(settings, lesson.counts.columns),
+    )
+    start = spectrum(
+        graph, hidden, settings.seed, times, ITERATIONS // (1 + (graph.matrix.nnz > _LARGE))
+    )
     given = {
         "epochs": settings.epochs,
         "learning_rate": settings.learning_rate,
@@ -54,7 +65,7 @@ def _by_likelihood(lesson: Lesson, graph: Graph, start: Spectrum, reachable: flo
     )
     record = {"device": device.type, "losses": trained.losses, "best_epoch": trained.best_epoch}
     learned = _learned(
-        lesson, graph, trained.vectors, record, captured(graph, trained.vectors) / reachable
+        lesson, graph, trained.vectors, record, captured(graph, trained.vectors, times) / reachable
     )
     return replace(learned, super_nodes=trained.super_nodes.astype(np.int32))
 
@@ -64,7 +75,13 @@ def _noise(start: Spectrum, settings: Training) -> Floats:
 
 
 def _warm_start(lesson: Lesson) -> tuple[Graph, Spectrum, float]:
-    """Last, the part of the graph's energy that vectors can reconstruct."""
+    graph, reachable = _graph(lesson)
+    hidden = memory.hidden_width(lesson.settings, lesson.counts.columns)
+    return graph, spectrum(graph, hidden, lesson.settings.seed), reachable
+
+
+def _graph(lesson: Lesson) -> tuple[Graph, float]:
+    """And the part of its energy that vectors can reconstruct."""
     counts, settings = lesson.counts, lesson.settings
     normalization = normalization_of(counts, settings)
     graph = build_graph(counts, normalization, settings.diagonal)
@@ -74,8 +91,7 @@ def _warm_start(lesson: Lesson) -> tuple[Graph, Spectrum, float]:
             f"Under normalization {normalization!r} all values of a column look alike, "
             "so there is nothing to learn. Use the default normalization and diagonal."
         )
-    hidden = memory.hidden_width(settings, counts.columns)
-    return graph, spectrum(graph, hidden, settings.seed), reachable
+    return graph, reachable
 
 
 def _learned(

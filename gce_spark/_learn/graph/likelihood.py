@@ -20,7 +20,7 @@ from torch import Tensor, nn
 from torch.nn.functional import normalize
 
 from gce_spark._host.progress import Update
-from gce_spark._learn.graph.operators import Map, linear_map
+from gce_spark._learn.graph.operators import LinearMap, Map
 from gce_spark._learn.graph.weights import as_shares
 from gce_spark._learn.lesson import Floats
 from gce_spark.errors import TrainingError
@@ -30,6 +30,7 @@ _SCALE = 10.0
 _NEGATIVES = 256
 _HELD_SHARE, _MOST_HELD, _FEWEST_HELD = 0.02, 20_000, 200
 _PATIENCE = 4
+_CHUNK = 2_048
 
 
 class Schedule(NamedTuple):
@@ -87,7 +88,7 @@ def train(
     """`partners` holds each value's strongest edges, with their weights."""
     random, size = np.random.default_rng(seed), len(start)
     seen, held = _hold_out(partners, random)
-    propagate = linear_map(as_shares(seen), device)
+    propagate = LinearMap(as_shares(seen), device)
     encoder = PooledEncoder(torch.from_numpy(start), torch.Generator().manual_seed(seed)).to(device)
     rate, (table, *weights) = schedule.learning_rate, encoder.parameters()
     optimiser = torch.optim.Adam([table], rate)
@@ -99,25 +100,19 @@ def train(
             nodes if len(nodes) <= most else random.choice(nodes, most, replace=False)
         ).to(device)
 
-    def loss_of(anchors: Tensor, partner_means: Tensor, negatives: Tensor) -> Tensor:
-        anchors = _SCALE * anchors
-        return (
-            torch.logsumexp(anchors @ negatives.T, dim=1) - (anchors * partner_means).sum(dim=1)
-        ).mean()
-
     judges, ends = drawn(np.arange(size), _NEGATIVES), torch.from_numpy(held).to(device)
     losses: list[float] = []
     for epoch in range(schedule.epochs + 1):
         vectors, assignment = encoder(propagate)
         batch, negatives = drawn(connected, schedule.batch), drawn(np.arange(size), _NEGATIVES)
-        rows = vectors.index_select
-        loss = loss_of(
-            rows(0, batch), propagate(vectors).index_select(0, batch), rows(0, negatives)
-        )
         with torch.no_grad():
-            checked = (
-                loss_of(vectors[ends[0]], vectors[ends[1]], vectors[judges]) if held.size else loss
+            means = propagate(vectors)
+            judged = (
+                (vectors[ends[0]], vectors[ends[1]], vectors[judges])
+                if held.size
+                else (vectors[batch], means[batch], vectors[negatives])
             )
+            checked = _loss(*judged)
         losses.append(checked.item() if len(connected) else 0.0)
         if not math.isfinite(losses[-1]):
             raise TrainingError("The loss is no longer finite. Lower learning_rate.")
@@ -126,11 +121,33 @@ def train(
             kept = vectors.detach(), (assignment if CLUSTERS else vectors).argmax(dim=1)
         if epoch == schedule.epochs or epoch - best >= _PATIENCE or not len(connected):
             break
-        loss.backward()
+        vectors.backward(_gradient(vectors.detach(), means, batch, negatives, propagate.transposed))
         optimiser.step()
         optimiser.zero_grad()
         update(epoch + 1, schedule.epochs)
     return Trained(kept[0].cpu().numpy(), kept[1].cpu().numpy(), losses, best)
+
+
+def _loss(anchors: Tensor, partner_means: Tensor, negatives: Tensor) -> Tensor:
+    anchors = _SCALE * anchors
+    attraction = (anchors * partner_means).sum(dim=1)
+    return (torch.logsumexp(anchors @ negatives.T, dim=1) - attraction).mean()
+
+
+@torch.no_grad()
+def _gradient(
+    vectors: Tensor, means: Tensor, batch: Tensor, negatives: Tensor, spread: Map
+) -> Tensor:
+    """Of `_loss`, in chunks that stay in the cache. Autograd would keep every score in memory."""
+    weight = vectors.new_zeros(len(vectors), 1).index_fill_(0, batch, _SCALE / len(batch))
+    gradient = spread(-weight * vectors).addcmul_(weight, means, value=-1)
+    others, pushed = vectors[negatives], vectors.new_zeros(len(negatives), vectors.shape[1])
+    for rows in batch.split(_CHUNK if vectors.is_cpu else len(batch)):
+        anchors = vectors.index_select(0, rows)
+        shares = torch.softmax(anchors @ (_SCALE * others).T, dim=1)
+        gradient.index_add_(0, rows, shares @ others, alpha=_SCALE / len(batch))
+        pushed.addmm_(shares.T, anchors)
+    return gradient.index_add_(0, negatives, pushed, alpha=_SCALE / len(batch))
 
 
 def _hold_out(

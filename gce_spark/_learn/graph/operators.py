@@ -11,13 +11,24 @@ import torch
 from torch import Tensor
 
 from gce_spark._learn.graph.weights import Graph
+from gce_spark._learn.lesson import Floats
 
 Map = Callable[[Tensor], Tensor]
 
 
-def linear_map(matrix: sp.csr_matrix, device: torch.device) -> Map:
-    forward, backward = _tensor(matrix, device), _tensor(matrix.T, device)
-    return lambda x: _Linear.apply(x, forward.matmul, backward.matmul)
+class LinearMap:
+    def __init__(self, matrix: sp.csr_matrix, device: torch.device) -> None:
+        self._forward: Map = _tensor(matrix, device).matmul
+        self.transposed: Map = _tensor(matrix.T, device).matmul
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return _Linear.apply(x, self._forward, self.transposed)
+
+
+def product_with(matrix: sp.csr_matrix, device: torch.device) -> Callable[[Floats], Floats]:
+    """For numpy's arrays. Torch has the vector instructions, or the GPU, that scipy lacks."""
+    tensor = _tensor(matrix, device)
+    return lambda x: (tensor @ torch.from_numpy(x).to(device)).cpu().numpy()
 
 
 class Operators:

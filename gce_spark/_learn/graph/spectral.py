@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 from typing import NamedTuple
@@ -14,9 +15,11 @@ import scipy.sparse as sp
 from gce_spark._learn.graph.weights import Graph
 from gce_spark._learn.lesson import Floats
 
-_ITERATIONS = 8
+ITERATIONS = 8
 _EXTRA_PROBES = 16
 _BAND_ENTRIES = 1_000_000
+
+Product = Callable[[Floats], Floats]  # with the graph's matrix
 
 
 class Spectrum(NamedTuple):
@@ -24,17 +27,19 @@ class Spectrum(NamedTuple):
     values: Floats  # λ, largest magnitude first
 
 
-def spectrum(graph: Graph, rank: int, seed: int) -> Spectrum:
+def spectrum(
+    graph: Graph, rank: int, seed: int, times: Product | None = None, iterations: int = ITERATIONS
+) -> Spectrum:
     """Randomised subspace iteration. An asymmetric M is replaced by its symmetric part."""
 
     def apply(x: Floats) -> Floats:
         x = graph.centre(np.ascontiguousarray(x))
-        product = _times(graph.matrix, x)
+        product = times(x) if times else _times(graph.matrix, x)
         return graph.centre(product if graph.symmetric else (product + graph.matrix.T @ x) / 2)
 
     probes = min(graph.nodes, rank + _EXTRA_PROBES)
     basis: Floats = np.random.default_rng(seed).standard_normal((graph.nodes, probes), np.float32)
-    for _ in range(_ITERATIONS):
+    for _ in range(iterations):
         # LU keeps the probes apart as well as QR does, at a third of the cost.
         basis = scipy.linalg.lu(apply(basis), permute_l=True, check_finite=False)[0]
     basis = scipy.linalg.qr(basis, mode="economic", overwrite_a=True, check_finite=False)[0]
@@ -45,15 +50,13 @@ def spectrum(graph: Graph, rank: int, seed: int) -> Spectrum:
     return Spectrum(basis @ mixing, values[top])
 
 
-def captured(graph: Graph, vectors: Floats) -> float:
+def captured(graph: Graph, vectors: Floats, times: Product) -> float:
     """The part of ‖M‖² that the best decoding of these vectors, centred, reconstructs."""
     centred = graph.centre(vectors.copy())
     variances, axes = np.linalg.eigh((centred.T @ centred).astype(np.float64))
     real = variances > 1e-5 * variances[-1]
     whitening = axes[:, real] / np.sqrt(variances[real])
-    return float(
-        np.square(whitening.T @ (centred.T @ _times(graph.matrix, centred)) @ whitening).sum()
-    )
+    return float(np.square(whitening.T @ (centred.T @ times(centred)) @ whitening).sum())
 
 
 def _times(matrix: sp.csr_matrix, x: Floats) -> Floats:

@@ -23,6 +23,7 @@ from gce_spark._counts.company import Company, Totals, totals_of
 from gce_spark._counts.pairs import Pairs
 from gce_spark._counts.record import Counted, Guard, changed_between_passes, check_total, no_rows
 from gce_spark._spark.columns import column, joined, wire_of
+from gce_spark._spark.count.parquet import parquet_splits
 from gce_spark._spark.runtime.shipping import release, ship, ship_package
 from gce_spark._spark.runtime.transfer import to_arrow
 from gce_spark._values.keys import as_list
@@ -36,10 +37,11 @@ from gce_spark._values.vocabulary import (
     fold,
     offsets_of,
 )
-from gce_spark._values.wire import Wire
+from gce_spark._values.wire import CellSource, Wire
 from gce_spark._workers import counting as tasks
 from gce_spark._workers import survey as first_pass
 from gce_spark._workers.parcels import Parcel
+from gce_spark._workers.parquet import UNREADABLE
 
 _PAIRS_A_REDUCER = 3_000_000
 _SHARDS_A_REDUCER = 16  # Spark deals shards out by hash, which is even only with many.
@@ -66,8 +68,8 @@ class _Reduced(NamedTuple):
 
 
 class _Pass(NamedTuple):
-    rows: DataFrame  # joined
-    wire: Wire
+    rows: DataFrame
+    wire: CellSource
     total: int
     vocabularies: Sequence[Vocabulary]
     company: Company | None
@@ -77,8 +79,25 @@ def count_arrow(
     df: DataFrame, wire: Wire, limits: Limits, guard: Guard, company: Company | None
 ) -> Counted:
     ship_package(df.sparkSession)
-    rows = df.select(joined(wire).alias("row"))
-    survey = _survey(rows, wire, limits, with_pairs=company is None)
+    if company is None and (files := parquet_splits(df, wire)):
+        try:
+            return _count(df, wire, *files, limits, guard, None)
+        except Exception as error:
+            if UNREADABLE not in str(error):  # Spark then reads them, or says what is wrong.
+                raise
+    return _count(df, wire, df.select(joined(wire).alias("row")), wire, limits, guard, company)
+
+
+def _count(
+    df: DataFrame,
+    wire: Wire,
+    rows: DataFrame,
+    source: CellSource,
+    limits: Limits,
+    guard: Guard,
+    company: Company | None,
+) -> Counted:
+    survey = _survey(rows, source, limits, with_pairs=company is None)
 
     def of_kind(kind: int) -> pa.Table:
         return survey.filter(pc.equal(survey["kind"], kind))
@@ -91,14 +110,14 @@ def count_arrow(
         found = fold(name, of_kind(at)["key"], of_kind(at)["n"].to_numpy(), cells[at], limits)
         vocabularies.append(replace(found, is_bag=at in wire.bags))
     if company:
-        rows, wire = _in_company(df, wire, company)
+        rows, source = _in_company(df, wire, company)
         expected = min(sum(map(len, vocabularies)) ** 2 // 2, _PAIRS_A_CELL * sum(cells))
     else:
         expected = sparse.expected_pairs(vocabularies, total)
     guard(vocabularies, min(expected, limits.max_pairs))
     early = of_kind(first_pass.PAIR)
     if len(of_kind(first_pass.PAIRS_SKIPPED)) or len(early) > first_pass.FEW_PAIRS:
-        second = _Pass(rows, wire, total, vocabularies, company)
+        second = _Pass(rows, source, total, vocabularies, company)
         pairs, totals = _second_pass(second, expected, limits.max_pairs)
         return Counted(vocabularies, pairs, total, totals)
     ends = (
@@ -125,7 +144,7 @@ def _in_company(df: DataFrame, wire: Wire, company: Company) -> tuple[DataFrame,
     return rows, wire.as_numbers(weight) if company.weight else wire
 
 
-def _survey(rows: DataFrame, wire: Wire, limits: Limits, *, with_pairs: bool) -> pa.Table:
+def _survey(rows: DataFrame, wire: CellSource, limits: Limits, *, with_pairs: bool) -> pa.Table:
     """Each column's most frequent values, and the pairs if they are few."""
     partials = rows.mapInArrow(
         lambda batches: first_pass.survey(batches, wire, with_pairs), first_pass.SURVEY_SCHEMA

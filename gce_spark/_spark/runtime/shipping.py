@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import threading
 import uuid
 import zipfile
 from collections.abc import Iterator
@@ -21,20 +22,21 @@ from gce_spark._workers.parcels import CONTENT, Artifact, Inline, Parcel, pack
 # A closure is sent again with every query and task; an artifact once a session.
 _INLINE_BYTES = 1 << 20
 
+_equipping = threading.Lock()
 _equipped: WeakSet[Any] = WeakSet()
 _lookups: WeakKeyDictionary[Lookup, WeakKeyDictionary[Any, Parcel]] = WeakKeyDictionary()
 
 
 def ship_package(spark: SparkSession) -> None:
     """Executors then need only numpy, pandas and pyarrow installed."""
-    owner = _owner(spark)
-    if owner in _equipped:
-        return
-    if is_connect(spark):
-        spark.addArtifacts(str(_archive()), pyfile=True)
-    else:
-        owner.addPyFile(str(_archive()))
-    _equipped.add(owner)
+    with _equipping:  # Backfills may run in threads.
+        if (owner := _owner(spark)) in _equipped:
+            return
+        if is_connect(spark):
+            spark.addArtifacts(str(_archive()), pyfile=True)
+        else:
+            owner.addPyFile(str(_archive()))
+        _equipped.add(owner)
 
 
 def ship(spark: SparkSession, value: Any) -> Parcel:
