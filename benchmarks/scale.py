@@ -8,11 +8,13 @@ from __future__ import annotations
 import argparse
 import subprocess
 import sys
+import tempfile
 import time
+from functools import partial
 
 import gce_spark as gce
 from benchmarks import peers, workloads
-from benchmarks.measuring import hardware, peaks
+from benchmarks.measuring import hardware, peaks, seconds
 from gce_spark._options.groups import Session
 from gce_spark._spark.runtime.session import start
 
@@ -26,8 +28,26 @@ CASES = {  # workload, rows, partitions
     "2000-partitions": ("WIDE", 200_000, 2_000),
     "200-columns": ("200-COLUMNS", 200_000, None),
     "all-distinct": ("WITH-IDS", 2_000_000, None),
+    "write-2m": ("WIDE", 2_000_000, None),
+    "write-20m": ("WIDE", 20_000_000, None),
+    "write-1000-partitions": ("HIGHCARD", 2_000_000, 1_000),  # of the output
 }
 _ALSO_ENCODED = ("highcard-2m", "200-columns", "all-distinct")
+
+
+def measure_write(case: str) -> None:
+    name, rows, partitions = CASES[case]
+    spark = start(Session())
+    df, few = (spark.read.parquet(workloads.table(name, n)) for n in (rows, 200_000))
+    model = gce.fit(few, df.columns, method="spectral", quiet=True)
+    if partitions:
+        df = df.selectExpr("*", f"pmod(hash(*), {partitions}) AS part")
+    with tempfile.TemporaryDirectory() as folder:
+        gce.write(few, model, f"{folder}/warm-up", quiet=True)
+        write = partial(gce.write, df, model, f"{folder}/t", write_engine="direct", quiet=True)
+        with peaks() as peak:
+            spent = seconds(partial(write, partition_by=["part"] if partitions else None))
+    print(f"{case:<22}{spent:7.1f} s {spent / rows * 1e6:7.2f} us/row   MB: {peak}")
 
 
 def measure(case: str) -> None:
@@ -58,7 +78,7 @@ def main() -> None:
     parser.add_argument("--here", choices=CASES, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.here:
-        measure(options.here)
+        (measure_write if options.here.startswith("write") else measure)(options.here)
         return
     print(hardware(), flush=True)
     workloads.table("WIDE", 200_000)

@@ -9,6 +9,7 @@ import pandas as pd
 from typing_extensions import Unpack
 
 from gce_spark._api.exporting import write_table
+from gce_spark._faces.counts import Counts
 from gce_spark._faces.loading import CountsLike, ModelLike, open_counts, open_model
 from gce_spark._host.progress import stage
 from gce_spark._inspect.neighbors import similar, together
@@ -34,6 +35,8 @@ def neighbors(
     Relation "similar" takes a Model, and scores by cosine. "together" takes Counts made with
     `group_by` or of an array, and scores by lift. `output` is a Delta or Parquet table to write.
     """
+    if isinstance(model, Counts) and not options.get("relation"):
+        options["relation"] = "together"
     with resolved(ForNeighbors, options) as settings:
         idle = ["min_together" if settings.relation == "similar" else "search"]
         for name in settings.model_fields_set & {*idle, *(() if output else ("mode", "format"))}:

@@ -30,7 +30,7 @@ class Run:
         self._stack = stack
         # Spark otherwise starts once the cheap checks have passed. But paths may need its S3
         # settings, and YARN fails a submitted job that never makes a context.
-        properties = build(Session, options).spark_conf
+        properties = build(Session, options).spark_conf if report["command"] != "inspect" else {}
         if "PYSPARK_GATEWAY_PORT" in os.environ or any("fs.s3a." in key for key in properties):
             _ = self.spark
 

@@ -171,3 +171,21 @@ def test_a_table_in_the_catalog_is_appended_to_directly(spark, frame, model):
     engines.append(gce.write(frame, model, "default.direct", mode="append").engine)
     assert (engines, spark.table("default.direct").count()) == (["spark", "direct"], 1_200)
     assert gce.inspect("default.direct").count(model.id) == 2
+
+
+def test_a_file_that_was_replaced_since_it_was_opened(read, sales, model, tmp_path):
+    for name in "abcdef":  # Folders beside it must not pass for a change.
+        (tmp_path / name).mkdir()
+    sales[:200].to_csv(tmp_path / "in.csv", index=False)
+    df = read(tmp_path / "in.csv")
+    assert gce.write(df, model, tmp_path / "t").rows == 200
+    sales.to_csv(tmp_path / "in.csv", index=False)
+    with pytest.raises(DataCheckError, match="input changed"):
+        gce.write(df, model, tmp_path / "t", mode="overwrite")
+
+
+def test_another_partition_of_the_input_may_change(spark, sales, model, tmp_path):
+    sales.to_parquet(tmp_path / "in", partition_cols=["day"], index=False)
+    df = spark.read.parquet(f"{tmp_path}/in")
+    next((tmp_path / "in/day=2").iterdir()).unlink()
+    assert gce.write(df.where("day = 1"), model, tmp_path / "t", write_engine="direct").rows == 150

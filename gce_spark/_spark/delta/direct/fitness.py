@@ -36,12 +36,14 @@ _NAMED = {
     "delta.enableChangeDataFeed": "a change feed",
     "delta.enableDeletionVectors": "deletion vectors",
 }
-# Settings of the session that ask more of a file than pyarrow would do.
+# Settings of the session that only Spark's writer can honour.
 _SETTINGS = re.compile(
-    r"fs\.s3a\..*(encryption|acl\.default|assumed\.role|storage\.class)|parquet\.(crypto|encryption)"
-    r"|spark\.sql\.files\.maxRecordsPerFile|spark\.databricks\.delta\.optimizeWrite\.enabled"
-    r"|spark\.sql\.parquet\.\w+RebaseModeInWrite"
+    r"fs\.s3a\..*(encryption[.-](algorithm|key)|acl\.default|role\.arn|storage\.class)"
+    r"|parquet\.(crypto|encryption)|spark\.sql\.parquet\.\w+RebaseModeInWrite"
+    r"|spark\.sql\.files\.(maxRecordsPerFile|ignoreMissingFiles)"
+    r"|spark\.databricks\.delta\.optimizeWrite\.enabled"
 )
+_OFF = ("false", "0", "none", "corrected", "exception")
 _PARTITIONS = (T.StringType, T.IntegralType, T.BooleanType, T.DateType)
 _PLAIN = (*_PARTITIONS, T.FractionalType, T.TimestampType, T.TimestampNTZType, T.BinaryType)
 
@@ -124,9 +126,7 @@ def _of_session(spark: SparkSession, *, is_new: bool) -> Iterator[str]:
     # In one call to the JVM, and not in one for each of a thousand settings.
     conf = Java(spark).session.sessionState().newHadoopConf().getPropsWithPrefix("").toString()
     for key, value in re.findall(r"(?:\{|, )([\w.-]+)=([^,}]+)", conf):
-        if value.lower() in ("false", "0", "none", "corrected", "exception") or key.endswith(
-            (".duration", ".provider")
-        ):
+        if value.lower() in _OFF:
             continue
         if _SETTINGS.search(key) or (
             is_new

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from typing import Any
 
 from pyspark.sql import DataFrame
 
@@ -11,19 +12,18 @@ from gce_spark._workers.encoding import CHANGED
 from gce_spark.errors import DataCheckError
 
 # Hadoop's statuses are read as one text, since a call to the JVM for each would take minutes.
-_STATUS = re.compile(r"\{path=(.*?); isDirectory=false; length=(\d+);.*? modification_time=(\d+)")
+_STATUS = re.compile(
+    r"(?s)\{path=(.*?); isDirectory=\w+;(?: length=(\d+);)?.*? modification_time=(\d+)"
+)
 
 
 class Inputs:
     """Plain files alone: those of a Delta table never change, and cached rows need none."""
 
     def __init__(self, df: DataFrame) -> None:
-        self._java, lengths = Java(df.sparkSession), dict[str, str]()
-        leaves = self._java.dataset(df).queryExecution().optimizedPlan().collectLeaves()
-        for leaf in self._java.list(leaves):
-            for step in ("relation", "location", "allFiles"):
-                leaf = getattr(leaf, step)() if step in dir(leaf) else None
-            lengths |= {path: n for path, n, _ in _STATUS.findall(leaf.mkString() if leaf else "")}
+        self._java = java = Java(df.sparkSession)
+        scans = java.list(java.dataset(df).queryExecution().sparkPlan().collectLeaves())
+        lengths = {path: n for scan in scans for path, n, _ in _STATUS.findall(self._read_by(scan))}
         self._paths = lengths.keys()
         self._at_first = self._listed()
         # Spark reads a file up to the length that it had when the frame was made.
@@ -33,6 +33,16 @@ class Inputs:
     def check_unchanged(self) -> None:
         if self._listed() != self._at_first:
             raise DataCheckError(CHANGED)
+
+    def _read_by(self, scan: Any) -> str:
+        """As Spark listed them. Those of other partitions may change as they like."""
+        if "partitionFilters" not in dir(scan) or "allFiles" not in dir(
+            index := scan.relation().location()
+        ):
+            return ""
+        filters = self._java.list(scan.partitionFilters())
+        known = [f for f in filters if not re.search("subquery|dynamicpruning", f.toString())]
+        return str(index.listFiles(self._java.seq(known), self._java.seq([])).mkString())
 
     def _listed(self) -> dict[str, tuple[str, str]]:
         java, found = self._java, dict[str, tuple[str, str]]()
