@@ -35,9 +35,9 @@ def counting() -> None:
     self_join(tenth)
     count(tenth)
     few = median("a tenth of the baskets", partial(count, tenth), 1)
-    ours = median("count within baskets", lambda: found.append(count(df)), 1)
-    theirs = median("a self-join", lambda: found.append(self_join(df)), 1)
-    counts, joined = found
+    ours = median("count within baskets", lambda: found.append(count(df)), 3)
+    theirs = median("a self-join", lambda: found.append(self_join(df)), 3)
+    counts, joined = found[0], found[-1]
     assert counts.n_pairs == len(joined)
     for a, b, n in joined.sample(20_000, random_state=0).to_numpy():
         assert counts.pair(("product_id", a), ("product_id", b)) == n

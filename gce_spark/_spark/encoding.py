@@ -103,7 +103,7 @@ def _job(
     fold_by = fold_columns(model, settings.cross_fit)
     wire = wire_of(df, [*model.columns, *(fold_by or ())], model.bags)
     lookup = ship_lookup(df.sparkSession, model.lookup)
-    return Job(wire, lookup, settings.shape, fold_by is not None, checked)
+    return Job(wire, lookup, fold_by is not None, checked, settings.shape)
 
 
 def _carried(metadata: dict[str, Any]) -> dict[str, Any]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -41,9 +41,9 @@ class Fingerprint(NamedTuple):
 class Job:
     wire: Wire  # the model's columns, and then any that decide the folds
     lookup: Parcel
-    shape: Shape
     cross_fit: bool = False
     checked: Mapping[int, Fingerprint] | None = None  # what each partition must hold
+    shape: Shape = field(default_factory=Shape)
 
     def task(self, context: Any) -> Task:
         """Takes Spark's TaskContext."""
