@@ -171,6 +171,15 @@ def test_a_table_in_the_catalog_is_appended_to_directly(spark, frame, model):
     engines.append(gce.write(frame, model, "default.direct", mode="append").engine)
     assert (engines, spark.table("default.direct").count()) == (["spark", "direct"], 1_200)
     assert gce.inspect("default.direct").count(model.id) == 2
+    spark.catalog.clearCache()
+
+
+def test_a_cached_table_is_read_anew(spark, frame, model, tmp_path):
+    gce.write(frame, model, tmp_path / "t")
+    assert spark.read.format("delta").load(f"{tmp_path}/t").cache().count() == 600
+    gce.write(frame, model, tmp_path / "t", mode="append")
+    assert len(spark.read.format("delta").load(f"{tmp_path}/t").collect()) == 1_200
+    spark.catalog.clearCache()
 
 
 def test_a_file_that_was_replaced_since_it_was_opened(read, sales, model, tmp_path):

@@ -23,8 +23,7 @@ def test_every_row_has_the_vector_of_the_version_that_it_names(spark, tmp_path):
     options = {"model_column": "model", "partition_by": "day", "quiet": True}
 
     def frame(days):
-        pd.concat(map(rows_of, days)).to_parquet(path := tmp_path / f"{days}.parquet", index=False)
-        return spark.read.parquet(str(path))
+        return spark.createDataFrame(pd.concat(map(rows_of, days))).coalesce(1)
 
     def encode(days, model=folder):
         where = f"day BETWEEN {days[0]} AND {days[-1]}"
@@ -32,7 +31,10 @@ def test_every_row_has_the_vector_of_the_version_that_it_names(spark, tmp_path):
 
     def night(day):
         gce.extend(rows_of(day), folder, quiet=True).save(folder, overwrite=True)
-        encode([day])
+        if day == 30:
+            encode([day])
+        else:
+            gce.write(frame([day]), folder, table, mode="append", run_id=str(day), **options)
 
     def refit(days):
         gce.fit(frame(days), COLUMNS, **FIT).save(folder, overwrite=True)

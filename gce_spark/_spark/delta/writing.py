@@ -59,10 +59,10 @@ def carry_out(
 ) -> WriteReport:
     """`before_commit` is called once every check has passed."""
     plan = write.plan
-    done = plan.written_as is not None
-    report = (
-        skipped(plan, model.whole_id) if done else _by_either(write, model, cache(before_commit))
-    )
+    if plan.written_as is None:
+        report = _by_either(write, model, cache(before_commit))
+    else:
+        report = skipped(plan, model.whole_id)
     streams.note_done(write.df.sparkSession, plan.address, write.settings)
     return report
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import count
 from operator import attrgetter
@@ -20,8 +20,8 @@ class Java:
     def dataset(df: DataFrame) -> Any:
         return df._jdf
 
-    def seq(self, items: Iterable[Any]) -> Any:
-        return self.jvm.PythonUtils.toSeq(list(items))
+    def seq(self, items: Sequence[Any]) -> Any:
+        return self.jvm.PythonUtils.toSeq(items)
 
     def map(self, items: Mapping[str, str]) -> Any:
         return self.jvm.PythonUtils.toScalaMap(dict(items))

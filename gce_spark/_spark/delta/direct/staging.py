@@ -16,7 +16,6 @@ from gce_spark._model.cross_fitting import fold_columns
 from gce_spark._model.record import ModelRecord
 from gce_spark._options.calls import ForWrite
 from gce_spark._spark.columns import column
-from gce_spark._spark.delta.commit import is_conflict
 from gce_spark._spark.delta.direct.fitness import UnfitError, check_fit, check_table
 from gce_spark._spark.delta.direct.inputs import Inputs
 from gce_spark._spark.delta.direct.transaction import DeltaFolder
@@ -42,13 +41,8 @@ class Staging:
         settings: ForWrite,
     ) -> None:
         """`encoded` is what Spark's writer would be given. It is never computed."""
-        self._df, self._model, self._kept, self._plan, self._settings = (
-            df,
-            model,
-            kept,
-            plan,
-            settings,
-        )
+        self._df, self._model, self._kept = df, model, kept
+        self._plan, self._settings = plan, settings
         self._fold_by = fold_columns(model, settings.cross_fit)
         self._cells = [*model.columns, *(self._fold_by or ())]
         self._read = list(dict.fromkeys([*kept, *names.resolve(self._cells, df.columns)]))
@@ -62,7 +56,6 @@ class Staging:
         self._destination = Destination(root, s3, uuid.uuid4().hex, df.sparkSession.version)
         self._inputs = Inputs(df)
         self._files: list[Mapping[str, Any]] = []
-        self._may_be_named = False  # by a commit
 
     @contextmanager
     def tidied(self) -> Iterator[None]:
@@ -70,7 +63,7 @@ class Staging:
         try:
             yield
         finally:
-            if not self._may_be_named:
+            if not self._folder.has_tried:
                 with suppress(Exception):  # What has gone wrong already says more.
                     ending = f"-{self._destination.write_id}.zstd.parquet"
                     self._folder.delete_all(ending, len(self._plan.partitions))
@@ -83,36 +76,30 @@ class Staging:
                 self._folder.touch(self._destination.probe)
                 found = rows.mapInArrow(lambda batches: job.run(batches), RESULT_SCHEMA).collect()
         except StorageError as error:
-            raise UnfitError(UNREACHABLE) if str(error) == UNREACHABLE else error from error
+            if str(error) == UNREACHABLE:
+                raise UnfitError(UNREACHABLE) from error
+            raise
         finally:
             with suppress(Exception):
                 self._folder.delete(self._destination.probe)
         results = [json.loads(row[0]) for row in found]
         self._files = [file for result in results for file in result["files"]]
-        totals = sum(
-            (np.array(r["totals"]) for r in results), np.zeros((len(self._model.columns), 4))
+        totals = np.zeros((len(self._model.columns), 4)) + np.sum(
+            [r["totals"] for r in results], axis=0
         )
-        met = [any(result["faults"][at] for result in results) for at in range(len(faults))]
-        return Survey(
-            sum(r["rows"] for r in results), rates_of(self._model, totals.tolist()), {}
-        ), met
+        survey = Survey(sum(r["rows"] for r in results), rates_of(self._model, totals.tolist()), {})
+        return survey, [any(r["faults"][at] for r in results) for at in range(len(faults))]
 
     def commit(self, df: DataFrame, plan: Plan, mode: str, options: Mapping[str, str]) -> None:
         check_table(plan.table)
-        if _spelling(self._columns, plan) != self._spelling or self._partitions(
-            plan
-        ) != self._partitions(self._plan):
+        partitions, is_spelled = (
+            self._partitions(plan),
+            _spelling(self._columns, plan) == self._spelling,
+        )
+        if not is_spelled or partitions != self._partitions(self._plan):
             raise UnfitError("the table's columns or partitions changed meanwhile")
         self._inputs.check_unchanged()
-        self._may_be_named = True
-        try:
-            if not self._folder.commit(
-                df, plan, mode, self._partitions(plan), options, self._files
-            ):
-                self._may_be_named = False
-        except Exception as error:
-            self._may_be_named = not (isinstance(error, UnfitError) or is_conflict(error))
-            raise
+        self._folder.commit(df, plan, mode, partitions, options, self._files)
 
     def _partitions(self, plan: Plan) -> list[str]:
         return [self._spelling[name] for name in names.resolve(plan.partitions, self._columns)]
@@ -130,7 +117,9 @@ class Staging:
         values = (F.when(~text.isin(*NULL_PARTITIONS), text) for text in texts)
         rows = df.select(*map(column, read), *values, *faults)
         rows = rows.toDF(*plain.values(), *folders.values(), *flags)
-        return rows.sortWithinPartitions(*folders.values()) if folders else rows, WriteJob(
+        if folders:  # So that a task has one file open at a time.
+            rows = rows.sortWithinPartitions(*folders.values())
+        return rows, WriteJob(
             ship_lookup(df.sparkSession, self._model.lookup),
             self._settings.shape,
             self._model.whole_id,

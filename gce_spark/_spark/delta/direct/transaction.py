@@ -16,6 +16,7 @@ from py4j.protocol import Py4JJavaError
 from pyspark.sql import DataFrame, SparkSession
 
 from gce_spark._spark.addresses import Address, literal_glob
+from gce_spark._spark.columns import verbatim
 from gce_spark._spark.delta import tables
 from gce_spark._spark.delta.direct.fitness import UnfitError, check_table
 from gce_spark._spark.delta.plan import Plan
@@ -23,6 +24,8 @@ from gce_spark._spark.runtime.java import Java
 
 _RELEASES = ((3, 3), (4, 4))  # that are tested. These classes are no public interface of Delta's.
 _DELTA = "org.apache.spark.sql.delta"
+_WRITER, _OPERATION = f"{_DELTA}.commands.WriteIntoDelta", f"{_DELTA}.DeltaOperations$Write"
+_NO_STATISTICS = {"spark.databricks.delta.stats.collect": "false"}
 _MODES = {"error": "ErrorIfExists", "append": "Append", "overwrite": "Overwrite"}
 
 
@@ -34,6 +37,8 @@ class DeltaFolder:
         java = self._java
         if "DATABRICKS_RUNTIME_VERSION" in os.environ:
             raise UnfitError("Databricks has a Delta of its own")
+        if not java.jvm.org.apache.spark.util.Utils.classIsLoadable(f"{_DELTA}.DeltaLog"):
+            raise UnfitError("this Spark lacks Delta's jars")
         release = java.companion("io.delta.package").VERSION()
         if tuple(map(int, release.split(".")[:2])) not in _RELEASES:
             raise UnfitError(f"the transaction of Delta {release} is not known to this gce_spark")
@@ -48,6 +53,7 @@ class DeltaFolder:
         )
         self._root = self._log.dataPath()
         self._store = self._root.getFileSystem(self._log.newDeltaHadoopConf())
+        self.has_tried = False  # to commit. Whatever the answer was, the log may name the files.
         uri = self._root.toUri()
         self.scheme, self.bucket, self.path = uri.getScheme(), uri.getAuthority(), uri.getPath()
 
@@ -69,9 +75,8 @@ class DeltaFolder:
             folder = file.getPath().getParent()
             while folder != self._root and self._delete_if_empty(folder):
                 folder = folder.getParent()
-        if len(self._store.listStatus(self._root)) == 1 and self._delete_if_empty(
-            self._log.logPath()
-        ):
+        has_only_its_log = len(self._store.listStatus(self._root)) == 1
+        if has_only_its_log and self._delete_if_empty(self._log.logPath()):
             self._delete_if_empty(self._root)
 
     def commit(
@@ -82,21 +87,16 @@ class DeltaFolder:
         partitions: Sequence[str],
         options: Mapping[str, str],
         files: Sequence[Mapping[str, Any]],
-    ) -> bool:
-        """False if this run has been committed already."""
+    ) -> None:
         java, delta = self._java, self._delta
         save_mode = getattr(java.jvm.org.apache.spark.sql.SaveMode, _MODES[mode])
         # Delta forgets an empty file that has statistics. `replaceWhere` may rewrite full ones.
         is_plain = "replaceWhere" not in options
-        with java.settings(
-            {"spark.databricks.delta.stats.collect": "false"} if is_plain else {}
-        ) as session:
+        with java.settings(_NO_STATISTICS if is_plain else {}) as session:
             parsed = delta.DeltaOptions(java.map(options), session.sessionState().conf())
             given = (self._log, save_mode, parsed, java.seq(partitions), java.map({}))
             entry = java.option(self._entry)
-            writer = java.case_class(
-                f"{_DELTA}.commands.WriteIntoDelta", *given, java.dataset(df.limit(0)), entry
-            )
+            writer = java.case_class(_WRITER, *given, java.dataset(df.limit(0)), entry)
             transaction = self._log.startTransaction(entry, java.option(None))
             # From here on, Delta itself refuses to commit past a change of the table's metadata.
             if plan.table and transaction.readVersion() != plan.version:
@@ -105,25 +105,16 @@ class DeltaFolder:
                 if table.partitions != plan.table.partitions:
                     raise UnfitError("the table was partitioned anew meanwhile")
             if writer.hasBeenExecuted(transaction, session, java.option(parsed)):
-                return False
+                return
             own = writer.writeAndReturnCommitData(transaction, session, java.option(None), False)
             actions = java.list(own.actions())
             self._exchange(transaction, actions, files, is_plain)
-            operation = java.case_class(
-                f"{_DELTA}.DeltaOperations$Write",
-                *(
-                    save_mode,
-                    java.option(java.seq(partitions)),
-                    parsed.replaceWhere(),
-                    parsed.userMetadata(),
-                ),
-            )
-            transaction.commitIfNeeded(
-                java.jvm.PythonUtils.toSeq(actions), operation, own.stringTags()
-            )
-        if self._entry:
-            self._spark.catalog.refreshTable(self._address.text)
-        return True
+            by, note = java.option(java.seq(partitions)), parsed.userMetadata()
+            operation = java.case_class(_OPERATION, save_mode, by, parsed.replaceWhere(), note)
+            self.has_tried = True
+            transaction.commitIfNeeded(java.seq(actions), operation, own.stringTags())
+        if self._entry or not java.session.sharedState().cacheManager().isEmpty():
+            self._spark.catalog.refreshTable(verbatim(self._spark, self._address.sql))
 
     def _exchange(
         self, transaction: Any, actions: Any, files: Sequence[Mapping[str, Any]], is_plain: bool
