@@ -1,6 +1,7 @@
 import os
 import shutil
 import sys
+import uuid
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
@@ -12,7 +13,19 @@ from tests import support
 
 
 @pytest.fixture(scope="session")
-def spark(tmp_path_factory):
+def new_address(tmp_path_factory):
+    """Gives places for tables: on this disk, unless the tests are run for another store."""
+    root = os.environ.get("TEST_TABLES") or tmp_path_factory.mktemp("tables")
+    return lambda: f"{root}/{uuid.uuid4().hex}"
+
+
+@pytest.fixture
+def table(new_address):
+    return new_address()
+
+
+@pytest.fixture(scope="session")
+def spark(new_address):
     """The one session that all tests share. Its odd time zone must not reach any key."""
     from gce_spark._options.groups import Session
     from gce_spark._spark.runtime.session import start
@@ -20,7 +33,7 @@ def spark(tmp_path_factory):
     conf = {
         **support.QUICK_SPARK,
         "spark.sql.session.timeZone": "Asia/Kolkata",
-        "spark.sql.warehouse.dir": str(tmp_path_factory.mktemp("warehouse")),
+        "spark.sql.warehouse.dir": new_address(),
         "spark.sql.execution.arrow.maxRecordsPerBatch": "700",
     }
     session = start(Session(master="local[2]", driver_memory="3g", spark_conf=conf))

@@ -1,5 +1,6 @@
 """Small tables, and plain references to compare the product with."""
 
+import json
 import os
 import subprocess
 import sys
@@ -11,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from pyarrow import fs
 
 import gce_spark as gce
 from gce_spark._faces.counts import counts_record
@@ -23,6 +25,7 @@ QUICK_SPARK = {
     "spark.sql.shuffle.partitions": "2",
     "spark.databricks.delta.snapshotPartitions": "1",
     "spark.sql.codegen.wholeStage": "false",
+    **json.loads(os.environ.get("TEST_SPARK_CONF", "{}")),  # See `servers.run_writing_suite`.
 }
 QUICK_FLAGS = [f"--spark-conf={key}={value}" for key, value in QUICK_SPARK.items()]
 
@@ -98,8 +101,30 @@ def read_delta(spark, table):
     return pd.DataFrame([row.asDict() for row in rows])
 
 
+def store_of(address):
+    """The filesystem and the path of a local file, or of one on the S3 test server."""
+    if not str(address).startswith("s3a://"):
+        return fs.LocalFileSystem(), str(address)
+    server = {
+        "endpoint_override": os.environ["AWS_ENDPOINT_URL"],
+        "region": os.environ["AWS_REGION"],
+    }
+    return fs.S3FileSystem(**server), address.removeprefix("s3a://")
+
+
+def names_in(folder, ending=""):
+    store, path = store_of(folder)
+    found = store.get_file_info(fs.FileSelector(path, allow_not_found=True))
+    return {info.base_name for info in found if info.base_name.endswith(ending)}
+
+
+def opened(address):
+    store, path = store_of(address)
+    return store.open_input_file(path)
+
+
 def versions(table):
-    return len(list(Path(table, "_delta_log").glob("*.json")))
+    return len(names_in(f"{table}/_delta_log", ".json"))
 
 
 def clean_environment(**more):

@@ -3,18 +3,19 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pyarrow.parquet as pq
 import pytest
+from pyarrow import fs
 from pyspark.sql import functions as F
 
 import gce_spark as gce
 from gce_spark._spark.delta import landing, log
 from gce_spark.errors import DataCheckError, SettingsError, StorageError, WriteError
-from tests.support import read_delta, same_bits, stacked, versions
+from tests.support import names_in, opened, read_delta, same_bits, stacked, store_of, versions
 
 
 @pytest.fixture(scope="module")
-def guarded(frame, model, tmp_path_factory):
+def guarded(frame, model, new_address):
     """A table that no test may succeed in changing."""
-    table = tmp_path_factory.mktemp("guarded") / "table"
+    table = f"{new_address()}/table"
     report = gce.write(frame, model, table, partition_by=["day"])
     assert (report.version, report.rows, report.skipped) == (0, 600, False)
     yield table
@@ -26,15 +27,20 @@ def write_day(frame, model, table, day, **options):
     return gce.write(frame.where(condition), model, table, replace_where=condition, **options)
 
 
+def test_the_engine_that_runs_here(frame, model, table, request):
+    expected = "spark" if "sparks_writer" in request.fixturenames else "direct"
+    assert gce.write(frame, model, table).engine == expected
+
+
 def test_one_commit_holds_the_vectors_and_their_provenance(spark, guarded, sales, model):
     rows = read_delta(spark, guarded).sort_values("id")
     assert same_bits(stacked(rows["embedding"]), model.lookup(sales))
     actions = {}
-    for line in next((guarded / "_delta_log").glob("*.json")).read_text().splitlines():
+    for line in opened(f"{guarded}/_delta_log/{0:020}.json").read().splitlines():
         actions |= json.loads(line)
     assert json.loads(actions["commitInfo"]["userMetadata"])["model_id"] == model.id
     assert model.space_id in actions["metaData"]["schemaString"]
-    footer = pq.read_metadata(guarded / actions["add"]["path"])
+    footer = pq.read_metadata(opened(f"{guarded}/{actions['add']['path']}"))
     assert footer.row_group(0).column(0).compression == "ZSTD"
 
 
@@ -62,15 +68,19 @@ def test_two_spaces_never_share_a_table(frame, refit, guarded, options):
 
 
 def test_the_input_is_never_the_output(spark, model, guarded):
-    df = spark.read.format("delta").load(str(guarded)).drop("embedding")
+    df = spark.read.format("delta").load(guarded).drop("embedding")
     with pytest.raises(StorageError, match="is the input"):
         gce.write(df, model, f"{guarded}/../table/", mode="overwrite")
 
 
-def test_other_files_are_left_alone(frame, model, tmp_path):
-    (tmp_path / "notes.txt").write_text("mine")
+def test_other_files_are_left_alone(frame, model, table):
+    store, path = store_of(table)
+    store.create_dir(path)
+    with store.open_output_stream(f"{path}/notes.txt") as notes:
+        notes.write(b"mine")
     with pytest.raises(StorageError, match="not a Delta table"):
-        gce.write(frame, model, tmp_path, mode="overwrite")
+        gce.write(frame, model, table, mode="overwrite")
+    assert names_in(table) == {"notes.txt"}
 
 
 def test_an_empty_input_wipes_nothing(frame, model, guarded):
@@ -80,20 +90,21 @@ def test_an_empty_input_wipes_nothing(frame, model, guarded):
         gce.write(frame.where("id < 0"), model, guarded, mode="overwrite")
 
 
-def test_rates_and_their_limit(spark, sales, tmp_path):
+def test_rates_and_their_limit(spark, sales, table):
     model = gce.fit(sales, ["sku", "shop"], method="spectral", max_values=29)
     (rare,) = set(sales["sku"]) - set(model.vectors("sku")["value"])
     cells = f"'{rare}', NULL, NULL, 'new', 'new', 'newer', 'newest', '{sales['sku'].mode()[0]}'"
     df = spark.sql(f"SELECT explode(array({cells})) AS sku, 'g0-s0' AS shop")
     with pytest.raises(DataCheckError, match=r"sku 50\.00%"):
-        gce.write(df, model, tmp_path / "t", max_unseen_rate=0.4)
-    assert not (tmp_path / "t").exists()
-    report = gce.write(df, model, tmp_path / "t", max_unseen_rate=0.5)
+        gce.write(df, model, table, max_unseen_rate=0.4)
+    store, path = store_of(table)
+    assert store.get_file_info(path).type == fs.FileType.NotFound
+    report = gce.write(df, model, table, max_unseen_rate=0.5)
     assert report.rates["sku"] == {"missing": 0.25, "rare": 0.125, "unseen": 0.5}
 
 
-def test_backfills_and_the_null_partition(spark, frame, sales, model, tmp_path):
-    df, table = frame.withColumn("day", F.expr("nullif(day, 4)")), tmp_path / "t"
+def test_backfills_and_the_null_partition(spark, frame, sales, model, table):
+    df = frame.withColumn("day", F.expr("nullif(day, 4)"))
     for day in (3, 3, 2):
         write_day(df, model, table, day, partition_by=["day"])
     for rows in (df.where("day IS NULL"), df.where("day IS NULL AND id < 100")):
@@ -124,23 +135,23 @@ def test_a_repeated_append_is_skipped(spark, frame, sales, model, monkeypatch, c
     assert spark.table("shop_data.appended").count() == 902
 
 
-def test_overwriting_replaces_every_partition(spark, frame, model, refit, tmp_path):
-    gce.write(frame, model, tmp_path / "t", partition_by=["day"])
+def test_overwriting_replaces_every_partition(spark, frame, model, refit, table):
+    gce.write(frame, model, table, partition_by=["day"])
     spark.conf.set("spark.sql.sources.partitionOverwriteMode", "dynamic")
     try:
-        gce.write(frame.where("day = 1"), refit, tmp_path / "t", mode="overwrite")
+        gce.write(frame.where("day = 1"), refit, table, mode="overwrite")
     finally:
         spark.conf.unset("spark.sql.sources.partitionOverwriteMode")
-    assert set(read_delta(spark, tmp_path / "t")["day"]) == {1}
+    assert set(read_delta(spark, table)["day"]) == {1}
     with pytest.raises(StorageError, match="incompatible"):
-        write_day(frame, model, tmp_path / "t", 2)
+        write_day(frame, model, table, 2)
 
 
 @pytest.mark.parametrize("in_catalog", [False, True])
-def test_awkward_names_are_written_and_appended_to(spark, frame, sales, tmp_path, in_catalog):
+def test_awkward_names_are_written_and_appended_to(spark, frame, sales, table, in_catalog):
     names = ["id", "the.day", "pack size", "back`tick", "y"]
     model = gce.fit(sales.set_axis(names, axis=1), names[2:4], method="spectral")
-    table = "default.awkward" if in_catalog else tmp_path / "it's a `table` (1)"
+    table = "default.awkward" if in_catalog else f"{table}/it's a `table` (1)"
     for _ in range(2):
         gce.write(
             frame.toDF(*names),
@@ -156,28 +167,28 @@ def test_awkward_names_are_written_and_appended_to(spark, frame, sales, tmp_path
 
 
 @pytest.mark.parametrize("partition_by", [["day"], []])
-def test_four_parallel_backfills_all_land(spark, frame, sales, model, tmp_path, partition_by):
+def test_four_parallel_backfills_all_land(spark, frame, sales, model, table, partition_by):
     def backfill(day):
-        return write_day(frame, model, tmp_path / "t", day, partition_by=partition_by).version
+        return write_day(frame, model, table, day, partition_by=partition_by).version
 
     with ThreadPoolExecutor(4) as pool:
         assert sorted(pool.map(backfill, [1, 2, 3, 4])) == [0, 1, 2, 3]
-    assert sorted(read_delta(spark, tmp_path / "t")["id"]) == list(sales["id"])
+    assert sorted(read_delta(spark, table)["id"]) == list(sales["id"])
 
 
 @pytest.mark.parametrize(("retries", "error"), [(0, WriteError), (3, StorageError)])
-def test_a_lost_race_is_checked_again(frame, model, refit, tmp_path, monkeypatch, retries, error):
+def test_a_lost_race_is_checked_again(frame, model, refit, table, monkeypatch, retries, error):
     commit = landing.commit
 
     def lose(*arguments):
         monkeypatch.setattr(landing, "commit", commit)
-        gce.write(frame, refit, tmp_path / "t")
+        gce.write(frame, refit, table)
         commit(*arguments)
 
     monkeypatch.setattr(landing, "commit", lose)
     with pytest.raises(error):
-        gce.write(frame, model, tmp_path / "t", mode="append", retries=retries)
-    assert versions(tmp_path / "t") == 1
+        gce.write(frame, model, table, mode="append", retries=retries)
+    assert versions(table) == 1
 
 
 def test_the_exported_table_joins_to_the_same_vectors(spark, sales, model, tmp_path):

@@ -1,5 +1,6 @@
 """Servers that the tests start on loopback, and stop by their process group."""
 
+import json
 import os
 import signal
 import socket
@@ -61,18 +62,16 @@ def conf_options(properties):
     return [word for key, value in properties.items() for word in ("--conf", f"{key}={value}")]
 
 
-def run_writes(folder, tables, properties, **variables):
-    """Submit `writes.py`."""
-    support.sales().to_parquet(folder / "in.parquet", index=False)
-    return support.run(
-        SPARK_HOME / "bin/spark-submit",
-        *("--properties-file", ROOT / "conf/spark/local.conf"),
-        *conf_options({**support.QUICK_SPARK, "spark.jars.packages": "", **properties}),
-        *(ROOT / "tests/platforms/writes.py", folder, tables),
-        cwd=folder,
-        timeout=1_200,
-        SPARK_HOME=SPARK_HOME,
-        PYSPARK_DRIVER_PYTHON=sys.executable,
+def run_writing_suite(properties, **variables):
+    """Run the tests of writing on both engines, with Spark's `properties` in every session."""
+    done = support.run(
+        *(sys.executable, "-m", "pytest", "-q", "--tb=short", "--show-capture=no"),
+        "tests/safety/writing_suite.py",
+        "tests/safety/test_sparks_writer.py",
+        "tests/safety/test_processes.py::test_a_kill_during_a_write_leaves_the_old_version",
+        timeout=2_400,
+        TEST_SPARK_CONF=json.dumps(properties),
         PYSPARK_PYTHON=EXECUTOR_PYTHON,
         **variables,
     )
+    assert " passed" in done.stdout

@@ -3,7 +3,6 @@
 import sys
 
 import pytest
-from deltalake import DeltaTable
 from pyarrow import fs
 
 import gce_spark as gce
@@ -87,21 +86,14 @@ def test_with_sparks_own_s3a_settings(endpoint, monkeypatch, jars, sales, tmp_pa
     assert gce.load("s3a://models/m").sizes == {"sku": 30, "shop": 12}
 
 
-def test_modes_refusals_and_races_on_both_engines(endpoint, jars, tmp_path):
+def test_the_writing_suite_passes(endpoint, monkeypatch, jars):
     settings = {"endpoint": endpoint, "endpoint.region": REGION, "path.style.access": "true"}
     settings |= {"access.key": KEY, "secret.key": SECRET}
     properties = {f"spark.hadoop.fs.s3a.{key}": value for key, value in settings.items()}
     properties |= {
-        "spark.master": "local[2]",
         "spark.jars": servers.jar_list(jars),
         "spark.jars.packages": ",".join(S3A),
         "spark.jars.excludes": "software.amazon.awssdk:bundle,org.slf4j:slf4j-api",
     }
-    servers.run_writes(tmp_path, "s3a://models/tables", properties)
-    options = {"endpoint": endpoint, "access_key_id": KEY, "secret_access_key": SECRET}
-    options |= {"region": REGION, "allow_http": "true"}
-    ours, theirs = (
-        DeltaTable(f"s3://models/tables/{engine} table", storage_options=options).to_pyarrow_table()
-        for engine in ("direct", "spark")
-    )
-    assert (len(ours), ours.sort_by("id")) == (600, theirs.sort_by("id"))
+    use(monkeypatch, endpoint)
+    servers.run_writing_suite(properties, TEST_TABLES="s3a://models/tables", AWS_ALLOW_HTTP="true")

@@ -20,6 +20,13 @@ from tests.platforms import servers
 from tests.platforms.servers import EXECUTOR_PYTHON, LOOPBACK, SPARK_HOME, free_port
 from tests.support import QUICK_JAVA, ROOT, same_bits, stacked
 
+# An executor on each worker, which leaves room for a second program.
+HALF_THE_CLUSTER = {
+    "spark.cores.max": "2",
+    "spark.executor.cores": "1",
+    "spark.executor.memory": "1g",
+}
+
 
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory):
@@ -60,7 +67,7 @@ def cluster(tmp_path_factory):
                     name,
                     "worker.Worker",
                     "--cores",
-                    1,
+                    2,
                     "--memory",
                     "2g",
                     "--webui-port",
@@ -81,7 +88,7 @@ def submit(cluster, jars, tmp_path):
     url, workers = cluster
     properties = {
         **support.QUICK_SPARK,
-        "spark.executor.memory": "1g",
+        **HALF_THE_CLUSTER,
         "spark.driver.host": LOOPBACK,
         "spark.driver.bindAddress": LOOPBACK,
         "spark.ui.enabled": "false",
@@ -158,7 +165,6 @@ def test_the_stages_survive_losing_executors(submit, tmp_path):
         assert same_bits(stacked(written["embedding"]), gce.load(tmp_path / "m").lookup(rows))
 
 
-def test_modes_refusals_and_races_on_both_engines(cluster, jars, tmp_path):
-    properties = {"spark.master": cluster[0], "spark.jars": servers.jar_list(jars)}
-    servers.run_writes(tmp_path, tmp_path, properties | {"spark.executor.memory": "1g"})
-    assert [support.versions(tmp_path / f"{e} table") for e in ("direct", "spark")] == [7, 7]
+def test_the_writing_suite_passes(cluster, jars):
+    properties = {"spark.master": cluster[0], "spark.executor.extraJavaOptions": QUICK_JAVA}
+    servers.run_writing_suite(properties | HALF_THE_CLUSTER, GCE_SPARK_JARS=jars)

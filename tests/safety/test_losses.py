@@ -86,9 +86,9 @@ def test_a_crash_between_the_table_and_the_model_is_mended(cli, folder, monkeypa
 
 @pytest.mark.parametrize("kind", ["csv", "parquet"])
 def test_a_source_that_is_replaced_during_a_write(
-    read, sales, model, tmp_path, just_before_the_commit, kind
+    read, sales, model, table, tmp_path, just_before_the_commit, kind
 ):
-    source, table = tmp_path / f"in.{kind}", tmp_path / "t"
+    source = tmp_path / f"in.{kind}"
     getattr(sales, f"to_{kind}")(source, index=False)
     gce.write(read(source), model, table)
     just_before_the_commit(lambda: getattr(sales[:200], f"to_{kind}")(source, index=False))
@@ -120,9 +120,9 @@ def test_rows_that_spark_splits_differently_are_still_written(
 
 
 def test_an_append_never_stays_in_another_space(
-    spark, frame, model, refit, tmp_path, just_before_the_commit
+    spark, frame, model, refit, table, just_before_the_commit
 ):
-    table, run = tmp_path / "t", {"mode": "append", "run_id": "a"}
+    run = {"mode": "append", "run_id": "a"}
     gce.write(frame, model, table)
     just_before_the_commit(lambda: gce.write(frame.where("id < 5"), refit, table, mode="overwrite"))
     with pytest.raises(StorageError, match="taken back"):

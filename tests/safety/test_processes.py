@@ -12,7 +12,7 @@ from deltalake import DeltaTable
 
 import gce_spark as gce
 from tests import support
-from tests.support import QUICK_FLAGS, ROOT, read_delta, same_bits, stacked, versions
+from tests.support import QUICK_FLAGS, ROOT, names_in, read_delta, same_bits, stacked, versions
 
 COMMAND = [sys.executable, "-m", "gce_spark"]
 STREAM = """
@@ -59,11 +59,10 @@ def test_the_papers_pipeline_end_to_end(jars, sales, tmp_path):
 
 @pytest.mark.parametrize("engine", ["direct", "spark"])
 def test_a_kill_during_a_write_leaves_the_old_version(
-    spark, jars, cli, frame, model, sales, tmp_path, engine
+    spark, jars, cli, frame, model, sales, table, tmp_path, engine
 ):
-    table = tmp_path / "t"
     gce.write(frame, model, table)
-    old_files = set(table.glob("*.parquet"))
+    old_files = names_in(table, ".parquet")
     pd.concat([sales] * 200).assign(id=np.arange(600, 120_600)).to_parquet(
         tmp_path / "new.parquet", index=False
     )
@@ -83,7 +82,7 @@ def test_a_kill_during_a_write_leaves_the_old_version(
         start_new_session=True,
     )
     try:
-        support.wait_for(lambda: job.poll() or set(table.glob("*.parquet")) - old_files, "a file")
+        support.wait_for(lambda: job.poll() or names_in(table, ".parquet") - old_files, "a file")
     finally:
         os.killpg(job.pid, signal.SIGKILL)
     assert job.wait() == -signal.SIGKILL

@@ -71,11 +71,11 @@ def test_a_new_folder_has_one_winner(race, model, refit, tmp_path):
 
 
 def test_another_process_overwrites_during_an_append(
-    spark, jars, frame, model, refit, tmp_path, monkeypatch
+    spark, jars, frame, model, refit, table, tmp_path, monkeypatch
 ):
     from gce_spark._spark.delta import landing
 
-    table, commit = tmp_path / "t", landing.commit
+    commit = landing.commit
     gce.write(frame, model, table)
     refit.save(tmp_path / "m")
 

@@ -2,19 +2,6 @@
 
 import pytest
 
-import gce_spark as gce
-from tests.safety.test_losses import (  # noqa: F401
-    just_before_the_commit,
-    test_a_run_that_fails_in_its_write_leaves_the_model,
-    test_a_source_that_is_replaced_during_a_write,
-    test_an_append_never_stays_in_another_space,
-    test_refused_and_skipped_runs_change_nothing,
-)
-from tests.safety.test_races import test_another_process_overwrites_during_an_append  # noqa: F401
-from tests.test_writing import *  # noqa: F403
+from tests.safety.writing_suite import *  # noqa: F403
 
 pytestmark = pytest.mark.usefixtures("sparks_writer")
-
-
-def test_it_is_sparks_writer_that_runs_here(frame, model, tmp_path):
-    assert gce.write(frame, model, tmp_path / "t").engine == "spark"
