@@ -113,7 +113,8 @@ class DeltaFolder:
             operation = java.case_class(_OPERATION, save_mode, by, parsed.replaceWhere(), note)
             self.has_tried = True
             transaction.commitIfNeeded(java.seq(actions), operation, own.stringTags())
-        if self._entry or not java.session.sharedState().cacheManager().isEmpty():
+        self._spark.catalog.refreshByPath(self._root.toString())  # Frames that are cached.
+        if self._entry:
             self._spark.catalog.refreshTable(verbatim(self._spark, self._address.sql))
 
     def _exchange(
