@@ -109,7 +109,8 @@ def test_files_engines_and_backfills(spark, sales, model, tmp_path):
             df.where("day = 1"),
             model,
             tmp_path / "t",
-            replace_where="day = 1",
+            partition_by="day",
+            replace_where="day BETWEEN 1 AND 1",
             encode_engine=engine,
         )
     rows = DeltaTable(tmp_path / "t").to_pandas()

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from typing import Any, Protocol
 
+from pyspark.errors import PySparkException
 from pyspark.sql import DataFrame, SparkSession
 
 from gce_spark._spark.addresses import Address
@@ -20,6 +22,8 @@ _CONFLICT = re.compile(
     r"Concurrent\w+Exception|(Metadata|Protocol)ChangedException|DELTA_CONCURRENT"
 )
 _CREATED_MEANWHILE = re.compile(r"DELTA_PATH_EXISTS|ALREADY_EXISTS")
+_REPEATS_AN_OPERAND = re.compile(r"(?i)\b(between|nullif|nullifzero)\b")
+_INLINE = "spark.sql.alwaysInlineCommonExpr"
 
 
 class Files(Protocol):
@@ -29,6 +33,27 @@ class Files(Protocol):
 
 
 def commit(df: DataFrame, plan: Plan, note: dict[str, Any], files: Files | None) -> None:
+    with _readable_to_delta(df.sparkSession, plan):
+        _commit(df, plan, note, files)
+
+
+@contextmanager
+def _readable_to_delta(spark: SparkSession, plan: Plan) -> Iterator[None]:
+    """Delta 4 fails on `day BETWEEN 1 AND 7` of a partition column unless Spark spells it out."""
+    is_set = False
+    if plan.partitions and _REPEATS_AN_OPERAND.search(plan.settings.replace_where or ""):
+        with suppress(PySparkException):  # Serverless compute takes no such setting.
+            if str(spark.conf.get(_INLINE, "false")).lower() == "false":
+                spark.conf.set(_INLINE, "true")
+                is_set = True
+    try:
+        yield
+    finally:
+        if is_set:
+            spark.conf.unset(_INLINE)
+
+
+def _commit(df: DataFrame, plan: Plan, note: dict[str, Any], files: Files | None) -> None:
     address, settings = plan.address, plan.settings
     options = {"compression": "zstd", "userMetadata": json.dumps(note)}
     if settings.is_repeatable:
