@@ -3,7 +3,7 @@ BIN := .venv/bin
 READY := .venv/.ready
 PLATFORMS := $(addsuffix /.ready,.venv-spark35 .venv-executor .venv-airflow .venv-s3)
 
-.PHONY: setup demo test test-safety test-platforms lint bench zip wheel jars
+.PHONY: setup demo test test-safety test-platforms test-writing lint bench zip wheel jars
 
 setup: $(READY)
 
@@ -25,7 +25,10 @@ test-safety: $(READY)
 	$(BIN)/python -m pytest -o addopts=-ra --durations=10 tests/release tests/safety
 
 test-platforms: $(READY) $(PLATFORMS) zip
-	$(BIN)/python -m pytest -o addopts=-ra --durations=10 tests/platforms
+	$(BIN)/python -m pytest -o addopts=-ra --durations=10 -m "not whole_suite" tests/platforms
+
+test-writing: $(READY) .venv-executor/.ready .venv-s3/.ready
+	$(BIN)/python -m pytest -o addopts=-ra -m whole_suite tests/platforms
 
 lint: $(READY)
 	$(BIN)/ruff check .

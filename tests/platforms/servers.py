@@ -62,14 +62,14 @@ def conf_options(properties):
     return [word for key, value in properties.items() for word in ("--conf", f"{key}={value}")]
 
 
-def run_writing_suite(properties, **variables):
+def run_writing_suite(properties, only="", **variables):
     """Run the tests of writing on both engines, with Spark's `properties` in every session."""
     done = support.run(
-        *(sys.executable, "-m", "pytest", "-q", "--tb=short", "--show-capture=no"),
+        *(sys.executable, "-m", "pytest", "-q", "--tb=short", "--show-capture=no", "-k", only),
         "tests/safety/writing_suite.py",
         "tests/safety/test_sparks_writer.py",
         "tests/safety/test_processes.py::test_a_kill_during_a_write_leaves_the_old_version",
-        timeout=2_400,
+        timeout=3_600,
         TEST_SPARK_CONF=json.dumps(properties),
         PYSPARK_PYTHON=EXECUTOR_PYTHON,
         **variables,

@@ -86,7 +86,10 @@ def test_with_sparks_own_s3a_settings(endpoint, monkeypatch, jars, sales, tmp_pa
     assert gce.load("s3a://models/m").sizes == {"sku": 30, "shop": 12}
 
 
-def test_the_writing_suite_passes(endpoint, monkeypatch, jars):
+@pytest.mark.parametrize(
+    "only", ["the_engine_that_runs or one_commit", pytest.param("", marks=pytest.mark.whole_suite)]
+)
+def test_the_writing_suite_passes(endpoint, monkeypatch, jars, only):
     settings = {"endpoint": endpoint, "endpoint.region": REGION, "path.style.access": "true"}
     settings |= {"access.key": KEY, "secret.key": SECRET}
     properties = {f"spark.hadoop.fs.s3a.{key}": value for key, value in settings.items()}
@@ -96,4 +99,6 @@ def test_the_writing_suite_passes(endpoint, monkeypatch, jars):
         "spark.jars.excludes": "software.amazon.awssdk:bundle,org.slf4j:slf4j-api",
     }
     use(monkeypatch, endpoint)
-    servers.run_writing_suite(properties, TEST_TABLES="s3a://models/tables", AWS_ALLOW_HTTP="true")
+    servers.run_writing_suite(
+        properties, only, TEST_TABLES="s3a://models/tables", AWS_ALLOW_HTTP="true"
+    )

@@ -165,6 +165,7 @@ def test_the_stages_survive_losing_executors(submit, tmp_path):
         assert same_bits(stacked(written["embedding"]), gce.load(tmp_path / "m").lookup(rows))
 
 
+@pytest.mark.whole_suite
 def test_the_writing_suite_passes(cluster, jars):
     properties = {"spark.master": cluster[0], "spark.executor.extraJavaOptions": QUICK_JAVA}
     servers.run_writing_suite(properties | HALF_THE_CLUSTER, GCE_SPARK_JARS=jars)
