@@ -160,7 +160,7 @@ def test_overwriting_replaces_every_partition(spark, frame, model, refit, table)
 def test_awkward_names_are_written_and_appended_to(spark, frame, sales, table, in_catalog):
     names = ["id", "the.day", "pack size", "back`tick", "y"]
     model = gce.fit(sales.set_axis(names, axis=1), names[2:4], method="spectral")
-    table = "default.awkward" if in_catalog else f"{table}/it's a `table` (1)"
+    table = f"default.t{table[-32:]}" if in_catalog else f"{table}/it's a `table` (1)"
     for _ in range(2):
         gce.write(
             frame.toDF(*names),
