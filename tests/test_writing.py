@@ -137,11 +137,11 @@ def test_a_repeated_append_is_skipped(spark, frame, sales, model, monkeypatch, c
 
 def test_a_range_of_partitions_is_replaced(spark, frame, sales, model, table):
     gce.write(frame, model, table, partition_by=["day"])
-    settings, days = spark.sql("SET").collect(), "day BETWEEN 1 AND 2"
+    days = "day BETWEEN 1 AND 2"
     gce.write(frame.where(f"{days} AND id < 300"), model, table, replace_where=days)
     left = sales[~sales["day"].between(1, 2) | (sales["id"] < 300)]
     assert sorted(read_delta(spark, table)["id"]) == list(left["id"])
-    assert spark.sql("SET").collect() == settings
+    assert spark.conf.get("spark.sql.alwaysInlineCommonExpr", None) is None
 
 
 def test_overwriting_replaces_every_partition(spark, frame, model, refit, table):

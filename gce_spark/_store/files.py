@@ -81,7 +81,9 @@ class Directory:
 
     def listing(self, inner: str = "") -> list[fs.FileInfo]:
         selector = fs.FileSelector(f"{self.root}/{inner}".rstrip("/") or "/", allow_not_found=True)
-        return list(self.filesystem.get_file_info(selector))
+        with suppress(FileNotFoundError):  # Raised all the same if the folder appears meanwhile.
+            return list(self.filesystem.get_file_info(selector))
+        return []
 
     @contextmanager
     def locked(self) -> Iterator[None]:
