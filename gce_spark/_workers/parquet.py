@@ -62,7 +62,6 @@ def _coded(array: pa.DictionaryArray, name: str) -> Cells:
     codes = array.indices.fill_null(size).to_numpy()
     is_used = np.zeros(size + 1, bool)
     is_used[codes] = True
-    keys = keys_of(array.dictionary.filter(pa.array(is_used[:size])), name) + [None] * bool(
-        is_used[size]
-    )
+    used = array.dictionary.filter(pa.array(is_used[:size]))
+    keys = keys_of(used, name) + [None] * bool(is_used[size])
     return Cells((np.cumsum(is_used, dtype=np.int32) - 1)[codes], keys)
