@@ -7,6 +7,7 @@ import resource
 from functools import partial
 
 import numpy as np
+import psutil
 import pyarrow as pa
 import torch
 from torch import Tensor, nn
@@ -98,11 +99,13 @@ def against_dense(counts: gce.Counts, device: torch.device) -> None:
 
 
 def alone(counts: gce.Counts, device: torch.device, epochs: int | None) -> None:
+    before = psutil.Process().memory_info().rss
     median("gce.train", partial(gce.train, counts, epochs=epochs, device=device.type), 1)
     nodes, on_gpu = sum(counts.sizes.values()), device.type == "cuda"
     host, gpu = memory.estimate(nodes, counts.n_pairs, _HIDDEN, METHODS["diffpool"], on_gpu)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
-    print(f"peak memory {peak / 1e9:.2f} GB, estimated {host / 1e9:.2f} GB")
+    print(f"peak memory {peak / 1e9:.2f} GB")
+    print(f"training added {(peak - before) / 1e9:.2f} GB, estimated {host / 1e9:.2f} GB")
     if on_gpu:
         used = torch.cuda.max_memory_allocated()
         print(f"GPU peak {used / 1e9:.2f} GB, estimated {gpu / 1e9:.2f} GB")

@@ -24,7 +24,7 @@ class Method:
 _TORCH = ("torch", "train")
 
 METHODS = {
-    "diffpool": Method("graph.learners:diffpool", "counts", _TORCH, pools=True, tables=20),
+    "diffpool": Method("graph.learners:diffpool", "counts", _TORCH, pools=True, tables=21),
     "spectral": Method("graph.learners:spectral", "counts"),
     # A value seen once or twice would learn its rows' labels, and leak them to the next model.
     "entity": Method("entity.training:entity", "rows", _TORCH, supervised=True, min_count=5),

@@ -42,9 +42,8 @@ class Schedule(NamedTuple):
 class Trained(NamedTuple):
     vectors: Floats
     super_nodes: np.ndarray
-    losses: list[
-        float
-    ]  # on held-out pairs if there are enough, before each epoch and after the last
+    # On held-out pairs if there are enough, before each epoch and after the last.
+    losses: list[float]
     best_epoch: int
 
 
@@ -88,12 +87,12 @@ def train(
     """`partners` holds each value's strongest edges, with their weights."""
     random, size = np.random.default_rng(seed), len(start)
     seen, held = _hold_out(partners, random)
-    propagate = LinearMap(as_shares(seen), device)
+    propagate, connected = LinearMap(as_shares(seen), device), np.flatnonzero(np.diff(seen.indptr))
+    del seen
     encoder = PooledEncoder(torch.from_numpy(start), torch.Generator().manual_seed(seed)).to(device)
     rate, (table, *weights) = schedule.learning_rate, encoder.parameters()
     optimiser = torch.optim.Adam([table], rate)
     optimiser.add_param_group({"params": weights, "lr": rate / 7})
-    connected = np.flatnonzero(np.diff(seen.indptr))
 
     def drawn(nodes: np.ndarray, most: int) -> Tensor:
         return torch.from_numpy(
@@ -121,7 +120,10 @@ def train(
             kept = vectors.detach(), (assignment if CLUSTERS else vectors).argmax(dim=1)
         if epoch == schedule.epochs or epoch - best >= _PATIENCE or not len(connected):
             break
-        vectors.backward(_gradient(vectors.detach(), means, batch, negatives, propagate.transposed))
+        gradient = _gradient(vectors.detach(), means, batch, negatives, propagate.transposed)
+        del means  # Memory peaks in the backward pass.
+        vectors.backward(gradient)
+        del gradient, vectors, assignment
         optimiser.step()
         optimiser.zero_grad()
         update(epoch + 1, schedule.epochs)
