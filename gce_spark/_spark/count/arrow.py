@@ -79,9 +79,9 @@ def count_arrow(
     df: DataFrame, wire: Wire, limits: Limits, guard: Guard, company: Company | None
 ) -> Counted:
     ship_package(df.sparkSession)
-    if company is None and (files := parquet_splits(df, wire)):
+    if files := parquet_splits(df, wire):
         try:
-            return _count(df, wire, *files, limits, guard, None)
+            return _count(df, wire, *files, limits, guard, company)
         except Exception as error:
             if UNREADABLE not in str(error):  # Spark then reads them, or says what is wrong.
                 raise
