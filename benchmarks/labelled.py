@@ -22,9 +22,12 @@ _WARM_UP_ROWS = 20_000
 
 def labelled(spark: SparkSession, name: str, rows: int) -> tuple[DataFrame, list[str]]:
     """The label leans on a column and on ten pairs, so that a search finds that many."""
-    df = spark.read.parquet(workloads.table(name, rows))
+    source = workloads.table(name, rows)
+    df, path = spark.read.parquet(source), f"{source}-labelled"
     leanings = " + ".join(f"pmod(hash(c{at}, c{at + 2}), 10)" for at in range(10))
-    return df.selectExpr("*", f"double({leanings} + 30 * rand(0) > 60) AS y"), df.columns
+    label = f"double({leanings} + 30 * rand(0) > 60) AS y"
+    df.selectExpr("*", label).write.mode("ignore").parquet(path)
+    return spark.read.parquet(path), df.columns
 
 
 def target_encoder(df: DataFrame, columns: list[str]) -> None:

@@ -197,6 +197,23 @@ def test_files_that_executors_read_themselves_give_sparks_counts(spark, tmp_path
     assert not parquet_splits(df, wire_of(df, ["c0", "part"]))
 
 
+@pytest.mark.parametrize("label", ["flag", "grade", "amount"])
+def test_label_sums_from_those_files_are_those_of_pandas(spark, tmp_path, label):
+    rows = support.zipf_table(0, 3_000, [5, 700]).assign(
+        id=[f"{n}".rjust(800, "x") for n in range(3_000)],  # too long for a dictionary
+        size=np.resize([0.0, -0.0, 1.5, np.inf, np.nan, 1e22], 3_000),
+        flag=pd.array(np.resize([True, False, None], 3_000), "boolean"),
+        grade=pd.Categorical(np.resize(list("abcde"), 3_000)),
+        amount=np.where(np.arange(3_000) % 9, np.arange(3_000) / 8, np.nan),
+    )
+    rows.to_parquet(tmp_path / "rows.parquet")
+    df = spark.read.parquet(str(tmp_path))
+    assert parquet_splits(df, wire_of(df, df.columns))
+    options = {"features": "statistics", "label": label, "fold_by": "id", "groups": "c0*size"}
+    ours, theirs = (gce.fit(frame, "c0,c1,size", **options) for frame in (df, rows))
+    assert ours.id == theirs.id
+
+
 def test_a_file_that_lacks_a_column_is_left_to_spark(spark, sales, tmp_path):
     sales.to_parquet(tmp_path / "a.parquet")
     sales.drop(columns="shop").to_parquet(tmp_path / "b.parquet")

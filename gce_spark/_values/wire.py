@@ -44,6 +44,8 @@ class CellSource(Protocol):
 
     def split_all(self, batches: Iterable[pa.RecordBatch]) -> Iterator[list[Cells]]: ...
 
+    def as_numbers(self, *positions: int) -> CellSource: ...
+
 
 @dataclass(frozen=True)
 class Wire:

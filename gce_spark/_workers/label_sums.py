@@ -22,7 +22,7 @@ from gce_spark._counts.label_sums import Supervision
 from gce_spark._values.hashing import key_hashes
 from gce_spark._values.keys import as_list
 from gce_spark._values.numbers import finite_labels, parsed_numbers
-from gce_spark._values.wire import Wire, bytes_of
+from gce_spark._values.wire import CellSource, bytes_of
 from gce_spark._workers.blobs import BLOB_RECORDS, cut, shards_of
 
 # A row is a blob of records, or else a column's key. From a reducer, `shard` is its floor.
@@ -32,7 +32,7 @@ _RESULT_RECORDS = 1 << 14
 
 def tally(
     batches: Iterable[pa.RecordBatch],
-    wire: Wire,
+    wire: CellSource,
     columns: Sequence[str],
     supervision: Supervision,
     shards: int,

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,15 @@ from gce_spark._values.keys import keys_of
 from gce_spark.errors import InputError
 
 UNREADABLE = "pyarrow cannot read these files as Spark would"
-_CELLS_AT_ONCE = 4_000_000
+# For each type of Spark's, whether a file's column has it.
+TYPES: dict[str, Callable[[pa.DataType], bool]] = {
+    "string": lambda kind: str(getattr(kind, "value_type", kind)) in ("string", "large_string"),
+    "boolean": pa.types.is_boolean,
+    "double": pa.types.is_float64,
+    **dict.fromkeys(("byte", "short", "integer", "long"), pa.types.is_signed_integer),
+}
+_CELLS_AT_ONCE = 2_000_000
+_CODED_BYTES = 4  # a cell, beyond which a column is mostly outside its dictionary
 
 
 @dataclass(frozen=True)
@@ -24,10 +32,14 @@ class ParquetCells:
     """In the place of a `Wire`, for rows that are the numbers of tasks."""
 
     columns: tuple[str, ...]
-    is_text: tuple[bool, ...]  # or else they are integers
+    types: tuple[str, ...]
     splits: Sequence[tuple[str, int, int]]  # a file, and which of how many parts of it
     tasks: int
     s3: Mapping[str, Any] | None = field(repr=False)
+    numbers: tuple[int, ...] = ()
+
+    def as_numbers(self, *positions: int) -> ParquetCells:
+        return replace(self, numbers=positions)
 
     def split_all(self, batches: Iterable[pa.RecordBatch]) -> Iterator[list[Cells]]:
         try:
@@ -40,20 +52,34 @@ class ParquetCells:
             raise InputError(UNREADABLE) from error
 
     def _cells(self, source: pa.NativeFile, part: int, parts: int) -> Iterator[list[Cells]]:
-        texts = [name for name, is_text in zip(self.columns, self.is_text, strict=True) if is_text]
-        file = pq.ParquetFile(source, read_dictionary=texts, buffer_size=1 << 16)
-        for name in self.columns:
-            kind = file.schema_arrow.field(name).type
-            is_text = pa.types.is_dictionary(kind) and "string" in str(kind.value_type)
-            if not (is_text if name in texts else pa.types.is_signed_integer(kind)):
-                raise InputError(UNREADABLE)
-        step = max(1, _CELLS_AT_ONCE // len(self.columns))
-        for group in range(part, file.num_row_groups, parts):
-            for batch in file.iter_batches(step, [group], self.columns, use_threads=False):
-                yield [
-                    _coded(batch[name], name) if name in texts else arrow_cells(batch, [name])[0]
-                    for name in self.columns
-                ]
+        file, kinds = pq.ParquetFile(source), dict(zip(self.columns, self.types, strict=True))
+        footer, stored = file.metadata, file.schema_arrow
+        if not all(TYPES[kind](stored.field(name).type) for name, kind in kinds.items()):
+            raise InputError(UNREADABLE)
+        step = max(1, _CELLS_AT_ONCE // len(kinds))
+        for group in range(part, footer.num_row_groups, parts):
+            coded = [
+                name for name in _compact(footer.row_group(group)) if kinds.get(name) == "string"
+            ]
+            file = pq.ParquetFile(
+                source, metadata=footer, read_dictionary=coded, buffer_size=1 << 16
+            )
+            for batch in file.iter_batches(step, [group], list(kinds), use_threads=False):
+                yield [self._column(batch[name], at) for at, name in enumerate(self.columns)]
+
+    def _column(self, array: pa.Array, at: int) -> Cells:
+        name = self.columns[at]
+        if pa.types.is_dictionary(array.type):
+            return _coded(array, name)
+        printed = array.cast(pa.string()) if at in self.numbers else array
+        return arrow_cells(pa.table({name: printed}), [name])[0]
+
+
+def _compact(group: pq.RowGroupMetaData) -> Iterator[str]:
+    """The columns to read as dictionaries. That of an id would grow to hold the whole group."""
+    for chunk in map(group.column, range(group.num_columns)):
+        if chunk.total_uncompressed_size <= _CODED_BYTES * chunk.num_values + (2 << 20):
+            yield chunk.path_in_schema
 
 
 def _coded(array: pa.DictionaryArray, name: str) -> Cells:

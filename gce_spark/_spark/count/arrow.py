@@ -23,7 +23,7 @@ from gce_spark._counts.company import Company, Totals, totals_of
 from gce_spark._counts.pairs import Pairs
 from gce_spark._counts.record import Counted, Guard, changed_between_passes, check_total, no_rows
 from gce_spark._spark.columns import column, joined, wire_of
-from gce_spark._spark.count.parquet import parquet_splits
+from gce_spark._spark.count.parquet import with_cells
 from gce_spark._spark.runtime.shipping import release, ship, ship_package
 from gce_spark._spark.runtime.transfer import to_arrow
 from gce_spark._values.keys import as_list
@@ -41,7 +41,6 @@ from gce_spark._values.wire import CellSource, Wire
 from gce_spark._workers import counting as tasks
 from gce_spark._workers import survey as first_pass
 from gce_spark._workers.parcels import Parcel
-from gce_spark._workers.parquet import UNREADABLE
 
 _PAIRS_A_REDUCER = 3_000_000
 _SHARDS_A_REDUCER = 16  # Spark deals shards out by hash, which is even only with many.
@@ -79,13 +78,9 @@ def count_arrow(
     df: DataFrame, wire: Wire, limits: Limits, guard: Guard, company: Company | None
 ) -> Counted:
     ship_package(df.sparkSession)
-    if files := parquet_splits(df, wire):
-        try:
-            return _count(df, wire, *files, limits, guard, company)
-        except Exception as error:
-            if UNREADABLE not in str(error):  # Spark then reads them, or says what is wrong.
-                raise
-    return _count(df, wire, df.select(joined(wire).alias("row")), wire, limits, guard, company)
+    return with_cells(
+        df, wire, lambda rows, source: _count(df, wire, rows, source, limits, guard, company)
+    )
 
 
 def _count(

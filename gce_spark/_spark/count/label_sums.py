@@ -10,10 +10,11 @@ from pyspark.sql import DataFrame
 
 from gce_spark._counts.label_kernel import Reduced, cell_layout, joined_records
 from gce_spark._counts.label_sums import Supervision
-from gce_spark._spark.columns import joined, wire_of
+from gce_spark._spark.columns import wire_of
+from gce_spark._spark.count.parquet import with_cells
 from gce_spark._spark.runtime.shipping import ship_package
 from gce_spark._spark.runtime.transfer import to_arrow
-from gce_spark._values.wire import bytes_of
+from gce_spark._values.wire import CellSource, bytes_of
 from gce_spark._workers import label_sums as tasks
 
 _ENTRIES_A_REDUCER = 1_200_000
@@ -30,7 +31,18 @@ def sum_labels(
     """`expected` is about how many entries there will be, which sets the number of reducers."""
     ship_package(df.sparkSession)
     wire = wire_of(df, [*columns, supervision.label, *supervision.fold_by])
-    rows = df.select(joined(wire).alias("row"))
+    return with_cells(
+        df, wire, lambda rows, source: _summed(rows, source, columns, supervision, expected)
+    )
+
+
+def _summed(
+    rows: DataFrame,
+    wire: CellSource,
+    columns: Sequence[str],
+    supervision: Supervision,
+    expected: int,
+) -> Reduced:
     if supervision.classes is None:
         wire = wire.as_numbers(len(columns))
     reducers = min(expected // _ENTRIES_A_REDUCER + 1, _MOST_REDUCERS)
