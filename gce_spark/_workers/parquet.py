@@ -61,8 +61,8 @@ class ParquetCells:
             coded = [
                 name for name in _compact(footer.row_group(group)) if kinds.get(name) == "string"
             ]
-            file = pq.ParquetFile(
-                source, metadata=footer, read_dictionary=coded, buffer_size=1 << 16
+            file = pq.ParquetFile(  # Pre-buffering would hold a whole row group.
+                source, metadata=footer, read_dictionary=coded, buffer_size=1 << 16, pre_buffer=False
             )
             for batch in file.iter_batches(step, [group], list(kinds), use_threads=False):
                 yield [self._column(batch[name], at) for at, name in enumerate(self.columns)]
