@@ -24,6 +24,7 @@ TYPES: dict[str, Callable[[pa.DataType], bool]] = {
     **dict.fromkeys(("byte", "short", "integer", "long"), pa.types.is_signed_integer),
 }
 _CELLS_AT_ONCE = 2_000_000
+_PAGE = 1 << 16  # bytes read at once
 _CODED_BYTES = 4  # a cell, beyond which a column is mostly outside its dictionary
 
 
@@ -62,7 +63,7 @@ class ParquetCells:
                 name for name in _compact(footer.row_group(group)) if kinds.get(name) == "string"
             ]
             file = pq.ParquetFile(  # Pre-buffering would hold a whole row group.
-                source, metadata=footer, read_dictionary=coded, buffer_size=1 << 16, pre_buffer=False
+                source, metadata=footer, read_dictionary=coded, buffer_size=_PAGE, pre_buffer=False
             )
             for batch in file.iter_batches(step, [group], list(kinds), use_threads=False):
                 yield [self._column(batch[name], at) for at, name in enumerate(self.columns)]
