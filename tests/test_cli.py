@@ -38,6 +38,14 @@ def test_run_summarises_reports_and_can_be_retried(cli, spark, folder, model, sa
     assert spark.range(3).count() == 3  # The caller's session was left running.
 
 
+def test_a_basket_model_records_its_own_normalization_and_can_be_retried(cli, folder):
+    command = ["fit", "sales.csv", "--columns", "sku", "--group-by", "shop", *FIT[2:], "--model"]
+    assert [cli(*command, "m").code for _ in range(2)] == [0, 0]
+    assert gce.load("m").info["settings"]["normalization"] == "surprise"
+    other = cli(*command, "m", "--normalization", "lift")
+    assert (other.code, "Counting" in other.err) == (2, False)
+
+
 def test_the_stages_one_by_one(cli, folder, sales):
     for name, where in (("a", "day < 3"), ("b", "day >= 3")):
         condition = f"{where} AND sku != 'g0-p0'"

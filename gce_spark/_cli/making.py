@@ -144,11 +144,13 @@ def _check_model_folder(run: Run) -> None:
     there = folders.check_target(folder, "model", overwrite=overwrite)
     if there is None or overwrite:
         return
-    wanted = run.settings(Training).model_dump(exclude=set(_INCIDENTAL))
+    training, stored = run.settings(Training), there["info"]["settings"]
+    wanted = training.model_dump(exclude=set(_INCIDENTAL))
+    wanted["normalization"] = training.normalization_for(stored)
     columns = list(map(str.lower, there["columns"]))
     if (
         there["parent"]
-        or any(there["info"]["settings"].get(key, value) != value for key, value in wanted.items())
+        or any(stored.get(key, value) != value for key, value in wanted.items())
         or list(map(str.lower, run.job.columns or columns)) != columns
     ):
         raise folders.occupied(folder, "model")

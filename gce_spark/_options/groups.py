@@ -261,6 +261,11 @@ class Training(Group):
     def entry(self) -> Method:
         return METHODS[self.method]
 
+    def normalization_for(self, counted: dict[str, Any]) -> str:
+        """Its default depends on the settings that the counts were made with."""
+        by_default = "normalization" not in self.model_fields_set
+        return "surprise" if by_default and counted.get("group_by") else self.normalization
+
     def dims_of(self, columns: Sequence[str]) -> list[int]:
         given = self.dim if isinstance(self.dim, dict) else {"*": self.dim}
         dims = [given.get("*", DEFAULT_DIM)] * len(columns)

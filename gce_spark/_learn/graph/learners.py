@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from gce_spark._counts.record import CountsRecord
 from gce_spark._host.progress import Update
 from gce_spark._learn import memory, outputs
 from gce_spark._learn.graph.spectral import ITERATIONS, Spectrum, captured, spectrum
@@ -83,7 +82,7 @@ def _warm_start(lesson: Lesson) -> tuple[Graph, Spectrum, float]:
 def _graph(lesson: Lesson) -> tuple[Graph, float]:
     """And the part of its energy that vectors can reconstruct."""
     counts, settings = lesson.counts, lesson.settings
-    normalization = normalization_of(counts, settings)
+    normalization = settings.normalization_for(counts.info["settings"])
     graph = build_graph(counts, normalization, settings.diagonal)
     reachable = graph.centred_energy()
     if reachable <= 1e-6 * graph.energy():
@@ -110,7 +109,7 @@ def _learned(
         list(map(outputs.with_fallback, matrices, counts.vocabularies)),
         {**record, "reconstruction": min(1.0, reconstructed)},
         vectors.argmax(axis=1).astype(np.int32),
-        {"weights": normalization_of(counts, settings)},
+        {"normalization": settings.normalization_for(counts.info["settings"])},
     )
 
 
@@ -145,12 +144,3 @@ def _pool(
         )
     vectors = trained.assignment if as_assignment else trained.logits
     return vectors, {"device": device.type, "losses": trained.losses}
-
-
-def normalization_of(counts: CountsRecord, settings: Training) -> str:
-    grouped = counts.company is not None and bool(counts.company.group_by)
-    return (
-        "surprise"
-        if grouped and "normalization" not in settings.model_fields_set
-        else settings.normalization
-    )
