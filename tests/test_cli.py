@@ -38,8 +38,10 @@ def test_run_summarises_reports_and_can_be_retried(cli, spark, folder, model, sa
     assert spark.range(3).count() == 3  # The caller's session was left running.
 
 
-def test_a_basket_model_records_its_own_normalization_and_can_be_retried(cli, folder):
-    command = ["fit", "sales.csv", "--columns", "sku", "--group-by", "shop", *FIT[2:], "--model"]
+@pytest.mark.parametrize("method", ["spectral", "node2vec"])
+def test_a_basket_model_records_its_own_normalization_and_can_be_retried(cli, folder, method):
+    command = ["fit", "sales.csv", "--columns", "sku", "--group-by", "shop", *FIT[2:]]
+    command += ["--method", method, "--model"]
     assert [cli(*command, "m").code for _ in range(2)] == [0, 0]
     assert gce.load("m").info["settings"]["normalization"] == "surprise"
     other = cli(*command, "m", "--normalization", "lift")

@@ -39,6 +39,7 @@ def learn(lesson: Lesson) -> ModelRecord:
         check_usable(counts.sums)
     learned = _vectors(lesson) if settings.wants_vectors else Learned([])
     chosen = {**settings.of(Training), "task": settings.task, "features": settings.features}
+    chosen["normalization"] = settings.normalization_for(counts.info["settings"])
     info = {
         "settings": {**counts.info["settings"], **chosen, **learned.settings},
         "source": counts.info["source"],

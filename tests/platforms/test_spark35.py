@@ -13,7 +13,8 @@ CORE = [
     "baskets",
     "statistics",
 ]
-NEED_MORE = "(evaluate_prints or diffpool or repeated_column or word2vec)"  # other libraries
+# These need libraries that are not installed there.
+NEED_MORE = "(evaluate_prints or diffpool or repeated_column or word2vec or node2vec)"
 
 
 def test_the_core_tests_pass():

@@ -109,7 +109,6 @@ def _learned(
         list(map(outputs.with_fallback, matrices, counts.vocabularies)),
         {**record, "reconstruction": min(1.0, reconstructed)},
         vectors.argmax(axis=1).astype(np.int32),
-        {"normalization": settings.normalization_for(counts.info["settings"])},
     )
 
 
