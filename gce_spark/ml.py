@@ -11,7 +11,7 @@ from typing import Any
 
 import gce_spark as gce
 from gce_spark._host.extras import require
-from gce_spark._options.groups import split
+from gce_spark._options.kinds import split
 from gce_spark._options.methods import is_supervised
 from gce_spark.errors import SettingsError
 

@@ -23,7 +23,7 @@ from gce_spark._learn.labels import Labels, numbers_of
 from gce_spark._learn.learning import check_installed
 from gce_spark._learn.lesson import nodes_of
 from gce_spark._options.calls import ForFit
-from gce_spark._options.groups import split
+from gce_spark._options.kinds import split
 from gce_spark._options.methods import is_supervised
 from gce_spark._options.resolving import build
 from gce_spark._values import names

@@ -10,7 +10,8 @@ import pyarrow as pa
 
 from gce_spark._frames.frame import Frame
 from gce_spark._host.progress import say
-from gce_spark._options.groups import Counting, Training, split
+from gce_spark._options.groups import Counting, Training
+from gce_spark._options.kinds import split
 from gce_spark._values import names
 from gce_spark._values.cells import pandas_cells
 from gce_spark._values.vocabulary import MAX_COLUMNS

@@ -13,7 +13,8 @@ from pydantic import BeforeValidator
 from pydantic.fields import FieldInfo
 
 from gce_spark import __version__
-from gce_spark._options.groups import Choices, Group, Names, Output, Path, Session, option
+from gce_spark._options.groups import Group, Output, Session, option
+from gce_spark._options.kinds import Choices, Names, Path
 from gce_spark._options.resolving import build, flag, option_names
 from gce_spark._store import files
 from gce_spark._store.paths import local_path

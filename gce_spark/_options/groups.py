@@ -3,14 +3,10 @@
 from __future__ import annotations
 
 import codecs
-import csv
-import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Annotated, Any, Literal
 
-import numpy as np
 from pydantic import (
-    AfterValidator,
     BaseModel,
     BeforeValidator,
     ConfigDict,
@@ -21,58 +17,22 @@ from pydantic import (
 )
 
 from gce_spark._model.layouts import Shape
+from gce_spark._options.kinds import (
+    Bins,
+    Classifier,
+    Dim,
+    Feature,
+    Members,
+    MethodName,
+    Names,
+    Path,
+    assignments,
+    crossings,
+    split,
+)
 from gce_spark._options.methods import METHODS, Method
 from gce_spark._values import names
 from gce_spark._values.vocabulary import MAX_NODES, Limits
-
-
-def split(value: Any) -> Any:
-    """Read `a,b` as a list. Quotes protect a comma."""
-    if isinstance(value, str):
-        return [item.strip() for item in next(csv.reader([value], skipinitialspace=True), [])]
-    if isinstance(value, Mapping):
-        return value
-    items = value if hasattr(value, "__iter__") else [value]
-    return [item.item() if isinstance(item, np.generic) else item for item in items]
-
-
-def _assignments(value: Any) -> Any:
-    """Read `8,sku=32` as {"*": 8, "sku": 32}."""
-    if isinstance(value, str) and "=" in value:
-        parts = (item.rpartition("=") for item in split(value))
-        return {name.strip() or "*": number for name, _, number in parts}
-    return value
-
-
-def _groups(value: Any) -> Any:
-    """Read `a*b,a*c` as [["a", "b"], ["a", "c"]]."""
-    items = [] if isinstance(value, str) and value == "none" else split(value)
-    return [[n.strip() for n in g.split("*")] if isinstance(g, str) else split(g) for g in items]
-
-
-def _path(value: Any) -> Any:
-    return os.fspath(value) if isinstance(value, os.PathLike) else value
-
-
-def _known_method(name: str) -> str:
-    if name not in METHODS:
-        raise ValueError(f"give one of {', '.join(map(repr, METHODS))}")
-    return name
-
-
-class Choices(tuple[str, ...]):
-    """What `--help` offers for an option whose values come from a registry."""
-
-
-Names = Annotated[list[str], BeforeValidator(split)]
-Path = Annotated[str, BeforeValidator(_path), Field(min_length=1)]
-MOST_DIMENSIONS = 1_024
-Dim = Annotated[int, Field(ge=1, le=MOST_DIMENSIONS)]
-MethodName = Annotated[str, AfterValidator(_known_method), Choices(tuple(METHODS))]
-Classifier = Literal["linear", "lightgbm", "catboost"]
-Bins = Annotated[int, Field(ge=2, le=10_000)]
-Feature = Literal["vectors", "statistics"]
-Members = Annotated[list[str], Field(min_length=1, max_length=3)]
 
 DEFAULT_DIM = 32
 _PAPER = {
@@ -194,11 +154,11 @@ class Counting(Folding, Featuring, Timing):
     half_life: float | None = option(
         None, "age at which a row counts half: in days, or time_column's own unit", gt=0
     )
-    bins: Annotated[dict[str, Bins | list[float]], BeforeValidator(_assignments)] = option(
+    bins: Annotated[dict[str, Bins | list[float]], BeforeValidator(assignments)] = option(
         {}, "numeric columns to embed by quantile bins, as price=16; or a list of edges"
     )
     fold_by: Names = option([], "columns whose hash gives a row's fold (the categorical ones)")
-    groups: Annotated[list[Members], BeforeValidator(_groups)] | None = option(
+    groups: Annotated[list[Members], BeforeValidator(crossings)] | None = option(
         None, "pairs and triples with statistics, as a*b,a*b*c; or none (chosen, and printed)"
     )
 
@@ -206,7 +166,7 @@ class Counting(Folding, Featuring, Timing):
 class Training(Group):
     method: MethodName = option("diffpool", "how vectors are learned")
     preset: Literal["paper"] | None = option(None, "start from the paper's settings")
-    dim: Annotated[Dim | dict[str, Dim], BeforeValidator(_assignments)] = option(
+    dim: Annotated[Dim | dict[str, Dim], BeforeValidator(assignments)] = option(
         DEFAULT_DIM, "most dimensions a column; for single columns, as 8,sku=32"
     )
     pad: bool = option(False, "give every column its full dim, padded with zeros")

@@ -9,7 +9,8 @@ from typing import Any, TypeVar
 from pydantic import ValidationError
 
 from gce_spark._host.progress import silenced
-from gce_spark._options.groups import MOST_DIMENSIONS, Group, Output
+from gce_spark._options.groups import Group, Output
+from gce_spark._options.kinds import MOST_DIMENSIONS
 from gce_spark._values import names
 from gce_spark.errors import SettingsError
 

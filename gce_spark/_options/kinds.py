@@ -1,0 +1,62 @@
+"""The kinds of value that options take, and how each is read from text."""
+
+from __future__ import annotations
+
+import csv
+import os
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
+
+import numpy as np
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from gce_spark._options.methods import METHODS
+
+
+def split(value: Any) -> Any:
+    """Read `a,b` as a list. Quotes protect a comma."""
+    if isinstance(value, str):
+        return [item.strip() for item in next(csv.reader([value], skipinitialspace=True), [])]
+    if isinstance(value, Mapping):
+        return value
+    items = value if hasattr(value, "__iter__") else [value]
+    return [item.item() if isinstance(item, np.generic) else item for item in items]
+
+
+def assignments(value: Any) -> Any:
+    """Read `8,sku=32` as {"*": 8, "sku": 32}."""
+    if isinstance(value, str) and "=" in value:
+        parts = (item.rpartition("=") for item in split(value))
+        return {name.strip() or "*": number for name, _, number in parts}
+    return value
+
+
+def crossings(value: Any) -> Any:
+    """Read `a*b,a*c` as [["a", "b"], ["a", "c"]]."""
+    items = [] if isinstance(value, str) and value == "none" else split(value)
+    return [[n.strip() for n in g.split("*")] if isinstance(g, str) else split(g) for g in items]
+
+
+def _path(value: Any) -> Any:
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+def _known_method(name: str) -> str:
+    if name not in METHODS:
+        raise ValueError(f"give one of {', '.join(map(repr, METHODS))}")
+    return name
+
+
+class Choices(tuple[str, ...]):
+    """What `--help` offers for an option whose values come from a registry."""
+
+
+Names = Annotated[list[str], BeforeValidator(split)]
+Path = Annotated[str, BeforeValidator(_path), Field(min_length=1)]
+MOST_DIMENSIONS = 1_024
+Dim = Annotated[int, Field(ge=1, le=MOST_DIMENSIONS)]
+MethodName = Annotated[str, AfterValidator(_known_method), Choices(tuple(METHODS))]
+Classifier = Literal["linear", "lightgbm", "catboost"]
+Bins = Annotated[int, Field(ge=2, le=10_000)]
+Feature = Literal["vectors", "statistics"]
+Members = Annotated[list[str], Field(min_length=1, max_length=3)]
