@@ -10,6 +10,7 @@ import pytest
 
 import gce_spark as gce
 from gce_spark._faces.counts import counts_record
+from gce_spark._learn.graph.weights import build_graph
 from gce_spark._values import wire
 from gce_spark._workers import counting
 from gce_spark.errors import GceWarning, InputError, SettingsError
@@ -182,10 +183,13 @@ def test_bins_hold_equal_shares_and_take_any_number(rows, on_spark, options):
 
 
 def test_a_repeated_column_is_reported_and_does_not_drown_the_rest(sales):
-    named = sales.assign(name=sales["sku"].map(hash))
+    named, columns = sales.assign(name=sales["sku"].str[::-1]), "sku,shop,name"
     with pytest.warns(GceWarning, match="'name' merely repeats 'sku'"):
-        model = gce.fit(named, "sku,shop,name", dim=4)
+        model = gce.fit(named, columns, dim=8)  # Six groups span five directions.
     assert groups_are_separate(model)
+    graph = build_graph(counts_record(gce.count(named, columns)), "lift", 0)
+    edges = [graph.matrix[a, b].count_nonzero() for a, b in combinations(graph.spans, 2)]
+    assert edges == [60, 0, 60]  # None join sku to name.
 
 
 @pytest.mark.parametrize(
