@@ -11,6 +11,7 @@ from typing_extensions import Unpack
 from gce_spark._api.choosing import Columns, choose, sample
 from gce_spark._api.counting import counted
 from gce_spark._api.grouping import refuse_beyond_rows
+from gce_spark._api.idle import advise_on_evaluation
 from gce_spark._api.labelling import check_statistics
 from gce_spark._api.training import fewest_columns
 from gce_spark._evaluation.results import Evaluation
@@ -40,6 +41,7 @@ def evaluate(
     with resolved(ForEvaluate, options) as given:
         settings, frame = checked_evaluation(given), frame_of(df)
         candidates = _candidates(settings)
+        advise_on_evaluation(settings, candidates)
         fewest = 1 if settings.wants_statistics else max(map(fewest_columns, candidates))
         chosen = choose(frame, columns, settings, fewest=fewest)
         refuse_beyond_rows("evaluate", settings, frame.arrays(chosen))

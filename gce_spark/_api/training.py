@@ -12,6 +12,7 @@ from gce_spark._api.advice import advise
 from gce_spark._api.choosing import Columns, choose, sample
 from gce_spark._api.counting import counted
 from gce_spark._api.grouping import refuse_beyond_rows
+from gce_spark._api.idle import advise_on_fit
 from gce_spark._api.labelling import check_statistics
 from gce_spark._counts.record import CountsRecord
 from gce_spark._counts.sums import add_counts
@@ -25,7 +26,7 @@ from gce_spark._learn.learning import check_installed, learn
 from gce_spark._learn.lesson import Lesson
 from gce_spark._learn.memory import check_memory
 from gce_spark._options.calls import ForFit, ForTrain
-from gce_spark._options.groups import Featuring, Folding, Training
+from gce_spark._options.groups import Featuring, Folding
 from gce_spark._options.keywords import FitOptions, TrainOptions
 from gce_spark._options.resolving import build, resolved
 from gce_spark._values.vocabulary import Limits, Vocabulary
@@ -49,7 +50,9 @@ def train(counts: CountsLike | Sequence[CountsLike], **options: Unpack[TrainOpti
                 f"Not all of these counts were made for {lacking.pop()}. Count every part with "
                 "the same --features."
             )
-        _check_training(settings)
+        if settings.wants_vectors:
+            check_installed(settings)
+        advise_on_fit(settings)
         return _learn(Lesson(total, settings))
 
 
@@ -68,6 +71,7 @@ def fit(
     """
     with resolved(ForFit, options) as settings:
         check_fit(settings, start is not None)
+        advise_on_fit(settings)
         frame = frame_of(df)
         chosen = choose(frame, columns, settings, fewest=fewest_columns(settings))
         settings.dims_of(chosen)  # Refuses an unknown column now, and not after counting.
@@ -90,30 +94,17 @@ def check_fit(settings: ForFit, has_start: bool) -> None:
     if has_start and not settings.entry.supervised:
         raise SettingsError(f"start is for method entity, not {settings.method}. Use extend.")
     check_statistics(settings)
-    if settings.numeric and not (settings.entry.supervised and settings.wants_vectors):
-        warn(
-            f"Only method entity learns from numeric columns, so {', '.join(settings.numeric)} "
-            "will just be left out. To embed numbers, name them in --bins."
-        )
     if settings.wants_statistics and settings.entry.learns_from == "rows":
         raise SettingsError(
             f"Method {settings.method} learns from a sample, and statistics from every row. "
             "Fit a model for each, or choose a method that learns from counts."
         )
-    _check_training(settings)
+    if settings.wants_vectors:
+        check_installed(settings)
 
 
 def fewest_columns(settings: ForFit) -> int:
     return 2 if settings.wants_vectors and not settings.entry.supervised else 1
-
-
-def _check_training(settings: ForFit) -> None:
-    if settings.wants_vectors:
-        check_installed(settings)
-    elif idle := [
-        key for key, value in settings.of(Training).items() if value != Training().of(Training)[key]
-    ]:
-        warn(f"Statistics alone train nothing, so these change nothing: {', '.join(idle)}.")
 
 
 def _learn(lesson: Lesson) -> Model:

@@ -221,6 +221,12 @@ class Training(Group):
     def entry(self) -> Method:
         return METHODS[self.method]
 
+    @property
+    def options_in_use(self) -> set[str]:
+        used = {"method", "preset", "dim", "pad", "seed", *self.entry.takes}
+        on_all_edges = self.entry.pools and not self.by_likelihood
+        return used - {"batch_size"} if on_all_edges else used
+
     def normalization_for(self, counted: dict[str, Any]) -> str:
         """Its default depends on the settings that the counts were made with."""
         by_default = "normalization" not in self.model_fields_set

@@ -11,6 +11,7 @@ class Method:
     learner: str  # "module:function" under `_learn`, from a Lesson to what was Learned
     learns_from: Literal["counts", "rows"]
     needs: tuple[str, str] | None = None  # a module, and the extra that installs it
+    takes: tuple[str, ...] = ()  # the training options that it heeds, beside dim, pad and seed
     supervised: bool = False
     pools: bool = False  # whether it has a soft assignment to give
     min_count: int = 1
@@ -22,14 +23,38 @@ class Method:
 
 
 _TORCH = ("torch", "train")
+_GRAPH = ("normalization", "diagonal", "hidden", "memory_limit")
+_STEPS = ("epochs", "learning_rate")
+_NETWORK = (*_STEPS, "hidden", "batch_size", "device")
 
 METHODS = {
-    "diffpool": Method("graph.learners:diffpool", "counts", _TORCH, pools=True, tables=21),
-    "spectral": Method("graph.learners:spectral", "counts"),
-    # A value seen once or twice would learn its rows' labels, and leak them to the next model.
-    "entity": Method("entity.training:entity", "rows", _TORCH, supervised=True, min_count=5),
-    "word2vec": Method("skipgram:word2vec", "rows", ("gensim", "word2vec")),
-    "node2vec": Method("skipgram:node2vec", "counts", ("gensim", "node2vec")),
+    "diffpool": Method(
+        "graph.learners:diffpool",
+        "counts",
+        _TORCH,
+        takes=(*_GRAPH, *_NETWORK, "representation", "loss", "init"),
+        pools=True,
+        tables=21,
+    ),
+    "spectral": Method("graph.learners:spectral", "counts", takes=_GRAPH),
+    "entity": Method(
+        "entity.training:entity",
+        "rows",
+        _TORCH,
+        takes=(*_NETWORK, "sample_rows"),
+        supervised=True,
+        # A value seen once or twice would learn its rows' labels, and leak them to the next model.
+        min_count=5,
+    ),
+    "word2vec": Method(
+        "skipgram:word2vec", "rows", ("gensim", "word2vec"), takes=(*_STEPS, "sample_rows")
+    ),
+    "node2vec": Method(
+        "skipgram:node2vec",
+        "counts",
+        ("gensim", "node2vec"),
+        takes=(*_STEPS, "walks", "walk_length", "memory_limit"),
+    ),
 }
 
 
