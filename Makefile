@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
-PLATFORMS := $(addsuffix /.ready,.venv-spark35 .venv-executor .venv-airflow .venv-s3)
+PLATFORMS := $(addsuffix /.ready,.venv-spark35 .venv-executor .venv-client .venv-airflow .venv-s3)
 
 .PHONY: setup demo test test-safety test-platforms test-writing lint bench zip wheel jars
 

@@ -23,10 +23,11 @@ SET_BY_DELTA = {
     "spark.sql.parquet.fieldId.read.enabled",
     "spark.sql.parquet.fieldId.write.enabled",
 }
+THIN_CLIENT = ROOT / ".venv-client/bin"
 
 
 @pytest.fixture(scope="module")
-def spark(jars, tmp_path_factory):
+def remote(jars, tmp_path_factory):
     log, port = tmp_path_factory.mktemp("connect") / "server.log", servers.free_port()
     properties = {
         **support.QUICK_SPARK,
@@ -45,14 +46,19 @@ def spark(jars, tmp_path_factory):
         *command, log=log, SPARK_HOME=SPARK_HOME, PYSPARK_PYTHON=EXECUTOR_PYTHON
     ) as server:
         servers.wait_for_port(port, server, log)
-        with pytest.MonkeyPatch.context() as patch:
-            patch.setenv("SPARK_CONNECT_MODE_ENABLED", "1")  # pyspark would leave it set.
-            session = SparkSession.builder.remote(f"sc://{LOOPBACK}:{port}").getOrCreate()
-            settings = session.conf.getAll
-            yield session
-            changed = dict(session.conf.getAll.items() ^ settings.items())
-            session.stop()
-            assert set(changed) <= SET_BY_DELTA
+        yield f"sc://{LOOPBACK}:{port}"
+
+
+@pytest.fixture(scope="module")
+def spark(remote):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("SPARK_CONNECT_MODE_ENABLED", "1")  # pyspark would leave it set.
+        session = SparkSession.builder.remote(remote).getOrCreate()
+        settings = session.conf.getAll
+        yield session
+        changed = dict(session.conf.getAll.items() ^ settings.items())
+        session.stop()
+        assert set(changed) <= SET_BY_DELTA
 
 
 class Widgets(dict):
@@ -184,3 +190,31 @@ def test_lineage_drift_and_packing(spark, sales, model, tmp_path):
     assert gce.drift(df, model).attrs["verdict"] == "keep"
     rows = DeltaTable(tmp_path / "t").to_pandas()
     assert same_bits(model.unpack(rows["embedding"]), model.lookup(rows))
+
+
+def test_the_commands_need_only_the_thin_client(remote, sales, model, tmp_path):
+    rows, folder, table = tmp_path / "in.csv", tmp_path / "m", tmp_path / "t"
+    sales.to_csv(rows, index=False)
+    fitting = ["--columns=sku,shop", "--method=spectral", "--dim=4"]
+    for words in (
+        ["run", rows, *fitting, "--model", folder, "--output", table],
+        ["extend", rows, "--base", folder, "--model", tmp_path / "extended"],
+        ["drift", rows, "--model", folder],
+        ["inspect", table],
+        ["export", folder, "--output", tmp_path / "lookup"],
+        ["neighbors", folder, "--column=sku", "--output", tmp_path / "near"],
+    ):
+        support.run(THIN_CLIENT / "gce-spark", *words, cwd=tmp_path, SPARK_REMOTE=remote)
+    written = DeltaTable(table).to_pandas()
+    assert (len(written), gce.load(folder).id) == (600, model.id)
+    assert same_bits(stacked(written["embedding"]), model.lookup(written))
+    assert set(DeltaTable(tmp_path / "near").to_pandas()["value"]) == set(sales["sku"])
+
+
+def test_every_module_imports_beside_the_thin_client():
+    code = (
+        "import importlib, pkgutil, gce_spark.ml, gce_spark._spark as top\n"
+        "for found in pkgutil.walk_packages(top.__path__, f'{top.__name__}.'):\n"
+        "    print(importlib.import_module(found.name).__name__)"
+    )
+    assert "delta.writing" in support.run(THIN_CLIENT / "python", "-c", code).stdout

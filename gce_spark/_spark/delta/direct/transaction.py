@@ -12,7 +12,6 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-from py4j.protocol import Py4JJavaError
 from pyspark.sql import DataFrame, SparkSession
 
 from gce_spark._spark.addresses import Address, literal_glob
@@ -143,6 +142,8 @@ class DeltaFolder:
         return self._java.jvm.org.apache.hadoop.fs.Path(self._root, name)
 
     def _delete_if_empty(self, folder: Any) -> bool:
+        from py4j.protocol import Py4JJavaError  # pyspark-client has none, and imports this module.
+
         with suppress(Py4JJavaError):  # It is not, or another writer has just come into it.
             return bool(self._store.delete(folder, False))
         return False
