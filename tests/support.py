@@ -96,6 +96,11 @@ def groups_are_separate(model, column="sku"):
     return all(model.neighbors(column, v, k=1)["value"][0][:2] == v[:2] for v in values)
 
 
+def write_day(frame, model, table, day, **options):
+    condition = f"day = {day}"
+    return gce.write(frame.where(condition), model, table, replace_where=condition, **options)
+
+
 def read_delta(spark, table):
     rows = spark.read.format("delta").load(str(table)).collect()
     return pd.DataFrame([row.asDict() for row in rows])

@@ -13,13 +13,15 @@ CORE = [
     "baskets",
     "statistics",
 ]
+SAFETY = ["direct", "rewriting"]
 # These need libraries that are not installed there.
 NEED_MORE = "(evaluate_prints or diffpool or repeated_column or word2vec or node2vec)"
 
 
 def test_the_core_tests_pass():
     python = support.ROOT / ".venv-spark35/bin/python"
-    files = [f"tests/test_{name}.py" for name in CORE] + ["tests/safety/test_direct.py"]
+    files = [f"tests/test_{name}.py" for name in CORE]
+    files += [f"tests/safety/test_{name}.py" for name in SAFETY]
     done = support.run(
         python,
         "-m",

@@ -8,4 +8,5 @@ from tests.safety.test_losses import (  # noqa: F401
     test_refused_and_skipped_runs_change_nothing,
 )
 from tests.safety.test_races import test_another_process_overwrites_during_an_append  # noqa: F401
+from tests.safety.test_rewriting import *  # noqa: F403
 from tests.test_writing import *  # noqa: F403
