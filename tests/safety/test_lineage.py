@@ -1,6 +1,7 @@
 """A table knows the line of models that wrote it."""
 
 import json
+from functools import partial
 
 import pytest
 
@@ -8,6 +9,8 @@ import gce_spark as gce
 from gce_spark.errors import StorageError
 from tests import support
 from tests.support import versions
+
+write_day = partial(support.write_day, partition_by="day")
 
 
 def with_new(model, seed, name="new"):
@@ -17,13 +20,6 @@ def with_new(model, seed, name="new"):
 @pytest.fixture(scope="module")
 def siblings(model):
     return with_new(model, 1), with_new(model, 2)
-
-
-def write_day(frame, model, table, day, **options):
-    where = f"day = {day}"
-    return gce.write(
-        frame.where(where), model, table, replace_where=where, partition_by="day", **options
-    )
 
 
 def test_a_sibling_is_refused_until_the_others_rows_are_gone(frame, model, siblings, tmp_path):
