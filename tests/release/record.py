@@ -2,8 +2,9 @@
 
     python -m tests.release.record tests/fixtures/formatN
 
-Run it once, with the released commit's package first on the path. Never run it again for a
-release that is recorded: its files stand for what users have.
+It records what format 2 added, so change it for the next release. Run it once, with the released
+commit's package first on the path. Never run it again for a release that is recorded: its files
+stand for what users have.
 """
 
 import json
@@ -22,7 +23,8 @@ import gce_spark as gce
 from gce_spark import ml, sklearn
 from gce_spark.mlflow import log_model
 from tests import support
-from tests.release import programs, surface
+from tests.release import programs_format2 as programs
+from tests.release import surface
 
 COLUMNS = ["sku", "shop"]
 PROBES = 8
@@ -49,27 +51,63 @@ def record_surface(spark, folder):
     (folder / "surface.json").write_text("{\n" + ",\n".join(sections) + "\n}\n")
 
 
+def record_folders(folder):
+    """Of the first three days. Returns each one's id, and a model's floats for a few rows."""
+    rows, expected = programs.rows().query("day < 4"), {}
+    for name, (columns, options) in programs.MODELS.items():
+        model = gce.fit(rows, columns, **options)
+        model.save(folder / "models" / name)
+        crossed = gce.encode(rows, model, cross_fit=True)["embedding"][:PROBES]
+        expected[name] = {
+            "id": model.id,
+            "names": model.feature_names,
+            "classes": model.info.get("statistics", {}).get("classes"),
+            "served": model.lookup(rows[:PROBES]).tolist(),
+            "cross_fitted": support.stacked(crossed).tolist(),
+        }
+    for name, (columns, options) in programs.COUNTS.items():
+        counts = gce.count(rows, columns, **options)
+        counts.save(folder / "counts" / name)
+        expected[name] = {"id": counts.id}
+    return expected
+
+
+def record_history(spark, folder):
+    """A model of day 1 is extended with days 2 and 3, and each version appends its day."""
+    rows, model, ids = programs.rows()[["id", "day", "sku", "shop", "y"]], None, []
+    rows.loc[[1, 2, 5], "sku"] = ["g0-new", "g0-waits", "g0-new"]
+    columns, options = programs.MODELS["both"]
+    for day, found in rows.query("day < 4").groupby("day"):
+        df = spark.createDataFrame(found).coalesce(1)
+        model = gce.extend(df, model) if model else gce.fit(df, columns, min_count=2, **options)
+        model.save(folder / "history", overwrite=True)
+        gce.write(df, model, folder / "table", mode="append", run_id=f"day {day}", cross_fit=True)
+        ids.append(model.id)
+    rows.to_parquet(folder / "history.parquet")
+    return ids
+
+
 def record_stored(spark, folder):
+    expected = {"folders": record_folders(folder), "history": record_history(spark, folder)}
     sales = support.sales(120, groups=2)
     rows, labels, df = sales[COLUMNS], sales["y"], spark.createDataFrame(sales).coalesce(1)
-    model = gce.fit(rows, COLUMNS, dim=3)
-    model.save(folder / "table-model")
-    options = {"mode": "append", "run_id": "first", "partition_by": ["day"]}
-    report = gce.write(df.where("day < 3"), model, folder / "table", **options)
-    gce.export(model, folder / "lookup", spark=spark)
+    model, features = gce.load(folder / "models/both"), ["vectors", "statistics"]
+    gce.export(model, folder / "lookup", spark=spark, typed=True, with_ids=True)
 
-    embedder = ml.CategoricalEmbedder(inputCols=COLUMNS, dim=3)
+    embedder = ml.CategoricalEmbedder(
+        inputCols=COLUMNS, dim=3, features=features, labelCol="y", foldBy=["id"], maxCells=500
+    )
     fitted = Pipeline(stages=[embedder, LogisticRegression(labelCol="y", maxIter=5)]).fit(df)
     fitted.save(str(folder / "pipeline"))
     embedder.save(str(folder / "stage"))
 
     objects = {
-        "embedder": sklearn.CategoricalEmbedder(dim=3).fit(rows),
+        "embedder": sklearn.CategoricalEmbedder(dim=3, features=features).fit(rows, labels),
         "classifier": sklearn.EntityClassifier(dim=2, hidden=4, epochs=3).fit(rows, labels),
         "regressor": sklearn.EntityRegressor(dim=2, hidden=4, epochs=3).fit(rows, labels),
         "model": model,
-        "counts": gce.count(rows, COLUMNS),
-        "report": gce.WriteReport("t", 0, report.rows, False, model.id, report.rates),
+        "counts": gce.load(folder / "counts/sums"),
+        "report": gce.WriteReport("t", 0, 60, False, model.id, {}, "spark", "it was asked for"),
         "evaluation": gce.evaluate(sales, COLUMNS, label="y", classifiers="linear", folds=2),
     }
     (folder / "objects.pickle").write_bytes(pickle.dumps(objects))
@@ -78,11 +116,10 @@ def record_stored(spark, folder):
         logged = mlflow.artifacts.download_artifacts(log_model(model).model_uri)
     shutil.copytree(logged, folder / "mlflow", ignore=shutil.ignore_patterns("code"))
 
-    chances = fitted.transform(df).orderBy("id").limit(PROBES).collect()
-    expected = {
-        "ids": [model.id, objects["counts"].id],
-        "vectors": model.lookup(rows[:PROBES]).tolist(),
+    chances = fitted.transform(spark.createDataFrame(rows[:PROBES])).collect()
+    expected |= {
         "pipeline": [row["probability"][1] for row in chances],
+        "embedder": objects["embedder"].transform(rows[:PROBES]).tolist(),
         "classifier": objects["classifier"].predict_proba(rows[:PROBES]).tolist(),
         "regressor": objects["regressor"].predict(rows[:PROBES]).tolist(),
     }
@@ -102,5 +139,5 @@ if __name__ == "__main__":
         session = gce.read("any.parquet").sparkSession
         record_surface(session, target)
         record_stored(session, target)
-    for checksum in target.rglob(".*.crc"):
-        checksum.unlink()
+    for litter in [*target.rglob(".*.crc"), *target.rglob(".lock")]:
+        litter.unlink()

@@ -1,11 +1,8 @@
-"""What a release stored opens whole. `record.py` made these files; never make them again."""
+"""What the release of format 1 stored opens whole. Never make these files again."""
 
-import io
 import json
 import pickle
 import shutil
-import subprocess
-import tarfile
 
 import numpy as np
 import pandas as pd
@@ -28,20 +25,6 @@ PROBES = SALES[["sku", "shop"]][: len(VECTORS)]
 @pytest.fixture
 def copy(tmp_path):
     return lambda name: shutil.copytree(FIXTURES / name, tmp_path / name)
-
-
-@pytest.fixture(scope="module")
-def released_package(tmp_path_factory):
-    """A folder that holds the release's own gce_spark."""
-    archive = subprocess.run(
-        ["git", "archive", RELEASE, "gce_spark"], cwd=ROOT, capture_output=True
-    )
-    if archive.returncode:
-        pytest.skip("this clone lacks the released commit")
-    folder = tmp_path_factory.mktemp("release")
-    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
-        files.extractall(folder, filter="data")
-    return folder
 
 
 def test_a_table_takes_appends_from_its_model_and_an_extension(spark, copy):
@@ -132,9 +115,8 @@ def test_the_release_opens_what_is_saved_today(released_package, model, sales, t
         "found = gce.load(sys.argv[2]).lookup([{'sku': 'new', 'shop': None}])\n"
         "print(found.tobytes().hex(), gce.load(sys.argv[3]).id)"
     )
-    out = support.python(
-        code, released_package, tmp_path / "m", tmp_path / "c", cwd=released_package
-    )
+    package = released_package(RELEASE)
+    out = support.python(code, package, tmp_path / "m", tmp_path / "c", cwd=package)
     assert out.split() == [
         extended.lookup([{"sku": "new", "shop": None}]).tobytes().hex(),
         counts.id,

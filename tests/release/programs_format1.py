@@ -1,4 +1,4 @@
-"""Programs written against a release. Between them they pass every keyword that it had."""
+"""Programs written against the release of format 1. Between them they pass every keyword that it had."""
 
 import contextlib
 import json
@@ -117,10 +117,14 @@ def python_program(spark):
 
 
 def shell_program():
-    """Runs in a folder that holds sales.csv. Returns each command's exit code and report."""
     Path("job.yaml").write_text(JOB)
+    return run_commands(COMMANDS)
+
+
+def run_commands(lines):
+    """Runs in a folder that holds sales.csv. Returns each command's exit code and report."""
     found = {}
-    for line in COMMANDS:
+    for line in lines:
         with contextlib.suppress(SystemExit):
             main([*line.split(), "--report", "report.json", "--quiet"])
         report = json.loads(Path("report.json").read_text())
