@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from gce_spark._faces.model import Model
     from gce_spark._spark.delta.report import WriteReport
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "Counts",

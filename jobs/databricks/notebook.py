@@ -7,7 +7,7 @@
 
 # COMMAND ----------
 
-# MAGIC %pip install /Volumes/main/default/gce/gce_spark-0.1.0-py3-none-any.whl
+# MAGIC %pip install /Volumes/main/default/gce/gce_spark-0.2.0-py3-none-any.whl
 
 # COMMAND ----------
 
