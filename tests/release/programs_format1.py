@@ -1,4 +1,4 @@
-"""Programs written against the release of format 1. Between them they pass every keyword that it had."""
+"""Programs written against the release of format 1. They pass every keyword that it had."""
 
 import contextlib
 import json

@@ -22,7 +22,11 @@ from gce_spark._values.cells import arrow_cells
 from gce_spark.errors import InputError
 
 MOST_BYTES = 256 << 20
-_REFUSED = re.compile(r"PARQUET_TYPE_|Illegal Parquet type|CANNOT_MERGE|Failed (to )?merg")
+_REFUSED = re.compile(
+    r"PARQUET_TYPE_|UNSUPPORTED_TIME_TYPE|EXCEEDS_MAX_PRECISION|"
+    r"Illegal Parquet type|CANNOT_MERGE|Failed (to )?merg"
+)
+_MOST_DIGITS = 38
 _OPTIONS = {"coerce_int96_timestamp_unit": "us"}
 
 
@@ -35,6 +39,8 @@ def read_columnar(files: Files, kind: str) -> DataFrame:
     except Exception as error:
         if kind != "parquet" or not _REFUSED.search(str(error)):
             raise
+        return _read_awkward(files)
+    if '"time(' in schema.json():  # Spark 4.1 infers times of day, and then refuses any query.
         return _read_awkward(files)
     wanted = retyped(schema, partition_types(files))
     return df if wanted == schema else reader.schema(wanted).load(files.pattern)
@@ -129,10 +135,14 @@ def _readable(kind: pa.DataType) -> pa.DataType:
         return pa.timestamp("us", kind.tz)
     if pa.types.is_time(kind) or getattr(kind, "extension_name", "") == "arrow.uuid":
         return pa.string()
+    if pa.types.is_decimal(kind) and kind.precision > _MOST_DIGITS:
+        return pa.string()
     if pa.types.is_float16(kind):
         return pa.float32()
     if pa.types.is_struct(kind):
         return pa.struct([field.with_type(_readable(field.type)) for field in kind])
-    if pa.types.is_list(kind):
-        return pa.list_(kind.value_field.with_type(_readable(kind.value_type)))
+    if pa.types.is_map(kind):
+        return pa.map_(_readable(kind.key_type), _readable(kind.item_type))
+    if hasattr(kind, "value_field") and (inner := _readable(kind.value_type)) != kind.value_type:
+        return pa.list_(kind.value_field.with_type(inner))
     return kind

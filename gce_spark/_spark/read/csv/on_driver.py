@@ -13,7 +13,7 @@ from gce_spark._host.progress import say
 from gce_spark._options.groups import Reading
 from gce_spark._spark.read.csv.dialect import below, line_of
 from gce_spark._spark.read.csv.sniffing import Form, malformed, sniff
-from gce_spark._spark.read.csv.text import decoded, encoding_of, show_guess
+from gce_spark._spark.read.csv.text import decoded, encoding_of, warn_of_guesses
 from gce_spark._spark.read.files import HEAD_BYTES, MOST_LINE_BYTES, Files, shown, too_long
 from gce_spark._spark.read.partitions import with_partitions
 from gce_spark._spark.runtime.transfer import to_spark
@@ -35,7 +35,8 @@ def form_of(files: Files, settings: Reading) -> tuple[str, Form]:
     path, head = next((found for found in heads if found[1].strip()), (files.paths[0], b""))
     if len(head) == HEAD_BYTES and head.count(b"\n") < _FEWEST_LINES and b"\r" not in head:
         head = files.head(path, 2 * MOST_LINE_BYTES)
-    encoding = settings.encoding or encoding_of(head)
+    # Of whole lines, since the head may end in the middle of a character.
+    encoding = settings.encoding or encoding_of(head[: head.rfind(b"\n") + 1] or head)
     return path, _sniff(decoded(head, encoding, shown(path), whole=False), encoding, settings, path)
 
 
@@ -44,6 +45,7 @@ def convert(files: Files, settings: Reading) -> DataFrame:
     room = MOST_BYTES
     first: Form | None = None
     tables: list[pa.Table] = []
+    guesses: dict[str, str] = {}
     for path in files.paths:
         data = files.content(path, room + 1)
         room -= len(data)
@@ -57,8 +59,7 @@ def convert(files: Files, settings: Reading) -> DataFrame:
             continue
         encoding = settings.encoding or encoding_of(data)
         text = decoded(data, encoding, shown(path), whole=True)
-        if encoding == "cp1252" and not settings.encoding:
-            show_guess(text, shown(path))
+        guesses.setdefault(encoding, shown(path))
         form = _sniff(text, encoding, settings, path)
         if first is None:
             first = form
@@ -71,6 +72,8 @@ def convert(files: Files, settings: Reading) -> DataFrame:
         form = replace(form, names=tuple(names.resolve(form.names, first.names)))
         table = _table(_rows(text, form, shown(path)), form).select(list(first.names))
         tables.append(with_partitions(table, path, files.partition_columns))
+    if not settings.encoding:
+        warn_of_guesses(guesses)
     say(f"CSV: converted on the driver, as {first}")
     return to_spark(files.spark, pa.concat_tables(tables))
 
