@@ -41,7 +41,7 @@ setup(
         "local": ["pyspark>=4.1,<4.2", "delta-spark>=4.4,<4.5", "pandas>=2.2,<3", *TRAIN],
         "train": TRAIN,
         "sklearn": SKLEARN,
-        "evaluate": ["scikit-learn>=1.9", "lightgbm>=4"],
+        "evaluate": [*SKLEARN, "lightgbm>=4"],
         "catboost": ["catboost>=1.2"],
         "neighbors": ["faiss-cpu>=1.8"],
         "word2vec": GENSIM,

@@ -20,6 +20,10 @@ _OLDEST = {
 }
 
 
+def version_of(package: str) -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", metadata.version(package))[:2]))
+
+
 def require(module: str, extra: str, purpose: str, at_least: tuple[int, ...] = ()) -> None:
     if find_spec(module) is None:
         raise MissingExtraError(
@@ -29,10 +33,9 @@ def require(module: str, extra: str, purpose: str, at_least: tuple[int, ...] = (
     package, oldest = _OLDEST.get(module, (module, ()))
     oldest = max(oldest, at_least)
     with suppress(metadata.PackageNotFoundError):  # As under spark-submit, which brings a zip.
-        found = metadata.version(package)
-        if tuple(map(int, re.findall(r"\d+", found)[:2])) < oldest:
+        if version_of(package) < oldest:
             wanted = ".".join(map(str, oldest))
             raise MissingExtraError(
-                f"{purpose} needs {package} {wanted} or later, and {found} is installed. "
-                f"Run: pip install '{package}>={wanted}'"
+                f"{purpose} needs {package} {wanted} or later, and {metadata.version(package)} is "
+                f"installed. Run: pip install '{package}>={wanted}'"
             )
