@@ -55,11 +55,13 @@ def _readable_to_delta(spark: SparkSession, plan: Plan) -> Iterator[None]:
 
 def _commit(df: DataFrame, plan: Plan, note: dict[str, Any], files: Files | None) -> None:
     address, settings = plan.address, plan.settings
-    options = {"compression": "zstd", "userMetadata": json.dumps(note)}
+    attempt = {"attempt": plan.run_attempt} if plan.run_attempt else {}
+    options = {"compression": "zstd", "userMetadata": json.dumps(note | attempt)}
     if settings.is_repeatable:
-        # An application for each run: Delta skips any version at or below an application's last.
-        version = ((settings.batch_id or 0) << 32) + plan.run_attempt
-        options |= {"txnAppId": f"gce_spark:{settings.run_id}", "txnVersion": str(version)}
+        # An application for each run, and a new one after a RESTORE has undone it: Delta skips any
+        # version at or below an application's last.
+        application = f"gce_spark{f' attempt {plan.run_attempt}' * bool(attempt)}:{settings.run_id}"
+        options |= {"txnAppId": application, "txnVersion": str((settings.batch_id or 0) << 32)}
     mode = "error" if plan.table is None else "append" if settings.mode == "append" else "overwrite"
     if mode == "overwrite":
         # A session's dynamic mode would leave other partitions with the old model's vectors.

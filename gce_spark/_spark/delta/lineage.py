@@ -19,6 +19,7 @@ from gce_spark._spark.addresses import Address, address_of
 from gce_spark._spark.columns import column, verbatim
 from gce_spark._spark.delta import log, tables
 from gce_spark._spark.delta.log import Commit
+from gce_spark._spark.delta.standing import mark_standing
 from gce_spark._spark.runtime.failures import explained
 from gce_spark.errors import StorageError
 
@@ -46,8 +47,9 @@ def check_line(
     fit, line = model.space_id[:SHORT_ID], model.line
     if not settings.is_partial or settings.allow_sibling or line[-1] == fit:
         return
-    commits = (c for c in log.recent_commits(spark, address) if c.version <= version)
-    for commit in _standing(commits, settings.replace_where):
+    history = log.newest_first(spark, address, whole_history=True)
+    marked = mark_standing(spark, address, (c for c in history if c.version <= version))
+    for commit in _unreplaced((c for c, stands in marked if stands), settings.replace_where):
         if commit.note.get("space_id") != model.space_id:
             continue
         theirs = commit.note.get("line") or [commit.note["model_id"][:SHORT_ID]]
@@ -83,15 +85,13 @@ def writes_of(spark: SparkSession, table: str | os.PathLike[str]) -> list[dict[s
         ]
 
 
-def _standing(commits: Iterable[Commit], replacing: str | None) -> Iterator[Commit]:
+def _unreplaced(commits: Iterable[Commit], replacing: str | None) -> Iterator[Commit]:
     """Newest first, without those whose rows a later commit has plainly removed."""
-    replaced, newest = {replacing}, float("inf")
+    replaced = {replacing}
     for commit in commits:
         where = commit.note.get("replace_where")
-        if commit.version > newest or (where and where in replaced):
+        if where and where in replaced:
             continue
-        if commit.restored is not None:
-            newest = commit.restored
         replaced.add(where)
         yield commit
         if commit.note.get("is_whole"):

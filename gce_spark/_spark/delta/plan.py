@@ -11,6 +11,7 @@ from pyspark.sql import DataFrame, SparkSession
 from gce_spark._options.groups import Writing
 from gce_spark._spark.addresses import Address, comparable, literal_glob
 from gce_spark._spark.delta import log, tables
+from gce_spark._spark.delta.standing import find_run
 from gce_spark._spark.delta.tables import Table
 from gce_spark._spark.runtime.failures import explained
 from gce_spark._spark.runtime.session import is_connect
@@ -28,7 +29,8 @@ class Plan:
     version: int | None
     is_input: bool  # whether the output is, or lies inside, what the rows are read from
     written_as: int | None = None  # the version that makes this write needless
-    run_attempt: int = 0  # above that of any append of this run that was taken back
+    run_attempt: int = 0  # above that of any append of this run that a RESTORE has undone
+    whole_history: bool = False  # whether a run is sought past the recent commits
 
     @property
     def partitions(self) -> list[str]:
@@ -41,7 +43,9 @@ class Plan:
         return self.table.clustering if self.table and not self.partitions else []
 
 
-def plan_write(df: DataFrame, address: Address, settings: Writing) -> Plan:
+def plan_write(
+    df: DataFrame, address: Address, settings: Writing, *, whole_history: bool = False
+) -> Plan:
     spark = df.sparkSession
     with explained(f"Opening {address}", StorageError):
         if not _holds_table(df, address):
@@ -52,11 +56,14 @@ def plan_write(df: DataFrame, address: Address, settings: Writing) -> Plan:
         if settings.mode == "ignore":
             return replace(plan, written_as=version)
         if settings.is_repeatable:
-            earlier, undone = log.find_run(spark, address, str(settings.run_id), settings.batch_id)
-            if earlier and undone:
-                return replace(plan, run_attempt=earlier.version + 1)
-            if earlier:
-                return replace(plan, written_as=earlier.version)
+            commits = log.newest_first(spark, address, whole_history=whole_history)
+            earlier = find_run(spark, address, commits, str(settings.run_id), settings.batch_id)
+            return replace(
+                plan,
+                written_as=earlier.version,
+                run_attempt=earlier.attempt,
+                whole_history=whole_history,
+            )
         return plan
 
 
@@ -64,7 +71,7 @@ def refreshed(plan: Plan, df: DataFrame) -> Plan:
     """The same plan, unless another writer has committed since it was made."""
     if plan.table and log.latest_version(df.sparkSession, plan.address) == plan.version:
         return plan
-    return plan_write(df, plan.address, plan.settings)
+    return plan_write(df, plan.address, plan.settings, whole_history=plan.whole_history)
 
 
 def _holds_table(df: DataFrame, address: Address) -> bool:

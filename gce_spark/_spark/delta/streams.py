@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from itertools import count
 
-from pyspark.sql import SparkSession
+from pyspark.sql import DataFrame, SparkSession
 
 from gce_spark._host.messages import warn
 from gce_spark._options.calls import ForWrite
@@ -13,6 +13,7 @@ from gce_spark._spark.addresses import Address
 from gce_spark._spark.runtime.java import Java
 from gce_spark._spark.runtime.session import is_connect
 
+_BATCH = "streaming.sql.batchId"
 _written: dict[tuple[str, str, str], int] = {}  # the last batch of a stream's run, table and append
 
 
@@ -28,12 +29,21 @@ def in_stream(spark: SparkSession, address: Address, settings: ForWrite) -> ForW
             )
         return settings
     local = spark.sparkContext.getLocalProperty
-    query, batch = local("sql.streaming.queryId"), local("streaming.sql.batchId")
+    query, batch = local("sql.streaming.queryId"), local(_BATCH)
     if not (query and batch):
         return settings
     run_ids = (f"stream {query} {at}" for at in count())
     run_id = next(r for r in run_ids if _written.get(_key(spark, address, r)) != int(batch))
     return settings.model_copy(update={"run_id": run_id, "batch_id": int(batch)})
+
+
+def consume(df: DataFrame, settings: ForWrite) -> None:
+    """Read a batch that is skipped. Spark stops a stream whose state a batch has not updated."""
+    spark = df.sparkSession
+    if settings.batch_id is not None or (
+        not is_connect(spark) and spark.sparkContext.getLocalProperty(_BATCH)
+    ):
+        df.write.format("noop").mode("overwrite").save()
 
 
 def note_done(spark: SparkSession, address: Address, settings: ForWrite) -> None:
