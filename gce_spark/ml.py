@@ -11,6 +11,7 @@ from typing import Any
 
 import gce_spark as gce
 from gce_spark._host.extras import require
+from gce_spark._host.messages import warn
 from gce_spark._options.kinds import split
 from gce_spark._options.methods import is_supervised
 from gce_spark.errors import SettingsError
@@ -27,6 +28,8 @@ from pyspark.ml.util import (  # noqa: E402
     MLWritable,
 )
 from pyspark.sql import DataFrame  # noqa: E402
+
+from gce_spark._spark.ancestry import share_rows  # noqa: E402
 
 __all__ = ["CategoricalEmbedder", "CategoricalEmbedderModel"]
 
@@ -201,7 +204,8 @@ class CategoricalEmbedderModel(Model, _Stage):
     """A fitted stage. `CategoricalEmbedderModel(gce.load(path))` wraps a saved model.
 
     Statistics are cross-fitted for the very frame that the stage was fitted on, which is what a
-    Pipeline hands to its next stage, and for no other. `crossFit` overrides that.
+    Pipeline hands to its next stage, and for no other. `crossFit` overrides that, and a frame that
+    is derived from the fitted one gets a warning unless it is set.
     """
 
     crossFit = _param("crossFit", "whether the rows were counted", TypeConverters.toBoolean)
@@ -226,6 +230,12 @@ class CategoricalEmbedderModel(Model, _Stage):
             cross_fit = counted is not None and (
                 dataset is counted or dataset.sameSemantics(counted)
             )
+            if counted is not None and not cross_fit and share_rows(dataset, counted):
+                warn(
+                    "This frame shares rows with the one that the stage was fitted on, and each of "
+                    "those would see its own label. Set crossFit to true if all its rows were "
+                    "counted, or to false if none were."
+                )
         return gce.encode(
             dataset,
             self.model,

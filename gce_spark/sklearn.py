@@ -27,7 +27,7 @@ from gce_spark._options.kinds import split
 from gce_spark._options.methods import is_supervised
 from gce_spark._options.resolving import build
 from gce_spark._values import names
-from gce_spark._values.cells import pandas_cells
+from gce_spark._values.cells import decode_text, pandas_cells
 from gce_spark._values.vocabulary import vocabulary_of
 
 require("sklearn", "sklearn", "gce_spark.sklearn")
@@ -66,7 +66,8 @@ class _Tabular(BaseEstimator):
             X = validation.check_array(cells, dtype=None, ensure_all_finite=False, **limits)
         validation.validate_data(self, X, reset=reset, skip_check_array=True)
         if isinstance(table := as_arrow(X), pa.Table):  # Or integers beside a null are rounded.
-            X = table.to_pandas(integer_object_nulls=True)
+            plain = pa.table(list(map(decode_text, table.columns)), table.column_names)
+            X = plain.to_pandas(integer_object_nulls=True)
         frame = X.to_pandas() if hasattr(X, "to_pandas") else pd.DataFrame(X)
         return frame.set_axis(self._input_names(), axis=1)
 
@@ -176,7 +177,9 @@ class CategoricalEmbedder(TransformerMixin, _Tabular):
         spare = "_" * max(map(len, frame.columns))  # Longer than any name.
         if self._needs_labels():
             options["label"] = f"y{spare}"
-            frame = frame.assign(**{f"y{spare}": _labels(self, frame, y)})
+            labels = _labels(self, frame, y)
+            is_declared = isinstance(getattr(y, "dtype", None), pd.CategoricalDtype)
+            frame = frame.assign(**{f"y{spare}": pd.Categorical(labels) if is_declared else labels})
         if "statistics" in self._wanted() and not options["fold_by"]:
             options["fold_by"] = [f"row{spare}"]
             frame = frame.assign(**{f"row{spare}": np.arange(len(frame))})

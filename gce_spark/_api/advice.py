@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
-import pyarrow as pa
+from collections.abc import Sequence
+from itertools import combinations
+
 import pyarrow.compute as pc
 
 from gce_spark._api.choosing import FEWEST_ROWS_TO_JUDGE, ID_LIKE
+from gce_spark._counts.fingerprints import fingerprint_labels, fingerprint_values
 from gce_spark._counts.label_sums import LabelSums
 from gce_spark._counts.record import CountsRecord
 from gce_spark._counts.repeats import repeated_columns
 from gce_spark._host.messages import warn
+from gce_spark._learn.repeats import overlaps
+from gce_spark._values.classes import warn_of_lookalike_classes
+from gce_spark._values.spelling import find_lookalikes
 from gce_spark._values.vocabulary import Vocabulary
 
 
@@ -23,7 +29,7 @@ def advise(counts: CountsRecord) -> None:
                 f"Column {name!r} is id-like: nearly every row has a value of its own, and such "
                 "values teach little. Leave it out, or fold them with min_count 2."
             )
-        elif twins := _lookalikes(vocabulary.values):
+        elif twins := find_lookalikes(vocabulary.values):
             warn(
                 f"Column {name!r} has values that differ only in case, spacing or a final period, "
                 f"such as {twins[0][:60]!r} and {twins[1][:60]!r}. Each gets its own vector."
@@ -47,6 +53,24 @@ def advise(counts: CountsRecord) -> None:
         )
 
 
+def warn_of_twins(parts: Sequence[CountsRecord]) -> None:
+    """Among counts that are about to be added up."""
+    if len(parts) < 2:
+        return
+    with_pairs, labelled = all(p.has_pairs for p in parts), [p.sums for p in parts if p.sums]
+    fingerprints = {
+        (
+            fingerprint_values(part, with_pairs=with_pairs),
+            len(labelled) == len(parts) and fingerprint_labels(part),
+        )
+        for part in parts
+    }
+    if len(fingerprints) < len(parts):
+        warn("Two of the counts are identical. If one was named twice, its rows count double.")
+    elif any(overlaps(a, b) for a, b in combinations(labelled, 2)):
+        warn("Two of the counts have rows in common, going by fold_by. Those count double.")
+
+
 def _is_id_like(vocabulary: Vocabulary) -> bool:
     kept = vocabulary.counts[: len(vocabulary.values)]
     rare = int(vocabulary.counts[vocabulary.rare :].sum())
@@ -56,18 +80,9 @@ def _is_id_like(vocabulary: Vocabulary) -> bool:
     return bool(filled >= FEWEST_ROWS_TO_JUDGE and len(kept) + folded > ID_LIKE * filled)
 
 
-def _lookalikes(values: pa.Array) -> list[str]:
-    plain = values
-    if not pc.all(pc.string_is_ascii(values)).as_py():
-        plain = pc.utf8_normalize(values, "NFKD")
-    plain = pc.replace_substring_regex(pc.utf8_lower(plain), r"\s+|\.$", "")
-    tally = pc.value_counts(plain)
-    shared = tally.field("values").filter(pc.greater(tally.field("counts"), 1))
-    return values.filter(pc.equal(plain, shared[0]))[:2].to_pylist() if len(shared) else []
-
-
 def _advise_on_sums(sums: LabelSums, columns: list[str]) -> None:
     supervision = sums.supervision
+    warn_of_lookalike_classes(supervision.label, supervision.classes or ())
     if sums.floor > 1:
         warn(
             f"To stay within max_cells, cells of under {sums.floor:,} rows were dropped, and get "

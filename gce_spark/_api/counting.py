@@ -12,7 +12,7 @@ from typing_extensions import Unpack
 from gce_spark._api.advice import advise
 from gce_spark._api.choosing import Columns, choose
 from gce_spark._api.grouping import COMPANY_OPTIONS, company_of, edges_of
-from gce_spark._api.labelling import check_statistics, label_sums
+from gce_spark._api.labelling import check_statistics, label_sums, task_of
 from gce_spark._counts.label_sums import Supervision
 from gce_spark._counts.pairs import NO_PAIRS
 from gce_spark._counts.record import Counted, CountsRecord, Guard
@@ -83,6 +83,8 @@ def counted(
 ) -> CountsRecord:
     company, edges = company_of(frame, columns, settings), edges_of(frame, settings)
     given, found, sums = frame, None, None
+    if settings.wants_statistics:
+        settings = settings.model_copy(update={"task": task_of(frame, settings)})
     frame = frame.with_bins(edges) if edges else frame
     if settings.wants_vectors:
         found = frame.count(columns, settings, guard, company)

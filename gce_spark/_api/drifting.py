@@ -31,7 +31,8 @@ def drift(
     `unseen` is the share of cells that the model does not know, and `distance` the Jensen-Shannon
     distance between the frequencies then and now. `shift`, `pairs` and `label_shift` allow for
     chance, and decide the column's `verdict`: keep, extend or refit. The worst of those is printed,
-    and stands in `attrs["verdict"]`. With `html`, a page is written too.
+    and stands in `attrs["verdict"]`. A label shift under five standard errors decides nothing, and
+    has `label_shift_uncertain` set. With `html`, a page is written too.
     """
     with resolved(ForDrift, options) as limits:
         record, rows = open_model(model), new_rows(df)

@@ -12,7 +12,7 @@ from gce_spark._api.choosing import Columns, choose, sample
 from gce_spark._api.counting import counted
 from gce_spark._api.grouping import refuse_beyond_rows
 from gce_spark._api.idle import advise_on_evaluation
-from gce_spark._api.labelling import check_statistics
+from gce_spark._api.labelling import check_statistics, task_of
 from gce_spark._api.training import fewest_columns
 from gce_spark._evaluation.results import Evaluation
 from gce_spark._frames.frame import AnyFrame, frame_of
@@ -40,6 +40,7 @@ def evaluate(
     """
     with resolved(ForEvaluate, options) as given:
         settings, frame = checked_evaluation(given), frame_of(df)
+        settings = settings.model_copy(update={"task": task_of(frame, settings)})
         candidates = _candidates(settings)
         advise_on_evaluation(settings, candidates)
         fewest = 1 if settings.wants_statistics else max(map(fewest_columns, candidates))
@@ -72,7 +73,7 @@ def checked_evaluation(given: ForEvaluate) -> ForEvaluate:
     }
     settings = build(ForEvaluate, defaults | given.of(ForEvaluate, given_only=True))
     check_statistics(settings.model_copy(update={"count_engine": "auto"}))
-    require("sklearn", "evaluate", "evaluate", at_least=(1, 9))
+    require("sklearn", "evaluate", "evaluate")
     for classifier, extra in (("lightgbm", "evaluate"), ("catboost", "catboost")):
         if classifier in settings.classifiers:
             require(classifier, extra, f"Classifier {classifier}")

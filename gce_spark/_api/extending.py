@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from typing_extensions import Unpack
 
-from gce_spark._api.recounting import has_labels, inheriting, new_rows, recounted
+from gce_spark._api.recounting import add_parts, counts_among, has_labels, inheriting, recounted
+from gce_spark._counts.record import CountsRecord
 from gce_spark._faces.loading import ModelLike, as_model, open_model
 from gce_spark._faces.model import Model
-from gce_spark._frames.frame import AnyFrame
+from gce_spark._frames.frame import AnyFrame, frame_of
 from gce_spark._host.messages import warn
 from gce_spark._host.progress import stage
 from gce_spark._learn.extension import extend_model
+from gce_spark._learn.repeats import recognize
 from gce_spark._model.record import ModelRecord
 from gce_spark._options.calls import ForExtend
 from gce_spark._options.keywords import ExtendOptions
@@ -32,7 +34,9 @@ def extend(df: AnyFrame, model: ModelLike, **options: Unpack[ExtendOptions]) -> 
         model = as_model(model)
         base = open_model(model)
         _check_extension(base, given)
-        settings, rows = inheriting(given, base), new_rows(df)
+        settings = inheriting(given, base)
+        parts = _without_repeats(counts_among(df), base, settings)
+        rows = add_parts(parts) if parts else frame_of(df)
         if base.sums and settings.refresh != "keep" and not has_labels(rows, base.sums):
             lacking = f"There is no label {base.sums.supervision.label!r} in these rows or counts"
             if "refresh" in given.model_fields_set:
@@ -43,8 +47,23 @@ def extend(df: AnyFrame, model: ModelLike, **options: Unpack[ExtendOptions]) -> 
             return model
         counts = recounted(rows, base, settings, with_labels=settings.refresh != "keep")
         with stage("Placing new values"):
-            extended = extend_model(base, counts, settings)
+            extended = extend_model(base, counts, settings, parts if len(parts) > 1 else ())
         return model if extended is base else Model(extended)
+
+
+def _without_repeats(
+    parts: list[CountsRecord], base: ModelRecord, settings: ForExtend
+) -> list[CountsRecord]:
+    """If all are repeats, one stands for them. To replace the statistics, all are needed."""
+    if len(parts) < 2 or settings.refresh == "replace":
+        return parts
+
+    def is_new(part: CountsRecord) -> bool:
+        repeat = recognize(base, recounted(part, base, settings, with_labels=False))
+        adds_labels = repeat.labels and settings.refresh == "add"
+        return not (repeat.has_labels if adds_labels else repeat.has_values)
+
+    return list(filter(is_new, parts)) or (parts[:1] if settings.anchor == 1 else parts)
 
 
 def _check_extension(base: ModelRecord, given: ForExtend) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Sequence
 
 from gce_spark._counts.company import Company
@@ -17,6 +18,11 @@ from gce_spark.errors import InputError, SettingsError
 
 COMPANY_OPTIONS = ("group_by", "max_group_size", "weight", "half_life", "time_column")
 _QUANTILE_ROWS = 200_000
+# A year, and then a week or month, or a date with any of hours, minutes and seconds.
+_CALENDAR_DIGITS = re.compile(
+    r"(19[7-9]|20\d)\d([0-4]\d|5[0-3]|(0[1-9]|1[0-2])[0-3]\d([0-5]\d){0,3})"
+)
+_EPOCH_SECONDS = 1e8
 
 
 def company_of(frame: Frame, columns: Sequence[str], settings: Counting) -> Company | None:
@@ -44,10 +50,26 @@ def company_of(frame: Frame, columns: Sequence[str], settings: Counting) -> Comp
         raise InputError(
             f"The time {time!r} must be finite, and not missing. Filter those rows out."
         )
+    if time and settings.half_life:
+        _warn_of_time_units(time, now, settings.half_life)
     # A plain row is never cut short, however many columns it has.
     most = settings.max_group_size if arrays or settings.group_by else max(2, len(columns))
     group_by = tuple(names.resolve(settings.group_by, frame.columns))
     return Company(group_by, most, weight, time, settings.half_life, now)
+
+
+def _warn_of_time_units(column: str, latest: float, half_life: float) -> None:
+    """A number is a time in its own unit, which may not be what `half_life` was given in."""
+    if latest.is_integer() and _CALENDAR_DIGITS.fullmatch(f"{latest:.0f}"):
+        warn(
+            f"The time {column!r} holds numbers such as {latest:.0f}, and ages are their plain "
+            "differences. If those are dates, convert the column to dates or ISO 8601 text."
+        )
+    elif latest >= _EPOCH_SECONDS and half_life < 1e-6 * latest:
+        warn(
+            f"The time {column!r} holds numbers such as {latest:.0f}, so half_life {half_life:g} "
+            "is in their unit, and not in days. If they count from 1970, make them timestamps."
+        )
 
 
 def refuse_beyond_rows(
@@ -72,9 +94,13 @@ def edges_of(frame: Frame, settings: Counting) -> dict[str, Edges]:
         )
     wanted = [name for name, bins in given.items() if isinstance(bins, int)]
     drawn = frame.sample(wanted, _QUANTILE_ROWS, 0) if wanted else None
-    return {
+    edges = {
         name: quantile_edges(parsed_numbers(pandas_cells(drawn, [name])[0], name), bins)
         if isinstance(bins, int)
         else tuple(sorted(set(bins)))
         for name, bins in given.items()
     }
+    for name in wanted:
+        if not edges[name]:
+            warn(f"Column {name!r} has at most one number, so its rows all share a bin.")
+    return edges

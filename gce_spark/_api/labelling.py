@@ -17,6 +17,7 @@ from gce_spark._learn.statistics.groups import NARROW, Sample, choose_groups
 from gce_spark._options.groups import Counting
 from gce_spark._values import names
 from gce_spark._values.cells import Cells, pandas_cells
+from gce_spark._values.classes import find_classes, list_classes
 from gce_spark._values.hashing import FOLDS, folds_of, key_hashes, row_hashes
 from gce_spark._values.numbers import finite_labels, parsed_numbers
 from gce_spark._values.vocabulary import Vocabulary
@@ -39,6 +40,14 @@ def check_statistics(settings: Counting) -> None:
         raise SettingsError("The label must not decide the folds. Take it out of --fold-by.")
 
 
+def task_of(frame: Frame, settings: Counting) -> str:
+    """The codes of a label that is declared categorical are classes, however many there are."""
+    is_declared = (
+        settings.task == "auto" and settings.label and frame.is_categorical(settings.label)
+    )
+    return "classification" if is_declared else settings.task
+
+
 def label_sums(
     frame: Frame,
     columns: Sequence[str],
@@ -59,15 +68,11 @@ def label_sums(
         drawn = frame.head(wanted, _HEAD_ROWS)
     (labels,) = pandas_cells(drawn, [label])
     seen = {key for code in np.unique(labels.codes) if (key := labels.keys[code]) is not None}
-    task = (
-        settings.task
-        if like is None
-        else "regression"
-        if like.classes is None
-        else "classification"
-    )
-    seen.update(like.classes or () if like else ())
-    sample = _sample(drawn, columns, fold_by, _outputs(labels, label, _classes(seen, label, task)))
+    task, known = settings.task, like.classes or () if like else ()
+    if like:
+        task = "regression" if like.classes is None else "classification"
+    classes = _classes(seen, known, label, task)
+    sample = _sample(drawn, columns, fold_by, _outputs(labels, label, classes))
     automatic = named is None if like is None else like.automatic
     if named is None:
         named = choose_groups(sample, rows if is_whole else max(rows, _SUMMED_ROWS))
@@ -75,9 +80,9 @@ def label_sums(
         say(f"Chose groups: each column{', and ' * bool(named)}{','.join(shown)}")
     groups = ((), *((at,) for at in range(len(columns))), *sorted(named, key=lambda g: (len(g), g)))
     while True:  # Again if the sample lacked a class.
-        classes = _classes(seen, label, task)
+        classes, exact_folds = _classes(seen, known, label, task), bool(like and like.exact_folds)
         supervision = Supervision(
-            label, classes, tuple(fold_by), groups, settings.max_cells, automatic
+            label, classes, tuple(fold_by), groups, settings.max_cells, automatic, exact_folds
         )
         expected = sum(sample.entries(g, rows, FOLDS * supervision.slots) for g in groups[1:])
         reduced = frame.sum_labels(columns, supervision, expected)
@@ -93,8 +98,10 @@ def label_sums(
     return found, sums
 
 
-def _classes(values: Iterable[str], label: str, task: str) -> tuple[str, ...] | None:
-    classes = tuple(sorted(values))
+def _classes(
+    values: Iterable[str], known: Sequence[str], label: str, task: str
+) -> tuple[str, ...] | None:
+    classes = list_classes(values, known)
     if is_regression(classes, task):
         return None
     if len(classes) > MOST_CLASSES:
@@ -119,7 +126,8 @@ def _outputs(labels: Cells, label: str, classes: tuple[str, ...] | None) -> Doub
     if classes is None:
         values = finite_labels(parsed_numbers(labels, label), label)[:, None]
     else:
-        keys = pd.Series(labels.keys, dtype=object).take(labels.codes)
+        named = np.array([*classes, None], object)[find_classes(labels.keys, classes)]
+        keys = pd.Series(named, dtype=object).take(labels.codes)
         common = keys.value_counts().sort_index().nlargest(_SEARCHED_CLASSES).index
         chosen = list(common if len(classes) > 2 else classes[-1:]) or [None]
         values = np.column_stack([np.where(keys.isna(), np.nan, keys == key) for key in chosen])

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
+from gce_spark._api.advice import warn_of_twins
 from gce_spark._api.choosing import choose
 from gce_spark._api.counting import counted
 from gce_spark._api.grouping import COMPANY_OPTIONS
@@ -31,13 +32,23 @@ NewRows = CountsRecord | Frame
 
 def new_rows(df: AnyFrame | Counts | Sequence[CountsLike]) -> NewRows:
     """A list of counts, or of their folders, is summed."""
+    parts = counts_among(df)
+    return add_parts(parts) if parts else frame_of(df)
+
+
+def counts_among(df: AnyFrame | Counts | Sequence[CountsLike]) -> list[CountsRecord]:
+    """None, if it is a frame."""
     if isinstance(df, Counts):
-        return open_counts(df)
-    if not (isinstance(df, list | tuple) and df and isinstance(df[0], Counts | str | os.PathLike)):
-        return frame_of(df)
-    parts = list(map(open_counts, df))
+        return [open_counts(df)]
+    if isinstance(df, list | tuple) and df and isinstance(df[0], Counts | str | os.PathLike):
+        return list(map(open_counts, df))
+    return []
+
+
+def add_parts(parts: Sequence[CountsRecord]) -> CountsRecord:
     if len(parts) == 1:
         return parts[0]
+    warn_of_twins(parts)
     total = add_counts(parts, Limits(1, MAX_NODES, sum(part.pairs.size for part in parts)))
     return replace(total, info=total.info | {"source": [part.info["source"] for part in parts]})
 

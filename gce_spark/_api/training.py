@@ -8,12 +8,12 @@ from typing import Any
 
 from typing_extensions import Unpack
 
-from gce_spark._api.advice import advise
+from gce_spark._api.advice import advise, warn_of_twins
 from gce_spark._api.choosing import Columns, choose, sample
 from gce_spark._api.counting import counted
 from gce_spark._api.grouping import refuse_beyond_rows
 from gce_spark._api.idle import advise_on_fit
-from gce_spark._api.labelling import check_statistics
+from gce_spark._api.labelling import check_statistics, task_of
 from gce_spark._counts.record import CountsRecord
 from gce_spark._counts.sums import add_counts
 from gce_spark._faces.loading import CountsLike, ModelLike, open_counts, open_model
@@ -42,7 +42,8 @@ def train(counts: CountsLike | Sequence[CountsLike], **options: Unpack[TrainOpti
         if given.entry.learns_from == "rows":
             raise SettingsError(f"Method {given.method} learns from rows, not counts. Use fit.")
         parts: Any = counts if isinstance(counts, list | tuple) else [counts]
-        total = _summed(list(map(open_counts, parts)), given)
+        records = list(map(open_counts, parts))
+        total = _summed(records, given)
         held = ["vectors"] * total.has_pairs + ["statistics"] * bool(total.sums)
         settings = build(ForFit, {"features": held or None} | given.of(ForTrain, given_only=True))
         if lacking := set(settings.features) - set(held):
@@ -53,7 +54,7 @@ def train(counts: CountsLike | Sequence[CountsLike], **options: Unpack[TrainOpti
         if settings.wants_vectors:
             check_installed(settings)
         advise_on_fit(settings)
-        return _learn(Lesson(total, settings))
+        return _learn(Lesson(total, settings, parts=records))
 
 
 def fit(
@@ -124,6 +125,7 @@ def _from_rows(
     rows = sample(frame, [*columns, *others], settings)
     if settings.entry.supervised:
         rows = labelled_rows(rows, str(settings.label))
+        settings = settings.model_copy(update={"task": task_of(frame, settings)})
     counts = counted(frame_of(rows), columns, settings)
     counts.info.update(source=frame.source, types=frame.types(columns))
     advise(counts)
@@ -137,8 +139,7 @@ def _summed(parts: list[CountsRecord], settings: ForTrain) -> CountsRecord:
         raise SettingsError("There are no counts to train on. Name at least one folder.")
     if len(parts) == 1 and not folding and not max_cells:
         return parts[0]
-    if len({part.id for part in parts}) < len(parts):
-        warn("Two of the counts are identical. If one was named twice, its rows count double.")
+    warn_of_twins(parts)
     lossy = sum(map(_is_lossy, parts))
     if lossy and len(parts) > 1:
         warn(
@@ -152,7 +153,6 @@ def _summed(parts: list[CountsRecord], settings: ForTrain) -> CountsRecord:
         "settings": parts[0].info["settings"] | limits._asdict(),
         "source": sources if len(parts) > 1 else sources[0],
     }
-    info["parts"] = [part.id for part in parts]
     total = replace(add_counts(parts, limits, max_cells), info=parts[0].info | info)
     groups = [len(counts.sums.groups) for counts in (total, *parts) if counts.sums]
     if total.sums and min(groups) < max(groups):

@@ -82,6 +82,10 @@ def drift(run: Run) -> None:
     verdict, reasons = table.attrs["verdict"], table.attrs["reasons"]
     columns = json.loads(table.to_json(orient="records"))
     run.report |= {"verdict": verdict, "drift": columns, "model": run.identity(model)}
+    marks = table.pop("label_shift_uncertain").map({True: " (uncertain)", False: ""})
+    table["label_shift"] = (
+        table["label_shift"].map("{:.3f}".format, na_action="ignore").fillna("").astype(str) + marks
+    )
     _show(table.to_string(index=False, float_format="{:.3f}".format, na_rep=""))
     if run.job.fail_on in VERDICTS[: VERDICTS.index(verdict) + 1]:
         raise DataCheckError(f"The verdict is {verdict}. {' '.join(reasons)}")

@@ -21,7 +21,7 @@ from gce_spark._cli.commands import COMMANDS
 from gce_spark._cli.run import Run
 from gce_spark._cli.summary import summary
 from gce_spark._host.messages import printable
-from gce_spark._host.progress import silenced
+from gce_spark._host.progress import noting, silenced
 from gce_spark._options.resolving import build
 from gce_spark._store import files
 from gce_spark.errors import GceError, GceWarning
@@ -50,7 +50,11 @@ def main(argv: Sequence[str] | None = None) -> None:
             name, options = arguments.parse(argv, COMMANDS)
             report["command"], common = name, build(arguments.Common, options)
             stack.enter_context(_stoppable())
-            with silenced(common.quiet), _noting(report["warnings"], common.debug):
+            with (
+                silenced(common.quiet),
+                noting(report),
+                _warning_into(report["warnings"], common.debug),
+            ):
                 try:
                     arguments.check(name, COMMANDS[name], options)
                     run = Run(options, report, stack)
@@ -123,7 +127,7 @@ def _explained(error: BaseException) -> tuple[str, int]:
 
 
 @contextmanager
-def _noting(noted: list[str], debug: bool) -> Iterator[None]:
+def _warning_into(noted: list[str], debug: bool) -> Iterator[None]:
     """Our warnings become plain lines and go into the report. Libraries' need --debug."""
 
     def show(message: Warning | str, category: type[Warning], *_: Any, **__: Any) -> None:

@@ -46,9 +46,10 @@ def _lines(report: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
         written = f"version {output['version']}, {output['rows']:,} rows"
         outcome = "skipped: it was written already" if output["skipped"] else written
         yield "output", f"{output['table']} ({outcome})"
-    if output and output["engine"]:
-        why = f", since {output['engine_reason']}" if output["engine_reason"] else ""
-        yield "write engine", f"{output['engine']}{why}"
+    for name, step in (("read engine", report.get("counting")), ("write engine", output)):
+        if step and step["engine"]:
+            why = f", since {step['engine_reason']}" if step["engine_reason"] else ""
+            yield name, f"{step['engine']}{why}"
     if "verdict" in report:
         yield "verdict", report["verdict"]
     if "exported" in report:

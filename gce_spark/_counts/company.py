@@ -17,6 +17,7 @@ from gce_spark._counts.pairs import Pairs, run_starts, summed
 from gce_spark._values.cells import Cells
 from gce_spark._values.hashing import Hashes, key_hashes, mixed
 from gce_spark._values.numbers import parsed_numbers
+from gce_spark._values.spelling import usual_spellings
 from gce_spark._values.vocabulary import Ints, Vocabulary, offsets_of
 from gce_spark.errors import InputError
 
@@ -68,14 +69,19 @@ class Members(NamedTuple):
 
 def times_of(cells: Cells, column: str) -> np.ndarray:
     """Numbers as they are; dates and timestamps in days."""
-    keys = pd.Series(cells.keys, dtype=object)
-    if not keys.str.match(r"\d{4}-\d\d-", na=False).any():
-        return parsed_numbers(cells, column)
+    keys = pd.Series(usual_spellings(cells.keys), dtype=object)
+    is_dated = keys.str.match(r"\d{4}-\d\d-", na=False)
     try:
+        if not is_dated.any():
+            return parsed_numbers(cells, column)
         moments = np.array(keys.str.rstrip("Z").fillna("NaT").tolist(), "datetime64[us]")
-    except ValueError as error:
+    except ValueError:
+        others = keys[~is_dated & pd.to_numeric(keys, errors="coerce").isna()].dropna()
+        example = f"such as {others.iloc[0][:60]!r} " if len(others) else ""
         raise InputError(
-            f"Column {column!r} must hold numbers or ISO 8601 times: {error}."
+            f"The time {column!r} has cells {example}that are neither numbers nor dates in ISO "
+            "8601 form, as 2024-02-03 is. Convert the column by its date format, as with Spark's "
+            "to_timestamp or pandas' to_datetime."
         ) from None
     return ((moments - np.datetime64(0, "us")) / np.timedelta64(1, "D"))[cells.codes]
 
@@ -137,13 +143,21 @@ def distinct(parts: Sequence[Members]) -> Members:
 
 
 def count_units(members: Members, company: Company, size: int) -> Iterator[Pairs]:
-    """Pairs, and then the totals as pairs whose first node is past the graph's `size` nodes."""
+    yield count_unit_totals(members, size)
+    yield from count_unit_pairs(members, company)
+
+
+def count_unit_totals(members: Members, size: int) -> Pairs:
+    """As pairs whose first node is past the graph's `size` nodes."""
     starts = run_starts(members.units)
     heaviest = np.maximum.reduceat(members.weights, starts)
     nodes = Pairs.of(size + members.nodes, np.zeros(len(members.nodes), int), members.weights)
-    yield summed(
+    return summed(
         [nodes, Pairs.of(np.array([2 * size]), np.zeros(1, int), heaviest.sum(keepdims=True))]
     )
+
+
+def count_unit_pairs(members: Members, company: Company) -> Iterator[Pairs]:
     members = _capped(members.take(np.flatnonzero(members.weights)), company.max_group_size)
     starts = run_starts(members.units)
     sizes = np.diff(starts, append=len(members.units))

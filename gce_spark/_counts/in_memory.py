@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from gce_spark._counts.company import (
     Company,
-    apart,
-    count_units,
+    count_unit_pairs,
+    count_unit_totals,
     members_of,
     totals_of,
     unit_numbers,
@@ -18,7 +18,7 @@ from gce_spark._counts.company import (
 from gce_spark._counts.kernel import BLOCK_CELLS, count_pairs
 from gce_spark._counts.label_kernel import Labelled, Reduced, Reducer, Tally
 from gce_spark._counts.label_sums import Supervision
-from gce_spark._counts.pairs import Accumulator, pruned
+from gce_spark._counts.pairs import Pairs, summed_and_pruned
 from gce_spark._counts.record import Counted, no_rows
 from gce_spark._values.cells import Cells
 from gce_spark._values.vocabulary import Limits, Vocabulary, check_size, offsets_of, vocabulary_of
@@ -30,11 +30,13 @@ def count_cells(columns: Sequence[str], cells: Sequence[Cells], limits: Limits) 
     rows, vocabularies = cells[0].rows, _vocabularies(columns, cells, limits)
     offsets = offsets_of(vocabularies)
     nodes = [v.nodes(column, v.rare) for v, column in zip(vocabularies, cells, strict=True)]
-    total, step = Accumulator(), BLOCK_CELLS // len(columns)
-    for start in range(0, rows, step):
-        for pairs in count_pairs([column[start : start + step] for column in nodes], offsets):
-            total.add(pairs)
-    return Counted(vocabularies, pruned(total.total(), vocabularies, limits.max_pairs), rows)
+    step = BLOCK_CELLS // len(columns)
+
+    def parts() -> Iterator[Pairs]:
+        for start in range(0, rows, step):
+            yield from count_pairs([column[start : start + step] for column in nodes], offsets)
+
+    return Counted(vocabularies, summed_and_pruned(parts, vocabularies, limits.max_pairs), rows)
 
 
 def count_company(
@@ -48,12 +50,16 @@ def count_company(
     rows, vocabularies = cells[0].rows, _vocabularies(columns, cells, limits)
     units = unit_numbers(others[: len(company.group_by)], rows)
     members = members_of(vocabularies, cells, units, weights_of(company, others, rows))
-    size, total = sum(map(len, vocabularies)), Accumulator(20_000_000)
-    for pairs in count_units(members, company, size):
-        total.add(pairs)
-    pairs, found = apart(total.total(), size)
-    totals = totals_of(found, size, float(pairs.counts.sum(dtype=np.float64)))
-    pairs = pruned(pairs, vocabularies, limits.max_pairs, company.max_group_size)
+    size, weights = sum(map(len, vocabularies)), list[float]()
+
+    def parts() -> Iterator[Pairs]:
+        weights.clear()
+        for pairs in count_unit_pairs(members, company):
+            weights.append(float(pairs.counts.sum(dtype=np.float64)))
+            yield pairs
+
+    pairs = summed_and_pruned(parts, vocabularies, limits.max_pairs, company.max_group_size)
+    totals = totals_of(count_unit_totals(members, size), size, sum(weights))
     return Counted(vocabularies, pairs, rows, totals)
 
 

@@ -28,6 +28,7 @@ from gce_spark._counts.label_sums import (
 )
 from gce_spark._counts.pairs import run_starts
 from gce_spark._values.cells import Cells
+from gce_spark._values.classes import find_classes
 from gce_spark._values.hashing import FOLDS, Hashes, folds_of, key_hashes, mixed, row_hashes
 from gce_spark._values.keys import Key, as_list
 from gce_spark._values.vocabulary import (
@@ -44,6 +45,7 @@ Records = NDArray[np.void]
 
 NEW_CLASS = -1  # in place of a column, for a label that is none of the classes that were expected
 _FOLD_VALUES = 0xFFFF  # in place of a group, for the lowest hashes of `fold_by`
+_WITNESSES = 16  # as many of those hashes are kept
 _BLOCK_ROWS, _BLOCK_CELLS = 1_000_000, 16_000_000
 _SLACK = 2_000_000
 _CELL = [("members", "<u8", (3,)), ("group", "<u2"), ("rows", "<i8")]
@@ -82,7 +84,6 @@ class Tally:
     def __init__(self, columns: Sequence[str], supervision: Supervision) -> None:
         self._columns, self._supervision = columns, supervision
         self._block_rows = min(_BLOCK_ROWS, _BLOCK_CELLS // len(columns))
-        self._classes: dict[Key, int] = {c: at for at, c in enumerate(supervision.classes or ())}
         self._reset()
 
     def _reset(self) -> None:
@@ -90,22 +91,19 @@ class Tally:
         self._nodes: list[NDArray[np.int32]] = []
         self._slots: list[Ints] = []
         self._numbers: list[Doubles] = []
-        self._fold_values = np.zeros(0, np.uint64)
+        self._lowest = np.zeros(0, np.uint64)  # hashes of `fold_by`
+        self._contents: dict[int, int] = defaultdict(int)  # for each, a hash of its rows
 
     def add(self, rows: Labelled) -> Iterator[Records | Keys]:
         nodes = np.empty((len(self._ids), len(rows.columns[0].codes)), np.int32)
         for at, (ids, cells) in enumerate(zip(self._ids, rows.columns, strict=True)):
             found = np.fromiter(map(ids.__getitem__, cells.keys), np.int32, len(cells.keys))
             nodes[at] = found[cells.codes]
-        hashes = row_hashes(rows.fold_by or rows.columns)
-        if len(self._fold_values) == FOLDS:
-            lower = hashes[hashes < self._fold_values[-1]]
-        else:
-            lower = hashes
-        self._fold_values = np.union1d(self._fold_values, lower)[:FOLDS]
+        hashes = row_hashes(rows.fold_by or rows.columns, exact_keys=self._supervision.exact_folds)
+        self._note_witnesses(rows, hashes)
         if isinstance(rows.labels, Cells):
-            keys, width = rows.labels.keys, len(self._classes)
-            classes = np.array([self._classes.get(key, -1) for key in keys])[rows.labels.codes]
+            keys, width = rows.labels.keys, self._supervision.slots
+            classes = find_classes(keys, self._supervision.classes or ())[rows.labels.codes]
             new = {keys[code] for code in np.unique(rows.labels.codes[classes < 0])} - {None}
             if new:
                 yield Keys(NEW_CLASS, list(new))
@@ -119,12 +117,32 @@ class Tally:
         if sum(map(len, self._slots)) >= self._block_rows:
             yield from self.flush()
 
+    def _note_witnesses(self, rows: Labelled, hashes: Hashes) -> None:
+        lower = hashes[hashes < self._lowest[-1]] if len(self._lowest) == _WITNESSES else hashes
+        self._lowest = np.union1d(self._lowest, lower)[:_WITNESSES]
+        if not (rows.fold_by and len(hashes)):
+            return
+        chosen = np.flatnonzero(hashes <= self._lowest[-1])
+
+        def take(cells: Cells) -> Cells:
+            used, codes = np.unique(cells.codes[chosen], return_inverse=True)
+            return Cells(codes, [cells.keys[code] for code in used.tolist()])
+
+        if isinstance(rows.labels, Cells):
+            labels = row_hashes([take(rows.labels)])
+        else:
+            labels = (np.nan_to_num(rows.labels[chosen]).astype(np.float32) + 0).view(np.uint32)
+        contents = mixed([row_hashes(list(map(take, rows.columns))), labels]) >> np.uint64(40)
+        for value in np.unique(hashes[chosen]):
+            self._contents[int(value)] += int(contents[hashes[chosen] == value].sum())
+
     def flush(self) -> Iterator[Records | Keys]:
         if not self._nodes:
             return
         nodes, slots = np.hstack(self._nodes), np.concatenate(self._slots)
         numbers = np.concatenate(self._numbers) if self._numbers else None
-        keys, lowest = [list(ids) for ids in self._ids], self._fold_values
+        keys, lowest = [list(ids) for ids in self._ids], self._lowest
+        contents = [self._contents[value] for value in lowest.tolist()]
         self._reset()
         for at, name in enumerate(self._columns):
             check_lengths(name, text_array(keys[at]))
@@ -138,6 +156,7 @@ class Tally:
             yield entries
         witnesses = np.zeros(len(lowest), layout)
         witnesses["group"], witnesses["members"][:, 0] = _FOLD_VALUES, lowest
+        witnesses["rows"] = contents  # They add up over blocks just as rows do.
         yield witnesses
 
 
@@ -184,6 +203,10 @@ class Reduced(NamedTuple):
     cells: Records
     keys: list[Keys]  # of the cells of single columns, and new classes
     floor: int
+
+    @property
+    def rows(self) -> int:
+        return int(self.cells["rows"][self.cells["group"] == 0].sum())
 
 
 class Reducer:
@@ -295,8 +318,17 @@ def numbered(
         known = (nodes >= 0).all(axis=1)
         parts = (cells[name][place[known]] for name in ("rows", "sums", "squares"))
         groups.append(in_order(GroupSums(nodes[known], *parts)))
-    lowest = np.sort(cells["members"][witnesses, 0])[:FOLDS].tolist()
-    return vocabularies, LabelSums(supervision, tuple(groups), tuple(lowest), floor)
+    found = zip(
+        cells["members"][witnesses, 0].tolist(), cells["rows"][witnesses].tolist(), strict=True
+    )
+    lowest = sorted(found)[:_WITNESSES]
+    return vocabularies, LabelSums(
+        supervision,
+        tuple(groups),
+        tuple(value for value, _ in lowest[:FOLDS]),
+        floor,
+        tuple(f"{value:x}:{content:x}" for value, content in lowest if supervision.fold_by),
+    )
 
 
 def _vocabulary(

@@ -12,11 +12,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from gce_spark._values.classes import find_classes, list_classes, sort_classes
 from gce_spark._values.hashing import FOLDS
 from gce_spark._values.vocabulary import Ints, Vocabulary, renumbering
 from gce_spark.errors import InputError
 
 MOST_CLASSES = 100
+_MOST_WITNESSES = 1_600
 
 Group = tuple[int, ...]  # positions among the columns
 Doubles = NDArray[np.float64]
@@ -32,6 +34,7 @@ class Supervision:
     groups: tuple[Group, ...]  # first the empty one, whose only cell is the whole table
     max_cells: int
     automatic: bool = False  # whether the groups were chosen for the user
+    exact_folds: bool = False  # Release 0.1.0 hashed keys as they were spelled.
 
     @property
     def slots(self) -> int:
@@ -60,6 +63,8 @@ class LabelSums:
     groups: tuple[GroupSums, ...]
     fold_values: tuple[int, ...]  # the few lowest hashes of `fold_by`, to tell if it has enough
     floor: int = 1  # Cells of fewer rows were dropped, to stay within the budget.
+    # For the lowest hashes of `fold_by` in each recent batch, "hash:a hash of its rows".
+    witnesses: tuple[str, ...] = ()
 
     @property
     def cells(self) -> int:
@@ -77,7 +82,7 @@ class LabelSums:
     def emptied(self) -> LabelSums:
         """No rows, but the same classes and groups."""
         nothing = tuple(group.take(np.zeros(0, int)) for group in self.groups)
-        return replace(self, groups=nothing, fold_values=(), floor=1)
+        return replace(self, groups=nothing, fold_values=(), floor=1, witnesses=())
 
 
 def floor_within(rows: Ints, budget: int) -> int:
@@ -113,12 +118,14 @@ def add_sums(
     first = parts[0][0].supervision
     for sums, _ in parts[1:]:
         _check_alike(first, sums.supervision)
-    classes = {name for sums, _ in parts for name in sums.supervision.classes or ()}
-    moved = [_renumbered(*part, vocabularies, sorted(classes)) for part in parts]
+    named = {name for sums, _ in parts for name in sums.supervision.classes or ()}
+    classes = list_classes(named, first.classes or ())
+    moved = [_renumbered(*part, vocabularies, classes) for part in parts]
     shared = [group for group in moved[0] if all(group in part for part in moved)]
     supervision = replace(
         first,
-        classes=None if first.classes is None else tuple(sorted(classes)),
+        classes=None if first.classes is None else classes,
+        exact_folds=any(sums.supervision.exact_folds for sums, _ in parts),
         groups=tuple(sorted(shared, key=lambda group: (len(group), group))),
         max_cells=max_cells or max(sums.supervision.max_cells for sums, _ in parts),
     )
@@ -134,7 +141,21 @@ def add_sums(
         (groups[0], *(group.take(group.rows >= floor) for group in groups[1:])),
         tuple(sorted({value for sums, _ in parts for value in sums.fold_values})[:FOLDS]),
         max(floor, *(sums.floor for sums, _ in parts)),
+        tuple(witness for sums, _ in parts for witness in sums.witnesses)[-_MOST_WITNESSES:],
     )
+
+
+def with_sorted_classes(sums: LabelSums) -> LabelSums:
+    """Counts of release 0.1.0 have classes that are numbers in the order of their text."""
+    supervision = sums.supervision
+    if (
+        not supervision.classes
+        or (classes := sort_classes(supervision.classes)) == supervision.classes
+    ):
+        return sums
+    order = list(map(supervision.classes.index, classes))
+    groups = tuple(group._replace(sums=group.sums[:, :, order]) for group in sums.groups)
+    return replace(sums, supervision=replace(supervision, classes=classes), groups=groups)
 
 
 def _check_alike(a: Supervision, b: Supervision) -> None:
@@ -152,12 +173,12 @@ def _check_alike(a: Supervision, b: Supervision) -> None:
 
 
 def _renumbered(
-    sums: LabelSums, old: Sequence[Vocabulary], new: Sequence[Vocabulary], classes: list[str]
+    sums: LabelSums, old: Sequence[Vocabulary], new: Sequence[Vocabulary], classes: tuple[str, ...]
 ) -> dict[Group, GroupSums]:
     """Cells of a value that has no node in `new` are dropped."""
     position = {v.name.lower(): at for at, v in enumerate(new)}
     targets = [position[v.name.lower()] for v in old]
-    moves = [renumbering(v, new[at]) for v, at in zip(old, targets, strict=True)]
+    moves = [renumbering(v, new[at], any_spelling=True) for v, at in zip(old, targets, strict=True)]
     found = {}
     for group, cells in zip(sums.supervision.groups, sums.groups, strict=True):
         nodes, kept = np.empty_like(cells.nodes), np.ones(len(cells.rows), bool)
@@ -165,9 +186,10 @@ def _renumbered(
             nodes[:, at] = moves[group[was]][cells.nodes[:, was]]
             kept &= nodes[:, at] < new[targets[group[was]]].rare
         totals = cells.sums
-        if sums.supervision.classes is not None and list(sums.supervision.classes) != classes:
+        if sums.supervision.classes not in (None, classes):
             totals = np.zeros((len(nodes), FOLDS, len(classes)))
-            totals[:, :, list(map(classes.index, sums.supervision.classes))] = cells.sums
+            for own, at in enumerate(find_classes(sums.supervision.classes or (), classes)):
+                totals[:, :, at] += cells.sums[:, :, own]
         moved = cells._replace(nodes=nodes, sums=totals).take(kept)
         found[tuple(sorted(targets[column] for column in group))] = moved
     return found

@@ -5,7 +5,7 @@ A pair of nodes (i, j) is one int64, `i << 32 | j`, with i < j unless it is mirr
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from gce_spark._values.vocabulary import Ints, Vocabulary
 
 _LOW = 2**32 - 1
+_ROOM = 8_000_000  # pairs that may be held however low max_pairs is
 
 
 class Pairs(NamedTuple):
@@ -177,6 +178,43 @@ def pruned(
         return pairs
     k = edges_per_node(vocabularies, max_pairs, unit)
     return unmirrored(strongest(summed([pairs, pairs.flipped()]), k), max_pairs)
+
+
+def summed_and_pruned(
+    parts: Callable[[], Iterable[Pairs]],
+    vocabularies: Sequence[Vocabulary],
+    max_pairs: int,
+    unit: int | None = None,
+) -> Pairs:
+    """`pruned(summed(parts()))`, in memory that follows `max_pairs` and not the distinct pairs.
+
+    If there are too many to hold, the parts are made again for each band of nodes.
+    """
+    most, total = max(max_pairs, _ROOM), Accumulator(_ROOM)
+    for pairs in parts():
+        total.add(pairs)
+        if total.size > 2 * most and total.total().size > most:
+            break
+    else:
+        return pruned(total.total(), vocabularies, max_pairs, unit)
+    k, kept, low, size = (
+        edges_per_node(vocabularies, max_pairs, unit),
+        [],
+        0,
+        sum(map(len, vocabularies)),
+    )
+    while low < size:
+        high, total = size, Accumulator(2 * most)
+        for pairs in parts():
+            for side in (pairs, pairs.flipped()):
+                total.add(side.take((side.codes >= low << 32) & (side.codes < high << 32)))
+            if total.size > 2 * most and (held := total.total()).size > most:
+                high = max(low + 1, int(held.codes[most] >> 32))
+                total = Accumulator(2 * most)
+                total.add(held.take(held.codes < high << 32))
+        kept.append(strongest(total.total(), k))
+        low = high
+    return unmirrored(concatenated(kept), max_pairs)
 
 
 def expected_pairs(vocabularies: Sequence[Vocabulary], rows: int) -> int:

@@ -18,6 +18,7 @@ from sklearn.preprocessing import TargetEncoder
 
 from gce_spark._counts.in_memory import count_cells
 from gce_spark._counts.record import CountsRecord
+from gce_spark._host.extras import version_of
 from gce_spark._learn.labels import Labels
 from gce_spark._learn.learning import learn
 from gce_spark._learn.lesson import Lesson, nodes_of
@@ -142,9 +143,9 @@ def _statistics(fit: FitStatistics, settings: ForFit, fold: Fold) -> Features:
         "task": _task(fold),
         "min_count": fold.limits.min_count,
     }
-    lookup = fit(rows, fold.columns, settings.model_copy(update=chosen)).lookup
-    train = lookup.encode(pandas_cells(rows, fold.columns), pandas_cells(rows, fold_by))
-    return train, lookup.encode(pandas_cells(fold.test, fold.columns))
+    model = fit(rows, fold.columns, settings.model_copy(update=chosen))
+    train = model.lookup_for(cross_fit=True).encode(pandas_cells(rows, [*fold.columns, *fold_by]))
+    return train, model.lookup.encode(pandas_cells(fold.test, fold.columns))
 
 
 def _together(vectors: Entrant, statistics: Entrant, fold: Fold) -> Features:
@@ -204,10 +205,11 @@ def _label(fold: Fold) -> Features:
 def _target(fold: Fold) -> Features:
     """Cross-fitted: no training row's encoding has seen its own label."""
     (train, test), target = fold.nodes, fold.labels
-    encoder = TargetEncoder(
-        target_type="auto" if target.classes else "continuous",
-        cv=KFold(min(5, len(train)), shuffle=True, random_state=fold.seed),
-    )
+    folds = min(5, len(train))
+    splitting: dict[str, Any] = {"cv": KFold(folds, shuffle=True, random_state=fold.seed)}
+    if version_of("scikit-learn") < (1, 9):  # All that Python 3.10 can have. It stratifies.
+        splitting = {"cv": folds, "random_state": fold.seed}
+    encoder = TargetEncoder(target_type="auto" if target.classes else "continuous", **splitting)
     return encoder.fit_transform(train, target.values), encoder.transform(test)
 
 

@@ -43,6 +43,9 @@ class Frame(Protocol):
     def arrays(self, columns: Sequence[str]) -> list[str]:
         """Those of the columns that hold arrays."""
 
+    def is_categorical(self, column: str) -> bool:
+        """Whether its type declares its values to be categories."""
+
     def types(self, columns: Sequence[str]) -> dict[str, str]:
         """As `sql_types` names them."""
 
@@ -84,7 +87,7 @@ def frame_of(df: AnyFrame, *, streaming: bool = False) -> Frame:
         from gce_spark._frames.on_spark import SparkFrame
 
         return SparkFrame(df, streaming=streaming)
-    if isinstance(as_arrow(df), pa.Table | pa.RecordBatch):
+    if isinstance(as_arrow(df, []), pa.Table | pa.RecordBatch):
         return ArrowFrame(df)
     raise InputError(
         f"Expected a Spark or pandas DataFrame, a polars one or a pyarrow Table, not "

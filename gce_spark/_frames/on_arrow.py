@@ -13,12 +13,15 @@ from gce_spark._frames.rows import as_arrow
 from gce_spark._model.record import ModelRecord
 from gce_spark._options.groups import Encoding
 from gce_spark._values import names
+from gce_spark._values.cells import decode_text
 
 
 class ArrowFrame(PandasFrame):
     def __init__(self, given: Any) -> None:
         self.given, self.table = given, as_arrow(given)
-        columns = (pd.Series(pd.arrays.ArrowExtensionArray(_plain(c))) for c in self.table.columns)
+        columns = (
+            pd.Series(pd.arrays.ArrowExtensionArray(decode_text(c))) for c in self.table.columns
+        )
         super().__init__(
             pd.DataFrame(dict(enumerate(columns))).set_axis(self.table.schema.names, axis=1)
         )
@@ -30,6 +33,9 @@ class ArrowFrame(PandasFrame):
         types = self.table.schema.types
         return [c for c in columns if "list<" in str(types[names.position(c, self.columns)])[:16]]
 
+    def is_categorical(self, column: str) -> bool:
+        return pa.types.is_dictionary(self.table.schema.types[names.position(column, self.columns)])
+
     def encode(self, model: ModelRecord, kept: list[str], settings: Encoding) -> Any:
         batch = self.batch(self.table, model, settings)
         added = settings.shape.arrays(model.lookup, batch, model.whole_id)
@@ -40,12 +46,6 @@ class ArrowFrame(PandasFrame):
         fields += [pa.field(name, array.type) for name, array in added.items()]
         arrays = [*map(self.table.column, places), *added.values()]
         return type(self.table).from_arrays(arrays, schema=pa.schema(fields))
-
-
-def _plain(column: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
-    if pa.types.is_dictionary(column.type):
-        column = column.cast(column.type.value_type)
-    return column.cast(pa.large_string()) if str(column.type) == "string_view" else column
 
 
 def _kind(kind: pa.DataType) -> str:

@@ -51,6 +51,9 @@ class PandasFrame:
             if holds_arrays(self.df.iloc[:, names.position(name, self.columns)])
         ]
 
+    def is_categorical(self, column: str) -> bool:
+        return isinstance(self._select([column]).dtypes.iloc[0], pd.CategoricalDtype)
+
     def with_bins(self, edges: Mapping[str, Edges]) -> PandasFrame:
         df = self.df.set_axis(self.columns, axis=1)
         for (name, found), cells in zip(edges.items(), pandas_cells(df, list(edges)), strict=True):

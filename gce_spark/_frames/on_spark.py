@@ -62,6 +62,9 @@ class SparkFrame:
     def arrays(self, columns: Sequence[str]) -> list[str]:
         return [columns[at] for at in sorted(wire_of(self.df, columns, columns).bags)]
 
+    def is_categorical(self, column: str) -> bool:
+        return False
+
     def types(self, columns: Sequence[str]) -> dict[str, str]:
         found = ("bigint" if k in _WHOLE else k for k in wire_of(self.df, columns, columns).types)
         known = (*ARROW_TYPES, "decimal")

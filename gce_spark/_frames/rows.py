@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Container, Mapping, Sequence
+from contextlib import suppress
 from datetime import datetime
 from typing import Any, Protocol, TypeAlias
 
@@ -11,7 +12,7 @@ import pyarrow as pa
 
 from gce_spark._frames.mismatches import session_zone, warn_of_zones
 from gce_spark._model.block import Batch, Matrix
-from gce_spark._model.cross_fitting import check_fits_rows, fold_columns
+from gce_spark._model.cross_fitting import check_fits_rows
 from gce_spark._model.lookup import coverage, warn_wholly_unseen
 from gce_spark._model.record import ModelRecord
 from gce_spark._values import names
@@ -35,13 +36,31 @@ def is_from(library: str, value: object) -> bool:
     return any(f"{kind.__module__}.".startswith(f"{library}.") for kind in type(value).__mro__)
 
 
-def as_arrow(rows: Any) -> Any:
-    """A polars frame or series as Arrow's. Anything else stays as it is."""
+def as_arrow(rows: Any, columns: Sequence[str] | None = None) -> Any:
+    """A polars frame or series as Arrow's. Anything else stays as it is.
+
+    Of a frame, only `columns` are converted, if they are named.
+    """
     if not is_from("polars", rows):
         return rows
     if not hasattr(rows, "to_arrow"):
         raise InputError(f"A polars {type(rows).__name__} holds no rows yet. Collect it first.")
-    return rows.to_arrow()
+    if not hasattr(rows, "columns"):
+        return _series_as_arrow(rows)
+    wanted = rows.columns if columns is None else names.resolve(columns, rows.columns)
+    return pa.table({name: _series_as_arrow(rows[name]) for name in wanted})
+
+
+def _series_as_arrow(series: Any) -> pa.Array:
+    """Arrow has no integers of 128 bits. Their digits are their keys."""
+    if str(series.dtype) in ("Int128", "UInt128"):
+        return series.cast(str).to_arrow()
+    if str(series.dtype) != "Object":
+        with suppress(pa.ArrowException):
+            return series.to_arrow()
+    return pa.nulls(
+        len(series), pa.struct({str(series.dtype): pa.null()})
+    )  # Refused if it is used.
 
 
 def column_of(cells: Any) -> pa.Array:
@@ -73,15 +92,15 @@ def encode_rows(rows: Rows, model: ModelRecord, cross_fit: bool | None = None) -
     lookup, zones = model.lookup, model.info.get("zones", {})
     if isinstance(rows, list) and len(rows) == 1 and not zones and lookup.is_flat:
         return lookup.encode_one(rows[0])
-    return lookup.floats(batch_of(as_arrow(rows), model, cross_fit))
+    return lookup.floats(batch_of(rows, model, cross_fit))
 
 
 def batch_of(rows: Rows, model: ModelRecord, cross_fit: bool | None) -> Batch:
-    lookup, zones = model.lookup, model.info.get("zones", {})
-    columns = cells_of(rows, lookup.columns, lookup.bags)
-    fold_by, strange = fold_columns(model, cross_fit), []
-    batch = lookup.batch(columns, None if fold_by is None else cells_of(rows, fold_by))
-    for vocabulary, cells, nodes in zip(lookup.vocabularies, columns, batch.nodes, strict=True):
+    lookup, zones = model.lookup_for(cross_fit), model.info.get("zones", {})
+    rows = as_arrow(rows, lookup.input_columns)
+    columns = cells_of(rows, lookup.input_columns, lookup.bags)
+    batch, strange = lookup.batch(columns), []
+    for vocabulary, cells, nodes in zip(lookup.vocabularies, columns, batch.nodes, strict=False):
         all_known = nodes.max(initial=0) < len(vocabulary)
         missing, _, unseen = (0, 0, 0) if all_known else coverage(vocabulary, cells, nodes)
         strange.append(unseen)
@@ -89,7 +108,7 @@ def batch_of(rows: Rows, model: ModelRecord, cross_fit: bool | None) -> Batch:
             warn_of_zones({vocabulary.name: zones.get(vocabulary.name) or session_zone()})
         if unseen >= _FEWEST_TO_JUDGE and missing + unseen == len(nodes):
             warn_wholly_unseen(vocabulary)
-    check_fits_rows(model, cross_fit, batch.rows, strange)
+    check_fits_rows(model, cross_fit, batch.rows, strange, lookup.tally_folds(batch, columns))
     return batch
 
 

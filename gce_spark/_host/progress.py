@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from typing import Any
 
 from gce_spark._host.messages import printable
 
@@ -15,6 +16,7 @@ Update = Callable[[int, int], None]
 _LINE_SECONDS = 30
 _quiet: ContextVar[bool] = ContextVar("quiet", default=False)
 _seconds: ContextVar[dict[str, float] | None] = ContextVar("seconds", default=None)
+_notes: ContextVar[dict[str, Any] | None] = ContextVar("notes", default=None)
 
 
 @contextmanager
@@ -35,6 +37,21 @@ def timings() -> Iterator[dict[str, float]]:
         yield seconds
     finally:
         _seconds.reset(token)
+
+
+@contextmanager
+def noting(report: dict[str, Any]) -> Iterator[None]:
+    """Have `note` write into this report."""
+    token = _notes.set(report)
+    try:
+        yield
+    finally:
+        _notes.reset(token)
+
+
+def note(key: str, value: Any) -> None:
+    if (report := _notes.get()) is not None:
+        report[key] = value
 
 
 def say(message: str) -> None:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from gce_spark._model.exported import KEY_COLUMNS, scale_of
 from gce_spark._model.record import ModelRecord
 from gce_spark._model.statistics import Statistics
-from gce_spark._values.bins import binned
+from gce_spark._values.bins import binned, float32_twins
 from gce_spark._values.names import unsubstituted
 from gce_spark._values.sql_types import TEXT
 from gce_spark._values.vocabulary import Vocabulary
@@ -44,9 +44,14 @@ class _Sql:
         number = f"CAST(CAST({cell} AS STRING) AS DOUBLE)"  # A float32 goes by its shortest digits.
         is_number = f"{cell} IS NOT NULL AND NOT isnan({number})"
         *labels, last = binned([*map(repr, v.edges), "inf"], v.edges, v.name)
-        cases = (
-            f"WHEN {number} <= {e:.17e} THEN '{k}'" for e, k in zip(v.edges, labels, strict=True)
-        )
+        label_of = dict(zip(v.edges, labels, strict=True))
+        cases = [
+            *(
+                f"WHEN {number} = {n:.17e} THEN '{label_of[e]}'"
+                for n, e in float32_twins(v.edges).items()
+            ),
+            *(f"WHEN {number} <= {e:.17e} THEN '{label}'" for e, label in label_of.items()),
+        ]
         return f"CASE {' '.join(cases)} WHEN {is_number} THEN '{last}' END"
 
     def key(self, v: Vocabulary, key: str) -> str:
@@ -70,9 +75,8 @@ def join_of(model: ModelRecord, dialect: str) -> str:
     for at, block in enumerate(model.blocks):
         members, name = [model.vocabularies[c] for c in block.columns], sql.text(block.name)
         is_cells, first = isinstance(block, Statistics), members[0]
-        if first.is_bag or (is_cells and any(v.has_rare for v in members)):
-            why = "rare values" if is_cells else "arrays"
-            notes.append(f"-- No join gives {block.name!r}, which has {why}. Use encode for it.")
+        if first.is_bag:
+            notes.append(f"-- No join gives {block.name!r}, which has arrays. Use encode for it.")
             continue
         equals = "IS NOT DISTINCT FROM" if is_cells else "="
         matches = " AND ".join(

@@ -34,6 +34,7 @@ class Nearest(NamedTuple):
 def similar(model: ModelRecord, column: str, settings: Neighboring, update: Update) -> pa.Table:
     vocabulary, matrix = model.vectors_of(column)
     kept = _frequent(vocabulary, settings)
+    kept = kept[matrix[kept].any(axis=1)]  # A vector of zeros is near to none.
     vectors, k = unit_rows(matrix[kept]), max(0, min(settings.k, len(kept) - 1))
     if not k:
         return _table(vocabulary, kept[:0], kept[:0], np.zeros(0))

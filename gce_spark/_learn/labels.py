@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from gce_spark._host.messages import warn
 from gce_spark._values.cells import pandas_cells
+from gce_spark._values.classes import find_classes, list_classes, warn_of_lookalike_classes
 from gce_spark._values.numbers import finite_labels, pandas_numbers, parsed_numbers
 from gce_spark.errors import InputError
 
@@ -49,7 +50,7 @@ def is_regression(values: Collection[str], task: str) -> bool:
 
 def labels_of(frame: pd.DataFrame, label: str, task: str) -> Labels:
     (cells,) = pandas_cells(frame, [label])
-    classes = sorted({str(cells.keys[code]) for code in np.unique(cells.codes)})
+    classes = list(list_classes(str(cells.keys[code]) for code in np.unique(cells.codes)))
     if len(classes) < 2:
         raise InputError(f"The label {label!r} has just one class. Check the column and filter.")
     if is_regression(classes, task):
@@ -59,8 +60,8 @@ def labels_of(frame: pd.DataFrame, label: str, task: str) -> Labels:
             f"The label {label!r} has {len(classes):,} classes; the limit is {_MOST_CLASSES:,}. "
             "If it is a quantity, set task to 'regression'."
         )
-    number: dict[str | None, int] = {key: at for at, key in enumerate(classes)}
-    return Labels(np.array([number.get(key, -1) for key in cells.keys])[cells.codes], classes)
+    warn_of_lookalike_classes(label, classes)
+    return Labels(find_classes(cells.keys, classes)[cells.codes], classes)
 
 
 def numbers_of(frame: pd.DataFrame, columns: Sequence[str]) -> NDArray[np.float64]:

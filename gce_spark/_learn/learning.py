@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pkgutil import resolve_name
 from typing import Any
 
 import numpy as np
 
-from gce_spark._counts.label_sums import LabelSums
+from gce_spark._counts.fingerprints import fingerprint_labels, fingerprint_values
+from gce_spark._counts.label_sums import LabelSums, with_sorted_classes
 from gce_spark._counts.record import CountsRecord
 from gce_spark._host.extras import require
-from gce_spark._learn.lesson import Learned, Lesson
+from gce_spark._learn.lesson import Floats, Learned, Lesson
 from gce_spark._learn.outputs import padded
 from gce_spark._learn.sketch import sketch
 from gce_spark._learn.statistics.rates import check_usable, statistics_of, worth_keeping
@@ -49,6 +50,8 @@ def learn(lesson: Lesson) -> ModelRecord:
         "training": learned.record,
     }
     info |= {key: counts.info[key] for key in ("types", "zones") if key in counts.info}
+    parts = lesson.parts or [counts]
+    info["fitted"] = [fingerprint_values(p, with_pairs=settings.wants_vectors) for p in parts]
     super_nodes = learned.super_nodes
     if super_nodes is None:
         super_nodes = np.full(counts.offsets[-1], -1, np.int32)
@@ -56,9 +59,10 @@ def learn(lesson: Lesson) -> ModelRecord:
     model = ModelRecord(counts.vocabularies, blocks, info, super_nodes, sketch(counts))
     if not settings.wants_statistics or counts.sums is None:
         return model
-    info["absorbed"] = counts.info.get("parts") or [counts.id]
+    info["absorbed"] = list(map(fingerprint_labels, parts))
     sources = info["source"] if isinstance(info["source"], list) else [info["source"]]
-    return with_statistics(model, worth_keeping(counts.sums, counts.vocabularies), sources)
+    sums = with_sorted_classes(worth_keeping(counts.sums, counts.vocabularies))
+    return with_statistics(model, sums, sources)
 
 
 def with_statistics(model: ModelRecord, sums: LabelSums, sources: list[Any]) -> ModelRecord:
@@ -78,11 +82,24 @@ def _vectors(lesson: Lesson) -> Learned:
         _check_varied(counts)
     learner: Callable[[Lesson], Learned] = resolve_name(f"{__package__}.{settings.entry.learner}")
     learned = learner(lesson)
+    if counts.company:
+        learned = replace(learned, matrices=_without_isolated(learned.matrices, counts))
     if not settings.pad:
         return learned
     return replace(
         learned, matrices=list(map(padded, learned.matrices, settings.dims_of(counts.columns)))
     )
+
+
+def _without_isolated(matrices: Sequence[Floats], counts: CountsRecord) -> list[Floats]:
+    """Values that only ever occur alone would all share one vector, as if they were alike."""
+    has_pairs = np.zeros(counts.offsets[-1], bool)
+    has_pairs[counts.pairs.first] = has_pairs[counts.pairs.second] = True
+    kept = []
+    for v, matrix, start in zip(counts.vocabularies, matrices, counts.offsets, strict=False):
+        own = has_pairs[start : start + len(v)]
+        kept.append(np.where(np.append(own, own[-1] or not v.has_rare)[:, None], matrix, 0))
+    return kept
 
 
 def _check_varied(counts: CountsRecord) -> None:

@@ -27,6 +27,7 @@ class Lesson:
     update: Update = lambda done, total: None
     rows: pd.DataFrame = None  # those that were counted, for a method that learns from rows
     start: ModelRecord | None = None
+    parts: Sequence[CountsRecord] = ()  # that the counts are the sum of, if they were given so
 
 
 @dataclass(frozen=True)

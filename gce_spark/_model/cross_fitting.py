@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from gce_spark._host.messages import warn
+from gce_spark._model.folds import FoldTally
 from gce_spark._model.record import ModelRecord
 from gce_spark.errors import SettingsError
 
@@ -27,7 +28,7 @@ def check_told(model: ModelRecord, cross_fit: bool | None, source: dict[str, Any
             "cross-fit. Use the whole model, or fit with --fold-by."
         )
     counted = model.info["statistics"]["sources"]
-    if source and not cross_fit and source in counted and not source.get("derived"):
+    if source and not cross_fit and _as_read(source) in counted:
         _warn_of_leak("are read just as the counted ones were")
     elif (
         source
@@ -38,7 +39,7 @@ def check_told(model: ModelRecord, cross_fit: bool | None, source: dict[str, Any
 
 
 def check_fits_rows(
-    model: ModelRecord, cross_fit: bool | None, rows: int, unseen: Iterable[float]
+    model: ModelRecord, cross_fit: bool | None, rows: int, unseen: Iterable[float], tally: FoldTally
 ) -> None:
     """`unseen` is each column's share or number of unseen values."""
     if model.sums is None or cross_fit is None:
@@ -51,19 +52,21 @@ def check_fits_rows(
     ]
     if cross_fit and strange:
         _warn_of_waste(f"hold values of {strange[0]!r} that were never counted")
-    elif not cross_fit and not strange and rows == model.sums.groups[0].rows.sum():
+    elif folds := model.lookup_for(cross_fit).folds:
+        folds.check(tally)
+    elif not strange and rows == model.sums.groups[0].rows.sum():
         _warn_of_leak("are as many as were counted, and hold no new value")
 
 
-def fold_columns(model: ModelRecord, cross_fit: bool | None) -> tuple[str, ...] | None:
-    """What decides each row's fold, or None if the rows are not cross-fitted."""
-    return model.sums.supervision.fold_by if model.sums and cross_fit else None
+def _as_read(source: dict[str, Any]) -> dict[str, Any]:
+    """Whatever is derived from counted rows holds counted rows."""
+    return {key: value for key, value in source.items() if key != "derived"}
 
 
 def _warn_of_leak(why: str) -> None:
     warn(
         f"cross_fit is false, but these rows {why}. If they were counted, each sees its own "
-        "label: pass cross_fit=True (--cross-fit)."
+        "label: pass cross_fit=True (--cross-fit, or crossFit in pyspark.ml)."
     )
 
 

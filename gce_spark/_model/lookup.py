@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from gce_spark._host.messages import warn
 from gce_spark._model.block import Batch, Block, Matrix
+from gce_spark._model.folds import Folds, FoldTally
 from gce_spark._values.bins import binned
 from gce_spark._values.cells import Cells, cell
 from gce_spark._values.hashing import folds_of, row_hashes
@@ -27,9 +28,10 @@ class Lookup(Columnar):
     """All of a model that encoding needs, and so all that is sent to executors."""
 
     blocks: tuple[Block, ...]
+    folds: Folds | None = None  # in a lookup that cross-fits
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"vocabularies": self.vocabularies, "blocks": self.blocks}
+        return {"vocabularies": self.vocabularies, "blocks": self.blocks, "folds": self.folds}
 
     @cached_property
     def slices(self) -> dict[str, slice]:
@@ -49,14 +51,30 @@ class Lookup(Columnar):
         columns = columns or self.columns
         return [name for block in self.blocks for name in block.feature_names(columns)]
 
-    def batch(self, columns: Sequence[Cells], fold_by: Sequence[Cells] | None = None) -> Batch:
-        """With `fold_by`, even an empty one, the rows are cross-fitted."""
-        nodes = [v.nodes(cells) for v, cells in zip(self.vocabularies, columns, strict=True)]
-        starts = {at: cells.starts for at, cells in enumerate(columns) if cells.starts is not None}
-        folds = (
-            None if fold_by is None else folds_of(row_hashes(fold_by or self._as_counted(columns)))
+    @property
+    def input_columns(self) -> list[str]:
+        """The model's columns, and then any that decide the folds."""
+        return [*self.columns, *(self.folds.fold_by if self.folds else ())]
+
+    def batch(self, cells: Sequence[Cells]) -> Batch:
+        """From the cells of `input_columns`."""
+        columns, fold_by = cells[: len(self.vocabularies)], cells[len(self.vocabularies) :]
+        nodes = [v.nodes(own) for v, own in zip(self.vocabularies, columns, strict=True)]
+        starts = {at: own.starts for at, own in enumerate(columns) if own.starts is not None}
+        if self.folds is None:
+            return Batch(nodes, None, starts)
+        hashes = row_hashes(fold_by or self._as_counted(columns), exact_keys=self.folds.exact_keys)
+        return Batch(nodes, folds_of(hashes), starts)
+
+    def count_coverage(self, batch: Batch, cells: Sequence[Cells]) -> Ints:
+        """For each column its cells, and those of them that are missing, rare and unseen."""
+        columns = zip(self.vocabularies, cells, batch.nodes, strict=False)
+        return np.array([[len(nodes), *coverage(v, own, nodes)] for v, own, nodes in columns])
+
+    def tally_folds(self, batch: Batch, cells: Sequence[Cells]) -> FoldTally:
+        return (
+            self.folds.tally(batch, cells[len(self.vocabularies) :]) if self.folds else FoldTally()
         )
-        return Batch(nodes, folds, starts)
 
     def _as_counted(self, columns: Sequence[Cells]) -> list[Cells]:
         """A number's part in its row's fold is that of its bin."""
@@ -65,8 +83,8 @@ class Lookup(Columnar):
             for v, cells in zip(self.vocabularies, columns, strict=True)
         ]
 
-    def encode(self, columns: Sequence[Cells], fold_by: Sequence[Cells] | None = None) -> Matrix:
-        return self.floats(self.batch(columns, fold_by))
+    def encode(self, cells: Sequence[Cells]) -> Matrix:
+        return self.floats(self.batch(cells))
 
     def floats(self, batch: Batch) -> Matrix:
         found = [block.find(batch) for block in self.blocks]
@@ -101,6 +119,7 @@ def coverage(vocabulary: Vocabulary, cells: Cells, nodes: NDArray[np.int32]) -> 
 def warn_wholly_unseen(vocabulary: Vocabulary) -> None:
     example = f", such as {vocabulary.values[0].as_py()[:60]!r}" if len(vocabulary.values) else ""
     warn(
-        f"Every value of column {vocabulary.name!r} is unseen. That is nearly always a mismatch "
-        f"of spelling or type with the model's values{example}."
+        f"Every value of column {vocabulary.name!r} is unseen. If they are new values, as a month "
+        "or a batch number brings, extend the model or leave the column out. Otherwise their "
+        f"spelling or type differs from that of the model's values{example}."
     )

@@ -13,6 +13,7 @@ from gce_spark._counts.label_sums import LabelSums
 from gce_spark._counts.pairs import Pairs
 from gce_spark._model.backlog import Backlog
 from gce_spark._model.block import Block, Matrix
+from gce_spark._model.folds import folds_of_model
 from gce_spark._model.lookup import Lookup
 from gce_spark._model.vectors import Vectors
 from gce_spark._values import names
@@ -59,6 +60,24 @@ class ModelRecord(Columnar):
     @cached_property
     def lookup(self) -> Lookup:
         return Lookup(self.vocabularies, self.blocks)
+
+    def lookup_for(self, cross_fit: bool | None) -> Lookup:
+        return self._cross_fitting_lookup if cross_fit and self.sums else self.lookup
+
+    @cached_property
+    def _cross_fitting_lookup(self) -> Lookup:
+        assert self.sums is not None
+        has_dropped = (
+            self.sums.floor > 1
+            or self.info["settings"]["min_count"] > 1
+            or any(v.has_rare for v in self.vocabularies)
+            or any(len(backlog.values) for backlog in self.backlogs)
+        )
+        has_parts = "extension" in self.info or len(self.info.get("absorbed", ())) > 1
+        folds = folds_of_model(
+            self.sums, self.blocks, self.vocabularies, is_complete=not (has_dropped and has_parts)
+        )
+        return Lookup(self.vocabularies, self.blocks, folds)
 
     @property
     def matrices(self) -> list[Matrix]:

@@ -43,7 +43,7 @@ class Statistics:
         return [f"{stem}_{end}" for end in (*ends, "count")]
 
     def find(self, batch: Batch) -> tuple[Matrix, NDArray[Any]]:
-        places = self._places(cell_codes([batch.nodes[at] for at in self.columns], self.sizes))
+        places = self.places(batch)
         if batch.folds is None:
             return self.served, places
         rates = self.served.shape[1] - 1
@@ -87,7 +87,9 @@ class Statistics:
         tables = matrix_of(rows["served"]), matrix_of(rows["crossed"])
         return cls(entry["name"], *shape, rows["code"].to_numpy()[:-1], *tables)
 
-    def _places(self, wanted: Ints) -> NDArray[Any]:
+    def places(self, batch: Batch) -> NDArray[Any]:
+        """Each row's place in the tables."""
+        wanted = cell_codes([batch.nodes[at] for at in self.columns], self.sizes)
         if math.prod(self.sizes) <= _DIRECT_CODES:
             return self._direct[wanted]
         if not len(self.codes):

@@ -354,13 +354,13 @@ class Drifting(Group):
         0.01, "extend if a column's unseen share passes what chance gives by this", ge=0, le=1
     )
     max_distance: float = option(
-        0.3, "refit if its distance passes what chance gives by this", ge=0, le=1
+        0.3, "refit, or extend statistics, if its distance passes chance by this", ge=0, le=1
     )
     min_pairs: float = option(
-        0.5, "refit if less than this share of its values' company still holds", ge=0, le=1
+        0.5, "refit if less than this share of its values' co-occurrences still hold", ge=0, le=1
     )
     max_label_shift: float = option(
-        0.25, "refit if its label rates moved by more standard deviations", ge=0
+        0.25, "extend if its label rates moved by more standard deviations", ge=0
     )
 
 

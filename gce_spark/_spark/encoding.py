@@ -12,13 +12,13 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
-from gce_spark._model.cross_fitting import fold_columns
+from gce_spark._model.folds import FoldTally
 from gce_spark._model.record import ModelRecord
 from gce_spark._options.groups import Encoding
 from gce_spark._spark.columns import column, joined, wire_of
 from gce_spark._spark.runtime.session import version_of
 from gce_spark._spark.runtime.shipping import ship_lookup
-from gce_spark._workers.encoding import COVERAGE_SCHEMA, Fingerprint, Job
+from gce_spark._workers.encoding import COUNTS, COVERAGE_SCHEMA, Fingerprint, Job
 
 # This module's annotations stay live, since Spark reads a UDF's kind from them.
 
@@ -34,6 +34,7 @@ Fingerprints = dict[int, Fingerprint]
 class Survey(NamedTuple):
     rows: int
     rates: dict[str, dict[str, float]]  # each column's missing, rare and unseen shares
+    folds: FoldTally
     fingerprints: Fingerprints
 
 
@@ -77,16 +78,12 @@ def survey(df: DataFrame, model: ModelRecord, settings: Encoding) -> Survey:
     partials = df.select(joined(job.wire).alias("row")).mapInArrow(
         lambda batches: job.task(TaskContext.get()).coverage(batches), COVERAGE_SCHEMA
     )
-    sums = [F.sum(name).alias(name) for name in ("rows", *_KINDS)]
-    totals = {row["item"]: row for row in partials.groupBy("item").agg(*sums).collect()}
-    rows = sum(row["rows"] for at, row in totals.items() if at < 0)
-    rates = rates_of(
-        model, [totals[at][1:] if rows else [0] * 4 for at in range(len(model.columns))]
-    )
-    found = {
-        -1 - at: Fingerprint(row["rows"], row["missing"]) for at, row in totals.items() if at < 0
-    }
-    return Survey(rows, rates, found)
+    sums = partials.groupBy("item").agg(*map(F.sum, COUNTS)).collect()
+    totals, width = {row[0]: row[1:] for row in sums}, len(model.columns)
+    found = {-1 - at: Fingerprint(*counts[:2]) for at, counts in totals.items() if at < 0}
+    rates = rates_of(model, [totals.get(at, [0] * 4)[:4] for at in range(width)])
+    rows = sum(fingerprint.rows for fingerprint in found.values())
+    return Survey(rows, rates, FoldTally(*totals.get(width, ())), found)
 
 
 def rates_of(model: ModelRecord, totals: Sequence[Sequence[float]]) -> dict[str, dict[str, float]]:
@@ -100,10 +97,9 @@ def rates_of(model: ModelRecord, totals: Sequence[Sequence[float]]) -> dict[str,
 def _job(
     df: DataFrame, model: ModelRecord, settings: Encoding, checked: Fingerprints | None = None
 ) -> Job:
-    fold_by = fold_columns(model, settings.cross_fit)
-    wire = wire_of(df, [*model.columns, *(fold_by or ())], model.bags)
-    lookup = ship_lookup(df.sparkSession, model.lookup)
-    return Job(wire, lookup, fold_by is not None, checked, settings.shape)
+    lookup = model.lookup_for(settings.cross_fit)
+    wire = wire_of(df, lookup.input_columns, model.bags)
+    return Job(wire, ship_lookup(df.sparkSession, lookup), checked, settings.shape)
 
 
 def _carried(metadata: dict[str, Any]) -> dict[str, Any]:

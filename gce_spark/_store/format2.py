@@ -97,8 +97,12 @@ def _of_their_kinds(record: Columnar, fields: Fields) -> tuple[Vocabulary, ...]:
 def _with_sums(fields: Fields, tables: Tables, sums: LabelSums | None) -> tuple[Fields, Tables]:
     if sums is None:
         return fields, tables
+    supervision = asdict(sums.supervision)
     described = {
-        "supervision": asdict(sums.supervision),
+        # Beside the supervision, in which release 0.1.0 takes no key that it does not know.
+        "exact_folds": supervision.pop("exact_folds"),
+        "witnesses": " ".join(sums.witnesses),
+        "supervision": supervision,
         "cells": [len(group.rows) for group in sums.groups],
         "fold_values": list(map(str, sums.fold_values)),
         "floor": sums.floor,
@@ -127,6 +131,7 @@ def _read_sums(fields: Fields, tables: Tables) -> LabelSums | None:
     supervision = replace(
         Supervision(**given),
         classes=None if given["classes"] is None else tuple(given["classes"]),
+        exact_folds=described.get("exact_folds", True),
         fold_by=tuple(given["fold_by"]),
         groups=tuple(map(tuple, given["groups"])),
     )
@@ -143,4 +148,5 @@ def _read_sums(fields: Fields, tables: Tables) -> LabelSums | None:
             )
         )
     fold_values = tuple(map(int, described["fold_values"]))
-    return LabelSums(supervision, tuple(groups), fold_values, described["floor"])
+    witnesses = tuple(described.get("witnesses", "").split())
+    return LabelSums(supervision, tuple(groups), fold_values, described["floor"], witnesses)

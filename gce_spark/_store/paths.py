@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 from urllib.parse import urlsplit
@@ -12,10 +13,11 @@ import pyarrow as pa
 from pyarrow import fs
 
 from gce_spark._host.extras import require
-from gce_spark._host.running import spark_context
+from gce_spark._host.running import hadoop_setting, spark_context
 from gce_spark.errors import StorageError
 
 _SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+):/")
+_AWS = "s3.amazonaws.com"  # Spark 3.5 sets this endpoint where users have set none.
 _DURABLE_ON_DATABRICKS = ("/Volumes/", "/dbfs/", "/Workspace/")
 
 
@@ -65,7 +67,7 @@ def as_pyarrow_uri(path: str) -> str:
     scheme = scheme_of(path)
     rest = path[len(scheme) + 1 :]
     if scheme == "hdfs" and not urlsplit(path).netloc:
-        default = _spark_conf("spark.hadoop.fs.defaultFS") or ""
+        default = hadoop_setting("fs.defaultFS") or ""
         node = default.rstrip("/") if scheme_of(default) == "hdfs" else "hdfs://default"
         return f"{node}/{rest.lstrip('/')}"
     if scheme in ("abfs", "abfss"):
@@ -94,16 +96,16 @@ def check_durable(path: str) -> None:
         )
 
 
-def s3_options(bucket: str) -> dict[str, Any]:
+def s3_options(bucket: str, hadoop: Callable[[str], str | None] = hadoop_setting) -> dict[str, Any]:
     """S3 as the running Spark has it configured, else as the AWS environment has."""
 
     def setting(name: str, *variables: str) -> str | None:
         candidates = [
-            _spark_conf(f"spark.hadoop.fs.s3a.bucket.{bucket}.{name}"),
-            _spark_conf(f"spark.hadoop.fs.s3a.{name}"),
+            hadoop(f"fs.s3a.bucket.{bucket}.{name}"),
+            hadoop(f"fs.s3a.{name}"),
             *map(os.environ.get, variables),
         ]
-        return next(filter(None, candidates), None)
+        return next((found for found in candidates if found and found != _AWS), None)
 
     endpoint = setting("endpoint", "AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL")
     region = setting("endpoint.region", "AWS_REGION", "AWS_DEFAULT_REGION")

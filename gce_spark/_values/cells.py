@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Container, Mapping, Sequence
+from contextlib import suppress
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -16,7 +17,8 @@ from gce_spark._values import names
 from gce_spark._values.keys import Key, key_of, keys_of, unsupported
 from gce_spark.errors import InputError
 
-_ARRAYS = (list, tuple, np.ndarray)
+_SETS = (set, frozenset)
+_ARRAYS = (list, tuple, np.ndarray, pd.api.extensions.ExtensionArray, pd.Series, pd.Index, *_SETS)
 _CATEGORY_TYPES = (
     pa.types.is_string,
     pa.types.is_large_string,
@@ -73,6 +75,18 @@ def dict_cells(
     ]
 
 
+def decode_text(array: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
+    """Without a dictionary or views, for which Arrow lacks many kernels."""
+    is_coded = pa.types.is_dictionary(array.type)
+    kind = array.type.value_type if is_coded else array.type
+    if str(kind) == "string_view":
+        kind = pa.large_string()
+        array = array.cast(pa.dictionary(array.type.index_type, kind)) if is_coded else array
+    with suppress(pa.ArrowNotImplementedError):  # No category has such a type. It may go unused.
+        return array if array.type == kind else array.cast(kind)
+    return array
+
+
 def holds_arrays(series: pd.Series) -> bool:
     if series.dtype.kind != "O":
         return False
@@ -118,10 +132,7 @@ def _from_pandas(series: pd.Series, column: str) -> Cells:
 
 
 def _from_arrow(array: pa.Array | pa.ChunkedArray, column: str) -> Cells:
-    if pa.types.is_dictionary(array.type):
-        array = array.cast(array.type.value_type)
-    if str(array.type) == "string_view":
-        array = array.cast(pa.large_string())
+    array = decode_text(array)
     if not any(test(array.type) for test in _CATEGORY_TYPES):
         raise unsupported(column, str(array.type))
     if array.null_count == len(array):
@@ -140,6 +151,7 @@ def _from_objects(values: list[Any], column: str) -> Cells:
 
 def _bag_of(values: list[Any], column: str) -> Cells:
     """A lone value is a bag of one. Iterating keeps the width of a numpy array's floats."""
+    values = [sorted(v, key=repr) if isinstance(v, _SETS) else v for v in values]
     bags = [(v if len(v) else [None]) if isinstance(v, _ARRAYS) else [v] for v in values]
     flat = pd.Series(list(chain.from_iterable(bags)), dtype=object)
     return _from_pandas(flat, column)._replace(starts=np.cumsum([0, *map(len, bags)]))

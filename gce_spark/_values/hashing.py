@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from gce_spark._values.cells import Cells
 from gce_spark._values.keys import Key
+from gce_spark._values.spelling import usual_spellings
 
 FOLDS = 5
 
@@ -34,11 +35,11 @@ def mixed(parts: Iterable[NDArray[np.integer]]) -> Hashes:
     return state
 
 
-def row_hashes(columns: Sequence[Cells]) -> Hashes:
-    """Of each row's cells, in whichever order the columns come."""
+def row_hashes(columns: Sequence[Cells], *, exact_keys: bool = False) -> Hashes:
+    """Of each row's cells, however they are spelled and in whichever order the columns come."""
     total = np.zeros(len(columns[0].codes), np.uint64)
     for cells in columns:
-        total += key_hashes(cells.keys)[cells.codes]
+        total += key_hashes(cells.keys if exact_keys else usual_spellings(cells.keys))[cells.codes]
     return mixed([total])
 
 

@@ -1,12 +1,13 @@
 """Other spellings of a key, which readers and servers make of one value.
 
-They are tried only when encoding, for a key that the model lacks. Counting never merges them.
+Counting never merges a column's values, and encoding tries these for a key that the model lacks.
+Folds and a label's classes always go by the usual spelling.
 """
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pandas as pd
@@ -41,10 +42,33 @@ def usual_spelling(key: Key) -> Key:
         return key
 
 
+def usual_spellings(keys: Sequence[Key]) -> list[Key]:
+    """The same for many keys, of which few or none are spelled otherwise."""
+    usual, text = list(keys), pa.array(keys, pa.large_string())
+    for at in np.flatnonzero(_has_other_spellings(text)).tolist():
+        usual[at] = usual_spelling(usual[at])
+    return usual
+
+
+def find_lookalikes(values: pa.Array) -> list[str]:
+    """Two values that differ only in case, spacing or a final period, if there are any."""
+    plain = values
+    if not pc.all(pc.string_is_ascii(values)).as_py():
+        plain = pc.utf8_normalize(values, "NFKD")
+    plain = pc.replace_substring_regex(pc.utf8_lower(plain), r"\s+|\.$", "")
+    tally = pc.value_counts(plain)
+    shared = tally.field("values").filter(pc.greater(tally.field("counts"), 1))
+    return values.filter(pc.equal(plain, shared[0]))[:2].to_pylist() if len(shared) else []
+
+
 def respelled(values: pa.Array) -> Iterator[tuple[Key, int]]:
     """The usual spelling of those of a column's values that have another, and their places."""
     if len(pc.unique(pc.utf8_length(values))) == 1:  # Release 0.1.0 kept the padding of CHAR(n).
         for at in np.flatnonzero(pc.ends_with(values, " ")).tolist():
             yield values[at].as_py().rstrip(" "), at
-    places = np.flatnonzero(pc.match_substring_regex(values, f"^(?:{_ANY.pattern})$"))
+    places = np.flatnonzero(_has_other_spellings(values))
     yield from zip(map(usual_spelling, as_list(values.take(places))), places.tolist(), strict=True)
+
+
+def _has_other_spellings(text: pa.Array) -> pa.Array:
+    return pc.match_substring_regex(text, f"^(?:{_ANY.pattern})$").fill_null(False)

@@ -206,7 +206,8 @@ def check_size(nodes: int) -> None:
         )
 
 
-def renumbering(old: Vocabulary, new: Vocabulary) -> Ints:
+def renumbering(old: Vocabulary, new: Vocabulary, *, any_spelling: bool = False) -> Ints:
     """The node in `new` of each node in `old`. Values that `new` lacks become rare."""
     special = [new.missing] * old.has_missing + [new.rare] * old.has_rare
-    return np.append(new.find(as_list(old.values), new.rare), np.array(special, np.int64))
+    found = new.find(as_list(old.values), None if any_spelling else new.rare)
+    return np.append(np.minimum(found, new.rare), np.array(special, np.int64))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import time
 import uuid
 from collections.abc import Mapping
@@ -18,6 +19,7 @@ from gce_spark._workers.file_stats import Stats, is_ordered
 from gce_spark.errors import StorageError
 
 UNREACHABLE = "an executor's pyarrow cannot see the table's folder"
+_LONGEST_NAME = 255
 _NULL_FOLDER = "__HIVE_DEFAULT_PARTITION__"
 
 Partition = Mapping[str, str | None]
@@ -43,16 +45,22 @@ class Destination:
         raise StorageError(UNREACHABLE)
 
 
+def _folder(name: str, value: str | None) -> str:
+    """Readers take the value from the log, so a name that is too long can be cut short."""
+    parts = quote(name, safe=""), _NULL_FOLDER if value is None else quote(value, safe=" ")
+    whole = "=".join(parts)
+    if len(whole) <= _LONGEST_NAME:
+        return whole
+    return f"{parts[0][:60]}={parts[1][:120]}-{hashlib.sha256(whole.encode()).hexdigest()[:16]}"
+
+
 class DataFile:
     """One file, under a name that no other attempt at its task can have."""
 
     def __init__(
         self, store: fs.FileSystem, where: Destination, partition: Partition, schema: pa.Schema
     ) -> None:
-        folders = "".join(
-            f"{quote(name, safe='')}={_NULL_FOLDER if value is None else quote(value, safe=' ')}/"
-            for name, value in partition.items()
-        )
+        folders = "".join(f"{_folder(name, value)}/" for name, value in partition.items())
         self.partition, self._stats = partition, Stats(schema)
         self._name = f"{folders}part-{uuid.uuid4().hex[:16]}-{where.write_id}.zstd.parquet"
         if where.s3 is None:

@@ -11,14 +11,17 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from gce_spark._model.folds import FoldTally
 from gce_spark._model.layouts import Shape
-from gce_spark._model.lookup import Lookup, coverage
+from gce_spark._model.lookup import Lookup
 from gce_spark._values.wire import Wire, bytes_of
 from gce_spark._workers.parcels import Parcel
 from gce_spark.errors import DataCheckError
 
-# A row for each column's cells, and one with `item` -1 - partition and its CRC as `missing`.
-COVERAGE_SCHEMA = "item int, rows long, missing long, rare long, unseen long"
+# A row for each column's cells, one after those for the folds, and one with `item` -1 - partition
+# that holds its fingerprint. Each has as many of these numbers as it needs.
+COUNTS = [f"n{at}" for at in range(len(FoldTally._fields))]
+COVERAGE_SCHEMA = "item int, " + ", ".join(f"{name} long" for name in COUNTS)
 CHANGED = (
     "The input changed between its check and its write. Nothing was written. Run again once the "
     "source is at rest, or read it from Delta."
@@ -41,7 +44,6 @@ class Fingerprint(NamedTuple):
 class Job:
     wire: Wire  # the model's columns, and then any that decide the folds
     lookup: Parcel
-    cross_fit: bool = False
     checked: Mapping[int, Fingerprint] | None = None  # what each partition must hold
     shape: Shape = field(default_factory=Shape)
 
@@ -56,6 +58,7 @@ class Task:
     def __init__(self, job: Job, partition: int) -> None:
         self._job, self._partition, self._seen = job, partition, Fingerprint()
         self._lookup: Lookup = job.lookup.value
+        self._folds = FoldTally()
 
     def arrays(self, batches: Iterable[pa.Array]) -> Iterator[pa.Array]:
         for joined in batches:
@@ -77,19 +80,16 @@ class Task:
         self._finish()
 
     def coverage(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        vocabularies = self._lookup.vocabularies
-        totals = np.zeros((len(vocabularies), 4), np.int64)
-        for columns in self._job.wire.split_all(map(self._noted, batches)):
-            pairs = zip(vocabularies, columns, strict=False)
-            totals += [
-                [len(cells.codes), *coverage(v, cells, v.nodes(cells))] for v, cells in pairs
-            ]
-        table = np.vstack([totals, [*self._seen, 0, 0]])
+        lookup = self._lookup
+        totals = np.zeros((len(lookup.vocabularies) + 2, len(COUNTS)), np.int64)
+        for cells in self._job.wire.split_all(map(self._noted, batches)):
+            batch = lookup.batch(cells)
+            totals[:-2, :4] += lookup.count_coverage(batch, cells)
+            totals[-2] += lookup.tally_folds(batch, cells)
+        totals[-1, :2] = self._seen
+        items = np.array([*range(len(totals) - 1), -1 - self._partition], np.int32)
         yield pa.RecordBatch.from_pydict(
-            {
-                "item": np.array([*range(len(totals)), -1 - self._partition], np.int32),
-                **dict(zip(("rows", "missing", "rare", "unseen"), table.T, strict=True)),
-            }
+            {"item": items, **dict(zip(COUNTS, totals.T, strict=True))}
         )
 
     def _noted(self, batch: pa.RecordBatch) -> pa.RecordBatch:
@@ -103,10 +103,11 @@ class Task:
         step = max(1, _BATCH_BYTES // (4 * self._lookup.width))
         for start in range(0, len(joined), step):
             rows = slice(start, start + step)
-            cells, width = self._job.wire.split(joined[rows]), len(self._lookup.vocabularies)
-            batch = self._lookup.batch(
-                cells[:width], cells[width:] if self._job.cross_fit else None
-            )
+            cells = self._job.wire.split(joined[rows])
+            batch = self._lookup.batch(cells)
+            if self._lookup.folds and self._job.checked is None:  # No pass has gone before.
+                self._folds = self._folds.plus(self._lookup.tally_folds(batch, cells))
+                self._lookup.folds.refuse_misplaced(self._folds)
             yield rows, self._job.shape.whole(self._lookup, batch)
 
     def _finish(self) -> None:

@@ -9,6 +9,7 @@ from contextlib import suppress
 from decimal import Decimal
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -18,7 +19,10 @@ _LAST = "\U0010ffff"
 
 
 class Stats:
-    """A bound that is left out only means that the file is never skipped by it."""
+    """A bound that is left out only means that the file is never skipped by it.
+
+    Instants must come in UTC: Python compares those of one zone by their wall clock.
+    """
 
     def __init__(self, schema: pa.Schema) -> None:
         fields = list(schema)[:_INDEXED_COLUMNS]
@@ -43,15 +47,24 @@ class Stats:
         for name, scalars in self._extremes.items():
             with suppress(ValueError, OverflowError):  # No value, bad text, or a year past 9999.
                 values = [scalar.as_py() for scalar in scalars if scalar.is_valid]
+                if pa.types.is_float32(scalars[0].type):  # By its own digits, as Spark logs it.
+                    values = [float(str(np.float32(value))) for value in values]
                 low, high = _bound(min(values), is_upper=False), _bound(max(values), is_upper=True)
                 if low is not None and high is not None:
                     lows[name], highs[name] = low, high
         found = {"minValues": lows, "maxValues": highs, "nullCount": self._nulls}
-        return json.dumps({"numRecords": self._rows, **found})
+        return _json({"numRecords": self._rows, **found})
 
 
 def is_ordered(kind: pa.DataType) -> bool:
     return not pa.types.is_nested(kind) and kind not in (pa.bool_(), pa.binary(), pa.large_binary())
+
+
+def _json(value: Any) -> str:
+    """With decimals as numbers of all their digits, which the json module cannot write."""
+    if isinstance(value, dict):
+        return "{" + ",".join(f"{json.dumps(k)}:{_json(v)}" for k, v in value.items()) + "}"
+    return format(value, "f") if isinstance(value, Decimal) else json.dumps(value)
 
 
 def _bound(value: Any, *, is_upper: bool) -> Any:
@@ -64,8 +77,5 @@ def _bound(value: Any, *, is_upper: bool) -> Any:
     if isinstance(value, dt.date) and value.year < 1900:  # Readers' calendars differ there.
         return None
     if isinstance(value, dt.datetime):  # Cut to milliseconds, which readers allow for.
-        value = value.astimezone(dt.timezone.utc) if value.tzinfo else value
         return value.isoformat(timespec="milliseconds").replace("+00:00", "Z")
-    if isinstance(value, Decimal):
-        return format(value, "f")
     return str(value) if isinstance(value, dt.date) else value

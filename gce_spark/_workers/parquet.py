@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -13,19 +14,27 @@ from pyarrow import fs
 
 from gce_spark._values.cells import Cells, arrow_cells
 from gce_spark._values.keys import keys_of
-from gce_spark.errors import InputError
 
-UNREADABLE = "pyarrow cannot read these files as Spark would"
-# For each type of Spark's, whether a file's column has it.
-TYPES: dict[str, Callable[[pa.DataType], bool]] = {
-    "string": lambda kind: str(getattr(kind, "value_type", kind)) in ("string", "large_string"),
-    "boolean": pa.types.is_boolean,
-    "double": pa.types.is_float64,
-    **dict.fromkeys(("byte", "short", "integer", "long"), pa.types.is_signed_integer),
+# For each type of Spark's, those that a file's column must have to be read as Spark reads it.
+TYPES = {
+    "string": (pa.string(), pa.large_string()),
+    "boolean": (pa.bool_(),),
+    "double": (pa.float64(),),
+    "byte": (pa.int8(),),
+    "short": (pa.int16(),),
+    "integer": (pa.int32(),),
+    "long": (pa.int64(),),
 }
 _CELLS_AT_ONCE = 2_000_000
 _PAGE = 1 << 16  # bytes read at once
 _CODED_BYTES = 4  # a cell, beyond which a column is mostly outside its dictionary
+
+
+class Split(NamedTuple):
+    path: str
+    length: int  # of the file, as Spark listed it
+    part: int
+    parts: int
 
 
 @dataclass(frozen=True)
@@ -34,7 +43,7 @@ class ParquetCells:
 
     columns: tuple[str, ...]
     types: tuple[str, ...]
-    splits: Sequence[tuple[str, int, int]]  # a file, and which of how many parts of it
+    splits: Sequence[Split]
     tasks: int
     s3: Mapping[str, Any] | None = field(repr=False)
     numbers: tuple[int, ...] = ()
@@ -43,20 +52,18 @@ class ParquetCells:
         return replace(self, numbers=positions)
 
     def split_all(self, batches: Iterable[pa.RecordBatch]) -> Iterator[list[Cells]]:
-        try:
-            store = fs.LocalFileSystem() if self.s3 is None else fs.S3FileSystem(**self.s3)
-            for task in (task for batch in batches for task in batch.column(0).to_pylist()):
-                for path, part, parts in self.splits[task :: self.tasks]:
-                    with store.open_input_file(path) as source:
-                        yield from self._cells(source, part, parts)
-        except (OSError, KeyError, ImportError, pa.ArrowException) as error:
-            raise InputError(UNREADABLE) from error
+        store = fs.LocalFileSystem() if self.s3 is None else fs.S3FileSystem(**self.s3)
+        for task in (task for batch in batches for task in batch.column(0).to_pylist()):
+            for path, length, part, parts in self.splits[task :: self.tasks]:
+                with store.open_input_file(path) as source:
+                    if source.size() != length:
+                        raise ValueError(f"{path} is not the file that Spark listed")
+                    yield from self._cells(source, part, parts)
 
     def _cells(self, source: pa.NativeFile, part: int, parts: int) -> Iterator[list[Cells]]:
         file, kinds = pq.ParquetFile(source), dict(zip(self.columns, self.types, strict=True))
-        footer, stored = file.metadata, file.schema_arrow
-        if not all(TYPES[kind](stored.field(name).type) for name, kind in kinds.items()):
-            raise InputError(UNREADABLE)
+        footer = file.metadata
+        _check_columns(file.schema_arrow, kinds)
         step = max(1, _CELLS_AT_ONCE // len(kinds))
         for group in range(part, footer.num_row_groups, parts):
             coded = [
@@ -74,6 +81,19 @@ class ParquetCells:
             return _coded(array, name)
         printed = array.cast(pa.string()) if at in self.numbers else array
         return arrow_cells(pa.table({name: printed}), [name])[0]
+
+
+def _check_columns(stored: pa.Schema, kinds: Mapping[str, str]) -> None:
+    """Spark fills in, converts or refuses whatever is not there just as its schema says."""
+    lower = Counter(map(str.lower, stored.names))
+    for name, kind in kinds.items():
+        found = (
+            stored.field(name).type if name in stored.names and lower[name.lower()] == 1 else None
+        )
+        if kind == "string" and found is not None and pa.types.is_dictionary(found):
+            found = found.value_type
+        if found not in TYPES[kind]:
+            raise ValueError(f"a file has no single column {name!r} of type {kind}")
 
 
 def _compact(group: pq.RowGroupMetaData) -> Iterator[str]:

@@ -12,8 +12,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gce_spark._model.block import Batch
+from gce_spark._model.folds import FoldTally
 from gce_spark._model.layouts import Shape
-from gce_spark._model.lookup import Lookup, coverage
+from gce_spark._model.lookup import Lookup
 from gce_spark._values.cells import arrow_cells
 from gce_spark._workers.data_files import DataFile, Destination, Partition
 from gce_spark._workers.parcels import Parcel
@@ -31,7 +33,6 @@ class WriteJob:
     shape: Shape
     model_id: str
     cells: Sequence[tuple[str, str]]  # the model's columns, and then any that decide the folds
-    cross_fit: bool
     stored: Mapping[str, str]  # the input columns that the files hold
     outputs: Sequence[str]
     partitions: Mapping[str, str]  # as text, and sorted
@@ -42,11 +43,17 @@ class WriteJob:
         """One result, at the very end: Spark keeps that of a single attempt, which has finished."""
         lookup: Lookup = self.lookup.value
         store, file, files = self.destination.opened(), None, []
-        rows, faults = 0, np.zeros(len(self.faults), bool)
+        rows, folds, faults = 0, FoldTally(), np.zeros(len(self.faults), bool)
         totals = np.zeros((len(lookup.vocabularies), 4), np.int64)
         for table in _groups(batches, 4 * lookup.width):
-            encoded, covered = self._encoded(table, lookup)
-            rows, totals = rows + len(table), totals + covered
+            cells = [
+                arrow_cells(pa.table({name: table[plain]}), [name], lookup.bags)[0]
+                for name, plain in self.cells
+            ]
+            batch = lookup.batch(cells)
+            encoded = self._encoded(_in_utc(table), lookup, batch)
+            rows, totals = rows + len(table), totals + lookup.count_coverage(batch, cells)
+            folds = folds.plus(lookup.tally_folds(batch, cells))
             faults |= np.array([pc.any(table[name]).as_py() for name in self.faults], bool)
             for partition, run in self._runs(table):
                 if file and (file.partition != partition or file.size > _FILE_BYTES):
@@ -57,24 +64,16 @@ class WriteJob:
         result: dict[str, Any] = {
             "rows": rows,
             "totals": totals.tolist(),
+            "folds": folds,
             "faults": faults.tolist(),
         }
         result["files"] = [*files, file.close()] if file else files
         yield pa.RecordBatch.from_pydict({"result": [json.dumps(result)]})
 
-    def _encoded(self, table: pa.Table, lookup: Lookup) -> tuple[pa.Table, list[list[int]]]:
-        """And for each column its cells, and those that are missing, rare and unseen."""
-        width = len(lookup.vocabularies)
-        cells = [
-            arrow_cells(pa.table({name: table[plain]}), [name], lookup.bags)[0]
-            for name, plain in self.cells
-        ]
-        batch = lookup.batch(cells[:width], cells[width:] if self.cross_fit else None)
-        columns = zip(lookup.vocabularies, cells, batch.nodes, strict=False)
-        covered = [[len(nodes), *coverage(v, own, nodes)] for v, own, nodes in columns]
+    def _encoded(self, table: pa.Table, lookup: Lookup, batch: Batch) -> pa.Table:
         outputs = self.shape.arrays(lookup, batch, self.model_id).values()
         arrays = [*(table[plain] for plain in self.stored.values()), *outputs]
-        return pa.table(arrays, names=[*self.stored, *self.outputs]), covered
+        return pa.table(arrays, names=[*self.stored, *self.outputs])
 
     def _runs(self, table: pa.Table) -> Iterator[tuple[Partition, slice]]:
         changes = np.zeros(len(table) - 1, bool)
@@ -84,6 +83,18 @@ class WriteJob:
         for start, stop in pairwise([0, *(np.flatnonzero(changes) + 1).tolist(), len(table)]):
             values = {name: table[plain][start].as_py() for name, plain in self.partitions.items()}
             yield values, slice(start, stop)
+
+
+def _in_utc(table: pa.Table) -> pa.Table:
+    """Spark labels instants with the session's zone, by names that only Java may know."""
+
+    def relabel(kind: pa.DataType) -> pa.DataType:
+        if pa.types.is_list(kind):
+            return pa.list_(kind.value_field.with_type(relabel(kind.value_type)))
+        return pa.timestamp(kind.unit, "UTC") if pa.types.is_timestamp(kind) and kind.tz else kind
+
+    schema = pa.schema([field.with_type(relabel(field.type)) for field in table.schema])
+    return table if schema == table.schema else table.cast(schema)
 
 
 def _groups(batches: Iterable[pa.RecordBatch], output_bytes: int) -> Iterator[pa.Table]:

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import numpy as np
+from scipy.stats import hypergeom
 
 from gce_spark._counts.label_sums import GroupSums, LabelSums, add_sums
 from gce_spark._counts.record import CountsRecord
@@ -11,25 +14,52 @@ from gce_spark._model.record import ModelRecord
 
 _WELL_SEEN = 20
 _SURE = 5  # standard errors
+_TIMES, _UNLIKELY = 2, 1e-3
 
 
-def label_shifts(model: ModelRecord, counts: CountsRecord) -> list[float]:
-    """For each column, the root mean square change in its values' rates, less what chance gives.
+class LabelShift(NamedTuple):
+    """The root mean square change in a column's rates, in standard deviations of the label."""
 
-    It is in standard deviations of the label, and NaN where there are no labels to compare.
-    """
+    size: float = np.nan  # less what chance gives; NaN where there are no labels to compare
+    is_uncertain: bool = False
+
+
+class LabelDrift(NamedTuple):
+    shifts: list[LabelShift]
+    new_classes: list[str]
+    overall: str | None  # a class whose share has halved or doubled, in words
+
+
+def compare_labels(model: ModelRecord, counts: CountsRecord) -> LabelDrift:
     if model.sums is None or counts.sums is None:
-        return [np.nan] * len(model.columns)
+        return LabelDrift([LabelShift()] * len(model.columns), [], None)
     old, new = (model.sums, model.vocabularies), (counts.sums, counts.vocabularies)
     # Each with the other's classes, and numbered as the model is.
     then = add_sums([old, (new[0].emptied(), new[1])], model.vocabularies)
     now = add_sums([(old[0].emptied(), old[1]), new], model.vocabularies)
-    return [
-        _shift(then, then.groups[at], now.groups[at]) for at in range(1, len(model.columns) + 1)
+    shifts = [
+        _shift(then, then.groups[at + 1], now.groups[at + 1]) for at in range(len(model.columns))
     ]
+    known = model.sums.supervision.classes or ()
+    added = [name for name in then.supervision.classes or () if name not in known]
+    return LabelDrift(shifts, added, _moved_class(then, now))
 
 
-def _shift(sums: LabelSums, then: GroupSums, now: GroupSums) -> float:
+def _moved_class(then: LabelSums, now: LabelSums) -> str | None:
+    """A rare class can vanish, and still move the rates by little beside the label's spread."""
+    before, after = (sums.groups[0].sums.sum(axis=(0, 1)) for sums in (then, now))
+    for name, old, new in zip(then.supervision.classes or (), before, after, strict=False):
+        shares = old / before.sum(), new / max(after.sum(), 1)
+        if old and max(shares) > _TIMES * min(shares):
+            chance = hypergeom(before.sum() + after.sum(), old + new, after.sum())
+            if min(chance.cdf(new), chance.sf(new - 1)) < _UNLIKELY / len(before):
+                return (
+                    f"The share of class {name!r} has gone from {shares[0]:.1%} to {shares[1]:.1%}"
+                )
+    return None
+
+
+def _shift(sums: LabelSums, then: GroupSums, now: GroupSums) -> LabelShift:
     _, before, after = np.intersect1d(then.nodes[:, 0], now.nodes[:, 0], return_indices=True)
     (n, s), (m, t) = (
         (part.sum(axis=1) for part in by_output(cells, sums)[:2])
@@ -37,11 +67,10 @@ def _shift(sums: LabelSums, then: GroupSums, now: GroupSums) -> float:
     )
     kept = (n >= _WELL_SEEN) & (m > 0)
     if not kept.any():
-        return np.nan
+        return LabelShift()
     n, s, m, t = n[kept], s[kept], m[kept], t[kept]
     change = np.square(t / m[:, None] - s / n[:, None]).sum(axis=1) / moments(sums)[1].sum()
     chance = 1 + m / n
     excess = (m * change - chance).sum()
-    return (
-        float(np.sqrt(excess / m.sum())) if excess > _SURE * np.sqrt(2 * chance @ chance) else 0.0
-    )
+    is_sure = excess > _SURE * np.sqrt(2 * chance @ chance)
+    return LabelShift(float(np.sqrt(max(excess, 0) / m.sum())), not is_sure)

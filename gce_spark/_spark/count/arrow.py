@@ -79,7 +79,10 @@ def count_arrow(
 ) -> Counted:
     ship_package(df.sparkSession)
     return with_cells(
-        df, wire, lambda rows, source: _count(df, wire, rows, source, limits, guard, company)
+        df,
+        wire,
+        lambda rows, source: _count(df, wire, rows, source, limits, guard, company),
+        lambda found: found.rows,
     )
 
 

@@ -32,7 +32,10 @@ def sum_labels(
     ship_package(df.sparkSession)
     wire = wire_of(df, [*columns, supervision.label, *supervision.fold_by])
     return with_cells(
-        df, wire, lambda rows, source: _summed(rows, source, columns, supervision, expected)
+        df,
+        wire,
+        lambda rows, source: _summed(rows, source, columns, supervision, expected),
+        lambda found: found.rows,
     )
 
 

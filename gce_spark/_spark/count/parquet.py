@@ -1,73 +1,108 @@
-"""Whether a frame is just columns of Parquet files, which executors can then read themselves."""
+"""Direct counting: executors read Parquet files themselves, where Spark would do no more."""
 
 from __future__ import annotations
 
+import os
+import re
 from collections.abc import Callable
 from typing import Any, TypeVar
-from urllib.parse import unquote, urlsplit
 
 from pyspark.sql import DataFrame
 
+from gce_spark._host.progress import note, say
 from gce_spark._spark.columns import column, joined
+from gce_spark._spark.runtime.fallback import UnsupportedError, falling_back
 from gce_spark._spark.runtime.java import Java
+from gce_spark._spark.runtime.listing import scanned_files
 from gce_spark._spark.runtime.session import is_connect
 from gce_spark._store.paths import s3_options
 from gce_spark._values.wire import CellSource, Wire
-from gce_spark._workers.parquet import TYPES, UNREADABLE, ParquetCells
+from gce_spark._workers.parquet import TYPES, ParquetCells, Split
 
 _SMALLEST, _LARGEST = 1 << 20, 128 << 20  # bytes of files for a task
 _PLAIN_OPTIONS = {"path", "paths", "basepath", "mergeschema", "versionasof", "timestampasof"}
+_LOCATION = re.compile(r"(?s)(\w+):(?://([^/]*))?(/.*)")
+_SPARK, _DELTA = "org.apache.spark.sql.execution.datasources", "org.apache.spark.sql.delta"
 
 T = TypeVar("T")
 
 
-def with_cells(df: DataFrame, wire: Wire, job: Callable[[DataFrame, CellSource], T]) -> T:
-    """Run `job` on rows and what makes cells of them: the files if they serve, or else the wire."""
-    if files := parquet_splits(df, wire):
-        try:
-            return job(*files)
-        except Exception as error:
-            if UNREADABLE not in str(error):  # Spark then reads them, or says what is wrong.
-                raise
+def with_cells(
+    df: DataFrame, wire: Wire, job: Callable[[DataFrame, CellSource], T], rows: Callable[[T], int]
+) -> T:
+    """Run `job` on rows and what makes cells of them: the files if they serve, or else the wire.
+
+    `rows` tells how many rows a result stands for.
+    """
+    try:
+        with falling_back():
+            found = job(*parquet_splits(df, wire))
+            if rows(found) != (expected := df.count()):  # Spark reads only footers, or the log.
+                raise UnsupportedError(f"the files hold {rows(found):,} rows, not {expected:,}")
+    except UnsupportedError as unsupported:
+        reason = str(unsupported)
+        if unsupported.__cause__:
+            say(f"Spark reads the rows itself, since {reason}.")
+    else:
+        note("counting", {"engine": "direct", "engine_reason": None})
+        return found
+    note("counting", {"engine": "spark", "engine_reason": reason})
     return job(df.select(joined(wire).alias("row")), wire)
 
 
-def parquet_splits(df: DataFrame, wire: Wire) -> tuple[DataFrame, ParquetCells] | None:
-    """A row for each task, and what reads its files. None if Spark has more to do than read."""
+def parquet_splits(df: DataFrame, wire: Wire) -> tuple[DataFrame, ParquetCells]:
+    """A row for each task, and what reads its files."""
     spark = df.sparkSession
-    if is_connect(spark) or wire.bags or wire.edges or not set(wire.types) <= set(TYPES):
-        return None
-    rows = df.select(*map(column, wire.columns))
-    relation = _relation(Java(spark), rows)
-    uris = [urlsplit(file) for file in rows.inputFiles()] if relation else []
-    stores = {(uri.scheme, uri.netloc) for uri in uris}
-    if len(stores) != 1 or uris[0].scheme not in ("file", "s3a"):
-        return None
-    size, cores = relation.sizeInBytes(), spark.sparkContext.defaultParallelism
+    if is_connect(spark):
+        raise UnsupportedError("Spark Connect does not tell which files a frame reads")
+    if "DATABRICKS_RUNTIME_VERSION" in os.environ:
+        raise UnsupportedError("Databricks has a scan of its own")
+    for at, (name, kind) in enumerate(zip(wire.columns, wire.types, strict=True)):
+        if at in wire.bags or at in wire.edges or kind not in TYPES:
+            held = "arrays" if at in wire.bags else "bins" if at in wire.edges else f"type {kind}"
+            raise UnsupportedError(f"column {name!r} has {held}")
+    java = Java(spark)
+    files = scanned_files(java, _file_index(java, df.select(*map(column, wire.columns))))
+    places = [found.groups("") for file in files if (found := _LOCATION.fullmatch(file.path))]
+    stores = {(scheme, bucket) for scheme, bucket, _ in places}
+    if len(stores) != 1 or places[0][0] not in ("file", "s3a"):
+        raise UnsupportedError("the files are not all local, or all in one s3a:// bucket")
+    ((scheme, bucket),) = stores
+    size, cores = sum(file.length for file in files), spark.sparkContext.defaultParallelism
     tasks = max(min(cores, size // _SMALLEST + 1), size // _LARGEST)
-    parts = -(-tasks // len(uris))
-    splits = [(uri.netloc + unquote(uri.path), at, parts) for uri in uris for at in range(parts)]
-    s3 = s3_options(uris[0].netloc) if uris[0].scheme == "s3a" else None
+    parts = -(-tasks // len(files))
+    splits = [
+        Split(bucket + path, file.length, at, parts)
+        for file, (_, _, path) in zip(files, places, strict=True)
+        for at in range(parts)
+    ]
+    s3 = s3_options(bucket, java.hadoop_setting) if scheme == "s3a" else None
     cells = ParquetCells(wire.columns, wire.types, splits, tasks, s3)
     return spark.range(tasks, numPartitions=tasks), cells
 
 
-def _relation(java: Java, rows: DataFrame) -> Any:
-    """The files' relation, if the plan does nothing but choose columns that are in them."""
+def _file_index(java: Java, rows: DataFrame) -> Any:
+    """That of the plan's one relation, if it does nothing but choose columns of its files."""
     plan = java.dataset(rows).queryExecution().optimizedPlan()
     if plan.nodeName() == "Project":
         if any(part.nodeName() != "AttributeReference" for part in java.list(plan.projectList())):
-            return None
+            raise UnsupportedError("a column is computed")
         plan = plan.child()
-    if plan.nodeName() != "LogicalRelation" or "fileFormat" not in dir(relation := plan.relation()):
-        return None
-    files = relation.fileFormat()
-    kind = files.getClass().getName().rpartition(".")[2]
-    is_simple = kind == "DeltaParquetFileFormat" and files.protocol().minReaderVersion() == 1
-    options = set(map(str.lower, java.list(relation.options().keys().toList())))
-    is_stored = not set(relation.partitionSchema().fieldNames()) & set(rows.columns)
-    return (
-        relation
-        if (kind == "ParquetFileFormat" or is_simple) and is_stored and options <= _PLAIN_OPTIONS
-        else None
-    )
+    relation = plan.relation() if plan.nodeName() == "LogicalRelation" else None
+    if relation is None or relation.getClass().getName() != f"{_SPARK}.HadoopFsRelation":
+        raise UnsupportedError("the frame is more than a scan of files")
+    index, kind = relation.location(), relation.fileFormat().getClass().getName()
+    if kind == f"{_DELTA}.DeltaParquetFileFormat":
+        # The format has the protocol of when the frame was made, and the index that of its files.
+        if max(part.protocol().minReaderVersion() for part in (relation.fileFormat(), index)) > 1:
+            raise UnsupportedError("the Delta table has features that its readers must know")
+    elif kind != f"{_SPARK}.parquet.ParquetFileFormat":
+        raise UnsupportedError("the files are not Parquet")
+    options = set(map(str.lower, java.list(relation.options().keys().toList()))) - _PLAIN_OPTIONS
+    if options:
+        raise UnsupportedError(f"the frame was read with the option {min(options)}")
+    if set(relation.partitionSchema().fieldNames()) & set(rows.columns):
+        raise UnsupportedError("a column is a partition column")
+    if "parquet.field.id" in relation.dataSchema().json():
+        raise UnsupportedError("the schema names columns by field ids")
+    return index

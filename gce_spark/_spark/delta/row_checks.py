@@ -53,7 +53,11 @@ def check_survey(plan: Plan, model: ModelRecord, survey: Survey, cross_fit: bool
         if rate["unseen"] and rate["unseen"] + rate["missing"] > 1 - 1e-12:
             warn_wholly_unseen(vocabulary)
     check_fits_rows(
-        model, cross_fit, survey.rows, (rate["unseen"] for rate in survey.rates.values())
+        model,
+        cross_fit,
+        survey.rows,
+        (rate["unseen"] for rate in survey.rates.values()),
+        survey.folds,
     )
 
 

@@ -18,13 +18,13 @@ from gce_spark._spark.addresses import Address
 from gce_spark._spark.columns import column, verbatim
 from gce_spark._spark.delta import checks, lineage, row_checks, streams
 from gce_spark._spark.delta.commit import Files
-from gce_spark._spark.delta.direct.fitness import UnfitError
 from gce_spark._spark.delta.direct.staging import Staging
 from gce_spark._spark.delta.landing import land
 from gce_spark._spark.delta.plan import Plan, plan_write
 from gce_spark._spark.delta.report import WriteReport
 from gce_spark._spark.encoding import Fingerprints, Survey
 from gce_spark._spark.runtime.failures import explained
+from gce_spark._spark.runtime.fallback import UnsupportedError, falling_back
 from gce_spark._spark.runtime.holding import held, is_reshuffled
 from gce_spark._spark.runtime.watching import watched
 from gce_spark._spark.sources import source_of
@@ -63,6 +63,8 @@ def carry_out(
         report = _by_either(write, model, cache(before_commit))
     else:
         report = skipped(plan, model.whole_id)
+    if report.skipped:
+        streams.consume(write.df, write.settings)
     streams.note_done(write.df.sparkSession, plan.address, write.settings)
     return report
 
@@ -74,8 +76,10 @@ def _by_either(write: Write, model: ModelRecord, before_commit: Callable[[], Non
         _check_line(write, model, write.plan.version)
     try:
         report, engine, reason = _directly(write, model, encoded, before_commit), "direct", None
-    except UnfitError as unfit:
+    except UnsupportedError as unfit:
         if write.settings.write_engine == "direct":
+            if unfit.__cause__:
+                raise unfit.__cause__ from unfit.__cause__.__cause__
             raise SettingsError(
                 f"The direct engine cannot write {write.plan.address}, since {unfit}. "
                 "Drop --write-engine, and Spark's writer is used."
@@ -90,7 +94,8 @@ def _directly(
     write: Write, model: ModelRecord, encoded: DataFrame, before_commit: Callable[[], None]
 ) -> WriteReport:
     """One pass, whose files are committed if what it saw passes the checks."""
-    staging = Staging(write.df, encoded, model, write.kept, write.plan, write.settings)
+    with falling_back():
+        staging = Staging(write.df, encoded, model, write.kept, write.plan, write.settings)
     faults = row_checks.faults_of(write.df, write.plan)
     with staging.tidied(), watched(write.df.sparkSession, "Writing"):
         survey, met = staging.write(faults.conditions)
@@ -156,9 +161,16 @@ def _landed(
 ) -> WriteReport:
     settings, rows = write.settings, survey.rows
     note = lineage.note_of(model, settings) | {"source": source_of(write.df)}
-    plan, landed = land(encoded, write.plan, note, rows, partial(_check_line, write, model), files)
-    # Delta remembers a run for longer than its history goes back.
-    if plan.written_as is not None or (landed is None and rows and settings.is_repeatable):
+    check = partial(_check_line, write, model)
+    plan, landed = land(encoded, write.plan, note, rows, check, files)
+    if plan.written_as is None and landed is None and rows and settings.is_repeatable:
+        # Delta knows the run from before the recent commits, but not whether it was undone since.
+        whole = plan_write(encoded, plan.address, settings, whole_history=True)
+        if whole.written_as is None and whole.run_attempt != plan.run_attempt:
+            plan, landed = land(encoded, whole, note, rows, check, files)
+        if landed is None:
+            return skipped(whole, model.whole_id)
+    if plan.written_as is not None:
         return skipped(plan, model.whole_id)
     version = landed.version if landed else None
     return WriteReport(str(plan.address), version, rows, False, model.whole_id, survey.rates)

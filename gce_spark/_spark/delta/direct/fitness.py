@@ -11,6 +11,7 @@ from pyspark.sql import types as T
 from gce_spark._options.calls import ForWrite
 from gce_spark._spark.delta.plan import Plan
 from gce_spark._spark.delta.tables import Table, needs_mapping
+from gce_spark._spark.runtime.fallback import UnsupportedError
 from gce_spark._spark.runtime.java import Java
 from gce_spark._spark.runtime.session import is_connect
 from gce_spark._values import names
@@ -48,21 +49,17 @@ _PARTITIONS = (T.StringType, T.IntegralType, T.BooleanType, T.DateType)
 _PLAIN = (*_PARTITIONS, T.FractionalType, T.TimestampType, T.TimestampNTZType, T.BinaryType)
 
 
-class UnfitError(Exception):
-    """Says why the direct engine cannot make this write. Nothing has been committed."""
-
-
 def check_fit(
     df: DataFrame, read: Sequence[str], schema: T.StructType, plan: Plan, settings: ForWrite
 ) -> None:
     """`read` are the columns of `df` that executors get, and `schema` is the output's."""
     for reason in _reasons(df, read, schema, plan, settings):
-        raise UnfitError(reason)
+        raise UnsupportedError(reason)
 
 
 def check_table(table: Table | None) -> None:
     for reason in _of_table(table) if table else ():
-        raise UnfitError(f"the table has {reason}")
+        raise UnsupportedError(f"the table has {reason}")
 
 
 def _reasons(

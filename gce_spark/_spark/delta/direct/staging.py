@@ -6,24 +6,25 @@ import json
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from functools import reduce
 from typing import Any
 
 import numpy as np
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
-from gce_spark._model.cross_fitting import fold_columns
+from gce_spark._model.folds import FoldTally
 from gce_spark._model.record import ModelRecord
 from gce_spark._options.calls import ForWrite
 from gce_spark._spark.columns import column
-from gce_spark._spark.delta.direct.fitness import UnfitError, check_fit, check_table
+from gce_spark._spark.delta.direct.fitness import check_fit, check_table
 from gce_spark._spark.delta.direct.inputs import Inputs
 from gce_spark._spark.delta.direct.transaction import DeltaFolder
 from gce_spark._spark.delta.plan import NULL_PARTITIONS, Plan
 from gce_spark._spark.encoding import Survey, rates_of
 from gce_spark._spark.runtime.failures import explained
+from gce_spark._spark.runtime.fallback import UnsupportedError, falling_back
 from gce_spark._spark.runtime.shipping import ship_lookup
-from gce_spark._store.paths import s3_options
 from gce_spark._values import names
 from gce_spark._workers.data_files import UNREACHABLE, Destination
 from gce_spark._workers.writing import RESULT_SCHEMA, WriteJob
@@ -43,15 +44,15 @@ class Staging:
         """`encoded` is what Spark's writer would be given. It is never computed."""
         self._df, self._model, self._kept = df, model, kept
         self._plan, self._settings = plan, settings
-        self._fold_by = fold_columns(model, settings.cross_fit)
-        self._cells = [*model.columns, *(self._fold_by or ())]
+        self._lookup = model.lookup_for(settings.cross_fit)
+        self._cells = self._lookup.input_columns
         self._read = list(dict.fromkeys([*kept, *names.resolve(self._cells, df.columns)]))
         check_fit(df, self._read, encoded.schema, plan, settings)
         self._columns, self._spelling = encoded.columns, _spelling(encoded.columns, plan)
         self._folder = folder = DeltaFolder(df.sparkSession, plan.address)
         if folder.scheme not in ("file", "s3a"):
-            raise UnfitError(f"executors do not write to {folder.scheme}:// with pyarrow")
-        s3 = s3_options(folder.bucket) if folder.scheme == "s3a" else None
+            raise UnsupportedError(f"executors do not write to {folder.scheme}:// with pyarrow")
+        s3 = folder.s3_options() if folder.scheme == "s3a" else None
         root = f"{folder.bucket if s3 else ''}{folder.path}"
         self._destination = Destination(root, s3, uuid.uuid4().hex, df.sparkSession.version)
         self._inputs = Inputs(df)
@@ -61,7 +62,8 @@ class Staging:
     def tidied(self) -> Iterator[None]:
         """Files that no commit can name are deleted. A kill leaves them to VACUUM."""
         try:
-            yield
+            with falling_back(lambda: self._folder.has_tried):
+                yield
         finally:
             if not self._folder.has_tried:
                 with suppress(Exception):  # What has gone wrong already says more.
@@ -77,7 +79,7 @@ class Staging:
                 found = rows.mapInArrow(lambda batches: job.run(batches), RESULT_SCHEMA).collect()
         except StorageError as error:
             if str(error) == UNREACHABLE:
-                raise UnfitError(UNREACHABLE) from error
+                raise UnsupportedError(UNREACHABLE) from None
             raise
         finally:
             with suppress(Exception):
@@ -87,7 +89,10 @@ class Staging:
         totals = np.zeros((len(self._model.columns), 4)) + np.sum(
             [r["totals"] for r in results], axis=0
         )
-        survey = Survey(sum(r["rows"] for r in results), rates_of(self._model, totals.tolist()), {})
+        folds = reduce(FoldTally.plus, (result["folds"] for result in results), FoldTally())
+        survey = Survey(
+            sum(r["rows"] for r in results), rates_of(self._model, totals.tolist()), folds, {}
+        )
         return survey, [any(r["faults"][at] for r in results) for at in range(len(faults))]
 
     def commit(self, df: DataFrame, plan: Plan, mode: str, options: Mapping[str, str]) -> None:
@@ -97,7 +102,7 @@ class Staging:
             _spelling(self._columns, plan) == self._spelling,
         )
         if not is_spelled or partitions != self._partitions(self._plan):
-            raise UnfitError("the table's columns or partitions changed meanwhile")
+            raise UnsupportedError("the table's columns or partitions changed meanwhile")
         self._inputs.check_unchanged()
         self._folder.commit(df, plan, mode, partitions, options, self._files)
 
@@ -120,11 +125,10 @@ class Staging:
         if folders:  # So that a task has one file open at a time.
             rows = rows.sortWithinPartitions(*folders.values())
         return rows, WriteJob(
-            ship_lookup(df.sparkSession, self._model.lookup),
+            ship_lookup(df.sparkSession, self._lookup),
             self._settings.shape,
             self._model.whole_id,
             [(name, plain[own]) for name, own in zip(self._cells, cells, strict=True)],
-            self._fold_by is not None,
             {spelling[name]: plain[name] for name in self._kept if name not in partitions},
             [spelling[name] for name in self._columns[len(self._kept) :]],
             folders,

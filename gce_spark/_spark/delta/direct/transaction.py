@@ -17,9 +17,11 @@ from pyspark.sql import DataFrame, SparkSession
 from gce_spark._spark.addresses import Address, literal_glob
 from gce_spark._spark.columns import verbatim
 from gce_spark._spark.delta import tables
-from gce_spark._spark.delta.direct.fitness import UnfitError, check_table
+from gce_spark._spark.delta.direct.fitness import check_table
 from gce_spark._spark.delta.plan import Plan
+from gce_spark._spark.runtime.fallback import UnsupportedError
 from gce_spark._spark.runtime.java import Java
+from gce_spark._store.paths import s3_options
 
 _RELEASES = ((3, 3), (4, 4))  # that are tested. These classes are no public interface of Delta's.
 _DELTA = "org.apache.spark.sql.delta"
@@ -35,12 +37,14 @@ class DeltaFolder:
         self._spark, self._address, self._java = spark, address, Java(spark)
         java = self._java
         if "DATABRICKS_RUNTIME_VERSION" in os.environ:
-            raise UnfitError("Databricks has a Delta of its own")
+            raise UnsupportedError("Databricks has a Delta of its own")
         if not java.jvm.org.apache.spark.util.Utils.classIsLoadable(f"{_DELTA}.DeltaLog"):
-            raise UnfitError("this Spark lacks Delta's jars")
+            raise UnsupportedError("this Spark lacks Delta's jars")
         release = java.companion("io.delta.package").VERSION()
         if tuple(map(int, release.split(".")[:2])) not in _RELEASES:
-            raise UnfitError(f"the transaction of Delta {release} is not known to this gce_spark")
+            raise UnsupportedError(
+                f"the transaction of Delta {release} is not known to this gce_spark"
+            )
         self._delta, self._entry = java.jvm.org.apache.spark.sql.delta, None
         if not address.is_path:
             state = java.session.sessionState()
@@ -55,6 +59,9 @@ class DeltaFolder:
         self.has_tried = False  # to commit. Whatever the answer was, the log may name the files.
         uri = self._root.toUri()
         self.scheme, self.bucket, self.path = uri.getScheme(), uri.getAuthority(), uri.getPath()
+
+    def s3_options(self) -> dict[str, Any]:
+        return s3_options(self.bucket, self._log.newDeltaHadoopConf().get)
 
     def touch(self, name: str) -> None:
         """A folder with files and no log folder would be taken for someone else's."""
@@ -102,7 +109,7 @@ class DeltaFolder:
                 table = tables.describe(self._spark, self._address)
                 check_table(table)
                 if table.partitions != plan.table.partitions:
-                    raise UnfitError("the table was partitioned anew meanwhile")
+                    raise UnsupportedError("the table was partitioned anew meanwhile")
             if writer.hasBeenExecuted(transaction, session, java.option(parsed)):
                 return
             own = writer.writeAndReturnCommitData(transaction, session, java.option(None), False)
@@ -125,12 +132,14 @@ class DeltaFolder:
             "numOutputBytes": sum(file["size"] for file in files),
             "numOutputRows": sum(json.loads(file["stats"])["numRecords"] for file in files),
         }
-        first = json.loads(actions[0].json()).get("add", {}) if len(actions) else {}
-        if is_plain and first:
-            actions.pop(0)
-            self.delete(first["path"])
-            metrics["numFiles"] -= 1
-            metrics["numOutputBytes"] -= first["size"]
+        # It follows a run's transaction id, if there is one, and comes before any removal.
+        for at in range(min(len(actions), 2) if is_plain else 0):
+            if empty := json.loads(actions[at].json()).get("add"):
+                actions.pop(at)
+                self.delete(empty["path"])
+                metrics["numFiles"] -= 1
+                metrics["numOutputBytes"] -= empty["size"]
+                break
         parse = self._delta.actions.Action.fromJson
         for file in files:
             actions.add(parse(json.dumps({"add": file})))
