@@ -105,7 +105,7 @@ def local_mlflow(tmp_path, monkeypatch):
 
 @pytest.fixture
 def cli(capsys):
-    """Run a command in this process."""
+    """Run a command in this process. The warnings that it prints are raised as warnings too."""
 
     def run(*arguments):
         capsys.readouterr()
@@ -114,7 +114,9 @@ def cli(capsys):
             code = 0
         except SystemExit as stop:
             code = stop.code
-        return support.Outcome(code, *capsys.readouterr())
+        outcome = support.Outcome(code, *capsys.readouterr())
+        support.raise_warnings(outcome.err)
+        return outcome
 
     return run
 

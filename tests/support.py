@@ -2,16 +2,20 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 import time
+import warnings
 from collections import Counter
+from contextlib import contextmanager
 from itertools import combinations
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+import pytest
 from pyarrow import fs
 
 import gce_spark as gce
@@ -132,6 +136,29 @@ def versions(table):
     return len(names_in(f"{table}/_delta_log", ".json"))
 
 
+@contextmanager
+def setting(spark, key, value):
+    before = spark.conf.get(key, None)
+    spark.conf.set(key, value)
+    try:
+        yield
+    finally:
+        spark.conf.unset(key) if before is None else spark.conf.set(key, before)
+
+
+def raise_warnings(stderr):
+    """A command catches its own warnings, and only prints them."""
+    for message in re.findall(r"^warning: (.*)", stderr, re.MULTILINE):
+        warnings.warn(message, gce.errors.GceWarning, stacklevel=3)
+
+
+def expects(*patterns):
+    """Marks a test whose input deserves these warnings, though it is about other things."""
+    return pytest.mark.filterwarnings(
+        *(f"ignore:.*{s}:gce_spark.errors.GceWarning" for s in patterns)
+    )
+
+
 def clean_environment(**more):
     """This process's environment, without what ties a child to its Spark or its Python."""
     dropped = ("PYSPARK_", "SPARK_", "PYTHONPATH", "VIRTUAL_ENV")
@@ -152,6 +179,7 @@ def run(*command, cwd=ROOT, timeout=600, **variables):
         timeout=timeout,
     )
     assert done.returncode == 0, f"{done.stdout[-6000:]}\n{done.stderr[-6000:]}"
+    raise_warnings(done.stderr)
     return done
 
 

@@ -9,7 +9,7 @@ import gce_spark as gce
 from gce_spark import ml
 from gce_spark.mlflow import log_model
 from gce_spark.sklearn import CategoricalEmbedder, EntityClassifier, EntityNetwork, EntityRegressor
-from tests.support import same_bits, stacked
+from tests.support import expects, same_bits, stacked
 
 ESTIMATORS = [
     CategoricalEmbedder(),
@@ -94,6 +94,7 @@ def test_any_sequence_of_names_will_do(sales, model):
         assert ml.CategoricalEmbedder(inputCols=columns).getInputCols() == ["sku", "shop"]
 
 
+@expects("without a zone")
 def test_mlflow_serves_what_lookup_gives(spark, local_mlflow):
     import mlflow
     from mlflow.pyfunc import scoring_server
@@ -130,6 +131,7 @@ def test_mlflow_serves_what_lookup_gives(spark, local_mlflow):
     assert same_bits(stacked(row[0] for row in found), expected)
 
 
+@expects("is id-like")
 def test_fit_transform_cross_fits(sales):
     rows, y = sales[["id", "sku"]], np.random.default_rng(0).integers(2, size=len(sales))
     embedder = CategoricalEmbedder(features=["statistics"]).set_output(transform="pandas")
@@ -142,6 +144,11 @@ def test_a_pipeline_cross_fits_its_own_rows_alone(frame, sales):
     options = {"features": ["statistics"], "labelCol": "y", "foldBy": ["id"]}
     stage = ml.CategoricalEmbedder(inputCols=["sku", "shop"], **options).fit(frame)
     crossed = stacked(gce.encode(sales, stage.model, cross_fit=True)["embedding"])
-    for df, expected in ((frame, crossed), (frame.where("id < 9"), stage.model.lookup(sales[:9]))):
-        rows = stage.transform(df).orderBy("id").collect()
+    with pytest.warns(gce.errors.GceWarning, match="crossFit"):
+        others = stage.transform(frame.where("id < 9"))
+    for df, expected in (
+        (stage.transform(frame), crossed),
+        (others, stage.model.lookup(sales[:9])),
+    ):
+        rows = df.orderBy("id").collect()
         assert same_bits(stacked(row["features"].toArray() for row in rows), expected)

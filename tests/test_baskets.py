@@ -14,7 +14,8 @@ from gce_spark._learn.graph.weights import build_graph
 from gce_spark._values import wire
 from gce_spark._workers import counting
 from gce_spark.errors import GceWarning, InputError, SettingsError
-from tests.support import groups_are_separate, read_delta, same_bits, stacked
+from tests import support
+from tests.support import expects, groups_are_separate, read_delta, same_bits, stacked
 from tests.typed_tables import to_spark
 
 
@@ -119,6 +120,7 @@ def test_a_group_may_span_batches(rows, monkeypatch):
     assert np.array_equal(found, counts.pairs)
 
 
+@expects("is id-like")
 def test_a_bot_is_capped_and_pruning_is_the_same_everywhere(spark):
     bot = pd.DataFrame({"basket": [0] * 3_000 + [1, 1], "sku": [*range(3_000), 1, 2]})
     counts = gce.count(bot, "sku", group_by="basket", max_group_size=40)
@@ -182,6 +184,7 @@ def test_bins_hold_equal_shares_and_take_any_number(rows, on_spark, options):
     assert gce.extend(rows.assign(price=rows["price"] * 2), model).sizes == model.sizes
 
 
+@expects("merely repeats")
 def test_a_repeated_column_is_reported_and_does_not_drown_the_rest(sales):
     named, columns = sales.assign(name=sales["sku"].str[::-1]), "sku,shop,name"
     with pytest.warns(GceWarning, match="'name' merely repeats 'sku'"):
@@ -221,6 +224,7 @@ def test_a_repeated_column_is_reported_and_does_not_drown_the_rest(sales):
         ({"price": "n/a"}, {"bins": "price=4"}, InputError, "holds 'n/a'"),
     ],
 )
+@expects("change nothing")
 def test_refusals(rows, change, options, error, message):
     with pytest.raises(error, match=message):
         gce.fit(rows.assign(**change), "sku,shop", **{"method": "spectral", **options})
@@ -240,3 +244,34 @@ def test_a_model_of_summed_counts_remembers_its_groups(rows):
 def test_a_time_column_that_is_meant_for_evaluate_stops_no_count(rows):
     with pytest.warns(GceWarning, match="Without half_life"):
         assert gce.count(rows, "sku,shop", time_column="day").id == gce.count(rows, "sku,shop").id
+
+
+@pytest.mark.parametrize("dtype", ["category", "string", "set"])
+def test_baskets_as_pandas_makes_them(sales, dtype):
+    baskets = sales["id"] // 3
+    expected = sales["sku"].groupby(baskets).unique().map(list).to_frame()
+    if dtype == "set":
+        made = sales["sku"].groupby(baskets).agg(set)
+    else:
+        made = sales["sku"].astype(dtype).groupby(baskets).unique()
+    assert gce.count(made.to_frame(), "sku").id == gce.count(expected, "sku").id
+
+
+@pytest.mark.parametrize("method", ["spectral", "diffpool"])
+def test_values_that_only_occur_alone_have_no_neighbours(sales, method):
+    alone = pd.DataFrame({"sku": list("xyz") * 5, "shop": list(map(str, range(15)))})
+    model = gce.fit(pd.concat([sales, alone]), "sku", group_by="shop", method=method, dim=8)
+    found = gce.neighbors(model, "sku", k=4)
+    assert not {*found["value"], *found["neighbor"]} & set("xyz")
+    assert (len(found), len(model.neighbors("sku", "x"))) == (120, 0)
+
+
+@expects("Pruning to max_pairs")
+@pytest.mark.parametrize("seed", range(4))
+def test_pairs_that_are_counted_in_bands_are_the_same(monkeypatch, seed):
+    rows = support.zipf_table(seed, 3_000, [400, 300, 40]).assign(weight=np.arange(3_000) % 3)
+    options = [{}, {"group_by": "c2"}, {"group_by": "c2", "weight": "weight"}, {"weight": "weight"}]
+    expected = gce.count(rows, "c0,c1", max_pairs=100 + 150 * seed, **options[seed])
+    monkeypatch.setattr("gce_spark._counts.pairs._ROOM", 10)
+    found = gce.count(rows, "c0,c1", max_pairs=100 + 150 * seed, **options[seed])
+    assert (found.id, found.dropped_share) == (expected.id, expected.dropped_share)

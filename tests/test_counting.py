@@ -10,9 +10,10 @@ import gce_spark as gce
 from gce_spark._counts import pairs as sparse
 from gce_spark._spark.columns import wire_of
 from gce_spark._spark.count.parquet import parquet_splits
+from gce_spark._spark.runtime.fallback import UnsupportedError
 from gce_spark.errors import DataCheckError, GceWarning, InputError, SettingsError
 from tests import support
-from tests.support import as_dicts, brute_force, zipf_table
+from tests.support import as_dicts, brute_force, expects, zipf_table
 from tests.typed_tables import to_pandas, to_spark, typed_table
 
 ENGINES = ["arrow", "explode"]
@@ -32,6 +33,7 @@ def large(spark, tmp_path_factory):
 
 
 @pytest.mark.parametrize(("seed", "partitions"), [(0, 1), (1, 3), (2, 7)])
+@expects("without a zone")
 def test_every_path_equals_brute_force_over_all_types(spark, tmp_path, seed, partitions):
     table, keys = typed_table(seed)
     expected = brute_force(table.column_names, keys)
@@ -70,6 +72,7 @@ def test_folding_and_pruning_are_the_same_everywhere(large, engine):
 
 
 @pytest.mark.parametrize(("guess", "max_pairs"), [(1, 300), (10**7, 9_000)])
+@expects("Pruning to max_pairs")
 def test_a_wrong_guess_about_pruning_changes_nothing(large, monkeypatch, guess, max_pairs):
     table, df = large
     if guess == 1:  # Enough pairs to pass the reducers' quota.
@@ -80,6 +83,7 @@ def test_a_wrong_guess_about_pruning_changes_nothing(large, monkeypatch, guess, 
     assert count(df, max_pairs=max_pairs).id == count(table, max_pairs=max_pairs).id
 
 
+@expects("Pruning to max_pairs")
 def test_pruning_keeps_each_nodes_strongest_edge():
     table = zipf_table(0, 5_000, [30, 200, 200])
     whole, pruned = count(table), count(table, max_pairs=1_000)
@@ -193,8 +197,10 @@ def test_files_that_executors_read_themselves_give_sparks_counts(spark, tmp_path
     assert parquet_splits(df, wire_of(df, columns))
     assert gce.count(df, columns).id == gce.count(rows, columns).id
     for other in (df.where("part = 2"), df.limit(5), df.withColumn("n", df["n"] + 1)):
-        assert not parquet_splits(other, wire_of(other, columns))
-    assert not parquet_splits(df, wire_of(df, ["c0", "part"]))
+        with pytest.raises(UnsupportedError):
+            parquet_splits(other, wire_of(other, columns))
+    with pytest.raises(UnsupportedError, match="partition column"):
+        parquet_splits(df, wire_of(df, ["c0", "part"]))
 
 
 @pytest.mark.parametrize("label", ["flag", "grade", "amount"])

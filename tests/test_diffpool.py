@@ -13,7 +13,7 @@ from gce_spark._learn.graph.spectral import spectrum
 from gce_spark._learn.graph.weights import Graph, build_graph
 from gce_spark.errors import SettingsError, TrainingError
 from tests import support
-from tests.support import groups_are_separate, stacked, zipf_table
+from tests.support import expects, groups_are_separate, stacked, zipf_table
 
 NORMALIZATIONS = ["lift", "log", "ppmi", "symmetric", "row"]
 
@@ -127,12 +127,14 @@ def test_the_paper_preset_gives_the_assignment(sales):
     np.testing.assert_allclose(stacked(model.vectors("sku")["vector"]).sum(axis=1), 1, rtol=1e-5)
 
 
+@expects("is id-like")
 def test_a_collapsed_model_is_refused():
     rows = pd.DataFrame({"a": np.arange(2_000), "b": np.arange(2_000) // 20})
     with pytest.raises(TrainingError, match="collapsed"):
         gce.fit(rows, ["a", "b"], init="random", epochs=1, dim=8)
 
 
+@expects("is id-like")
 def test_no_dense_square_is_built():
     rows = pd.DataFrame({"a": np.arange(100_000), "b": np.arange(100_000) * 7 % 100_000})
     tracemalloc.start()  # It sees numpy's arrays, and the profiler sees torch's.

@@ -9,7 +9,7 @@ import pytest
 import gce_spark as gce
 from gce_spark._cli.arguments import described
 from gce_spark._cli.commands import COMMANDS
-from tests.support import ROOT
+from tests.support import ROOT, expects
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
@@ -25,6 +25,7 @@ def after_the_demo(tmp_path_factory):
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@expects("'tailnum' is id-like")
 def test_examples_run_and_links_lead_somewhere(
     spark, cli, after_the_demo, monkeypatch, local_mlflow, page
 ):

@@ -8,6 +8,7 @@ from scipy.spatial.distance import jensenshannon
 import gce_spark as gce
 from benchmarks import datasets
 from tests import support
+from tests.support import expects
 
 FLIGHT_COLUMNS = ["carrier", "tailnum", "origin", "dest", "flight", "hour"]
 
@@ -66,6 +67,46 @@ def test_label_rates(task):
     assert named(gce.drift(later, model)) == []
     assert named(gce.drift(later.assign(y=1 - later["y"]), model)) == ["sku"]
     assert gce.drift(later.drop(columns="y"), model)["label_shift"].isna().all()
+
+
+def test_statistics_are_extended_where_vectors_are_refitted(sales, model):
+    later = support.sales(seed=1).assign(sku="g0-p0", shop="new", y=1)
+    assert gce.drift(later, model).attrs["verdict"] == "refit"
+    options = {"features": "statistics", "label": "y"}
+    assert (
+        list(gce.drift(later, gce.fit(sales, "sku,shop", **options))["verdict"]) == ["extend"] * 2
+    )
+    binned = gce.fit(sales, "sku", bins={"id": 4}, **options)
+    assert list(gce.drift(later.assign(id=0), binned)["verdict"]) == ["extend", "refit"]
+
+
+def test_a_rare_class_that_vanishes():
+    def rows(seed, size):
+        return support.sales(size, seed=seed).assign(y=lambda found: found["id"] % 20 == 0)
+
+    model = gce.fit(rows(0, 4_000), "sku,shop", features="statistics", label="y")
+    assert gce.drift(rows(1, 400), model).attrs["verdict"] == "keep"
+    table = gce.drift(rows(1, 400).assign(y=False), model)
+    assert table.attrs["verdict"] == "extend"
+    assert table.attrs["reasons"] == ["The share of class 'true' has gone from 5.0% to 0.0%."]
+
+
+@expects("folds are a hash")
+def test_a_label_shift_within_chance_is_shown_as_uncertain(cli, tmp_path):
+    options = {"features": "statistics", "label": "y"}
+    gce.fit(support.sales(3_000), "shop", **options).save(tmp_path / "m")
+    later = support.sales(100, seed=1)
+    counts = gce.count(
+        later.assign(y=later["y"].mask(later.index < 25, 1 - later["y"])), "shop", **options
+    )
+    counts.save(tmp_path / "c")
+    (found,) = gce.drift(counts, tmp_path / "m").to_dict("records")
+    assert (found["label_shift"] > 0.1, found["label_shift_uncertain"]) == (True, True)
+    done = cli(
+        "drift", f"--counts={tmp_path}/c", f"--model={tmp_path}/m", f"--html={tmp_path}/d.html"
+    )
+    assert f"{found['label_shift']:.3f} (uncertain)" in done.out
+    assert "(uncertain)" in (tmp_path / "d.html").read_text()
 
 
 def test_the_command_and_its_page(cli, model, tmp_path):

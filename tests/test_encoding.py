@@ -10,8 +10,10 @@ from gce_spark._spark.columns import joined, wire_of
 from gce_spark._workers import encoding as tasks
 from gce_spark._workers.parcels import Inline
 from gce_spark.errors import SettingsError
-from tests.support import same_bits, stacked
+from tests.support import expects, same_bits, stacked
 from tests.typed_tables import to_pandas, to_spark, typed_table
+
+pytestmark = expects("without a zone")
 
 
 @pytest.mark.parametrize(("seed", "engine"), [(0, "arrow"), (1, "pandas"), (2, "mapInArrow")])

@@ -9,7 +9,7 @@ import pytest
 import gce_spark as gce
 from gce_spark.errors import InputError, SettingsError
 from tests import support
-from tests.support import read_delta, same_bits, stacked
+from tests.support import expects, read_delta, same_bits, stacked
 
 KINDS = {
     "polars": lambda rows: pl.from_pandas(rows).cast({"shop": pl.Categorical}),
@@ -40,6 +40,7 @@ def both(sales):
 
 @pytest.mark.parametrize("options", OPTIONS)
 @pytest.mark.parametrize("kind", KINDS)
+@expects("counted before")
 def test_every_kind_of_frame_gives_pandas_results(rows, kind, options):
     options = {"columns": ["sku", "shop", "big"], **options}
     given, expected = KINDS[kind](rows), gce.fit(rows, **options)
@@ -77,6 +78,7 @@ def test_polars_is_evaluated_and_a_lazy_frame_refused(sales, model):
         gce.encode(pl.from_pandas(sales).lazy(), model)
 
 
+@expects("as many as were counted")
 def test_a_selection_has_the_same_floats(both, sales, tmp_path):
     both.select(["shop", "SKU"]).save(tmp_path)
     part = gce.load(tmp_path)
@@ -118,6 +120,7 @@ def test_the_command_selects_by_its_flag_and_not_by_the_fits_key(cli, spark, fol
 @pytest.mark.parametrize(
     ("layout", "dtype"), [("packed", "float32"), ("packed", "float16"), ("ids", None)]
 )
+@expects("as many as were counted")
 def test_unpacking_gives_the_floats_back(spark, both, sales, engine, layout, dtype):
     rows = sales.assign(sku=[None, "new", *sales["sku"][2:]])
     options = {"layout": layout, "dtype": dtype, "cross_fit": False}
@@ -147,6 +150,7 @@ def test_ids_outlast_an_extension(sales):
         model.unpack(gce.encode(rows.assign(sku="g0-later"), extended, layout="ids")["embedding"])
 
 
+@expects("folds are a hash")
 def test_what_the_compact_layouts_refuse(both, model, sales, frame):
     with pytest.raises(SettingsError, match="needs layout 'packed'"):
         gce.encode(sales, model, dtype="float16")

@@ -9,6 +9,7 @@ from gce_spark._faces.loading import open_model
 from gce_spark._learn import growth
 from gce_spark.errors import StorageError
 from tests import support
+from tests.support import expects
 
 COLUMNS = ["sku", "shop"]
 
@@ -78,6 +79,7 @@ def test_the_values_seen_longest_ago_are_forgotten_first(base, monkeypatch):
     assert waiting == {"g2-slow": 2, "a2": 1, "b2": 1}
 
 
+@expects("folds are a hash")
 def test_statistics_alone_grow_too(sales):
     model = gce.fit(sales, "sku", features="statistics", label="y", min_count=2)
     sizes = []

@@ -7,6 +7,7 @@ import pytest
 import gce_spark as gce
 from gce_spark._options.groups import Training
 from gce_spark.errors import GceWarning
+from tests.support import expects
 
 OTHER_VALUES = {
     "dim": 3,
@@ -68,6 +69,7 @@ def test_evaluate_names_what_none_of_its_methods_takes(sales):
     assert with_idle(gce.evaluate, sales, "sku,shop", **contest, **options)[1] == ["init"]
 
 
+@expects("Only method entity", "change nothing")
 def test_the_command_line_warns_once(cli, spark, sales, tmp_path):
     sales.to_parquet(tmp_path / "sales.parquet")
     flags = ["--columns", "sku,shop", "--method", "spectral", "--epochs", 3, "--numeric", "day"]

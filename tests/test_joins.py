@@ -10,7 +10,9 @@ import pyarrow.parquet as pq
 import pytest
 
 import gce_spark as gce
-from tests.support import same_bits, stacked
+from tests.support import expects, same_bits, stacked
+
+pytestmark = expects("without a zone")
 
 NOON = dt.datetime(2026, 3, 1, 12, 0, 0, 500)
 TIMES = [NOON, dt.datetime(2026, 3, 1), NOON + dt.timedelta(1), NOON + dt.timedelta(2)]
@@ -43,6 +45,7 @@ LATER = table(np.tile([0, 1, 2, 3, -1], 3))
 MODELS = {
     "vectors": {"method": "spectral", "min_count": 2, "dim": 2},
     "statistics": {"features": "statistics", "label": "y", "groups": "order*day,float*clock*flag"},
+    "rare": {"features": "statistics", "label": "y", "groups": "order*day", "min_count": 2},
 }
 
 
@@ -63,10 +66,10 @@ def test_the_join_equals_lookup(spark, tmp_path, kind, dialect):
 
 
 def test_what_no_join_can_give_is_named(sales, tmp_path):
-    options = {"features": "statistics", "label": "y", "max_values": 20}
-    sql = gce.export(gce.fit(sales, "sku,shop", **options), tmp_path / "lookup.parquet")
-    assert "-- No join gives 'sku_statistics', which has rare values" in sql
-    assert "AS embedding_shop_statistics" in sql
+    rows = sales.assign(tags=[[sku] for sku in sales["sku"]])
+    sql = gce.export(gce.fit(rows, "tags,shop", method="spectral"), tmp_path / "lookup.parquet")
+    assert "-- No join gives 'tags', which has arrays" in sql
+    assert "AS embedding_shop" in sql
 
 
 def test_unit_vectors_typed_keys_and_ids(tmp_path):

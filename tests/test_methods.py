@@ -9,7 +9,7 @@ import gce_spark as gce
 from benchmarks import datasets, quality
 from gce_spark.errors import InputError, SettingsError
 from tests import support
-from tests.support import groups_are_separate, same_bits, stacked, zipf_table
+from tests.support import expects, groups_are_separate, same_bits, stacked, zipf_table
 
 COLUMNS = ["sku", "shop"]
 METHODS = ["diffpool", "spectral", "word2vec", "node2vec", "entity"]
@@ -17,6 +17,7 @@ GRAPH_METHODS = METHODS[:2]
 
 
 @pytest.mark.parametrize("method", METHODS)
+@expects("change nothing. walks")
 def test_spark_and_shuffled_pandas_give_one_model(frame, sales, method):
     options = {"method": method, "label": "y", "dim": 8, "walks": 20}
     model = gce.fit(frame, COLUMNS, **options)
@@ -88,6 +89,7 @@ def test_refusals(sales):
         gce.fit(sales.assign(price="n/a"), COLUMNS, method="entity", label="y", numeric=["price"])
 
 
+@expects("is id-like")
 def test_entity_does_not_memorise_labels():
     random = np.random.default_rng(0)
     rows = pd.DataFrame(

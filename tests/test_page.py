@@ -4,6 +4,7 @@ import pandas as pd
 import pytest
 
 import gce_spark as gce
+from tests.support import expects
 
 HOSTILE = ["<script>alert(1)</script>", '"><img src=x>', "</title></svg>", "{{ 7 * 7 }}", "&amp;"]
 
@@ -38,11 +39,13 @@ def test_values_and_names_stay_text(tmp_path):
 
 
 @pytest.mark.parametrize("method", ["spectral", "word2vec", "entity"])
+@expects("change nothing. epochs")
 def test_every_method_has_a_page(sales, tmp_path, method):
     model = gce.fit(sales.assign(flat=1), "sku,shop,flat", method=method, label="y", epochs=2)
     assert page_of(model, tmp_path).tags.count("circle") == 43
 
 
+@expects("is id-like")
 def test_a_large_model_shows_its_most_frequent_values(tmp_path):
     rows = pd.DataFrame({"a": [*range(60_000), *["common"] * 5], "b": [*range(60_005)]})
     page = page_of(gce.fit(rows, "a,b", method="spectral", dim=4), tmp_path)

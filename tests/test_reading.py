@@ -1,13 +1,15 @@
 import bz2
 import gzip
 import zipfile
+from contextlib import nullcontext
 
 import pytest
 
 import gce_spark as gce
 from gce_spark._spark.read.csv import on_driver
+from gce_spark._spark.read.files import HEAD_BYTES
 from gce_spark.errors import GceWarning, InputError, SettingsError
-from tests.support import rows_of, save
+from tests.support import expects, rows_of, save
 
 CLEAN = 'code,item,price\n042,"9"" pan, red",1.5\n42,café,2\n7,,2\n7,café,3\n'
 NAMES = ["code", "item", "price"]
@@ -43,7 +45,9 @@ VARIANTS = {
 
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_csv_as_people_save_it(read, tmp_path, variant):
-    df = read(save(tmp_path, VARIANTS[variant]))
+    is_guess = variant in ("cp1252", "utf-16-no-bom")
+    with pytest.warns(GceWarning, match="--encoding") if is_guess else nullcontext():
+        df = read(save(tmp_path, VARIANTS[variant]))
     assert (df.columns, rows_of(df)) == (NAMES, ROWS)
 
 
@@ -58,6 +62,7 @@ def test_compressed_files_and_awkward_paths(read, tmp_path):
         assert rows_of(read(path)) == ROWS
 
 
+@expects("taken for data")
 def test_no_header_and_null_values(read, tmp_path, capsys):
     path = save(tmp_path, "| a note\n" + BODY)
     assert read(path).columns == ["_c0", "_c1", "_c2"]
@@ -94,14 +99,36 @@ def test_large_files_are_never_converted(read, tmp_path, monkeypatch):
         read(save(tmp_path, CLEAN + '8,x,"unclosed\n7,x,3\n', "open.csv"))
 
 
+@expects("Windows-1252")
 def test_an_encoding_that_shows_only_past_the_head(read, tmp_path):
     text = "a,b\n" + "1,plain\n" * 40_000 + "2,café\n"
     assert rows_of(read(save(tmp_path, text.encode("cp1252")), where="a = '2'")) == [("2", "café")]
 
 
+@pytest.mark.parametrize("text", ["shop,units\nnorth,1\nnorth,2\n", "a,n\n" + "+AGE-~{,1\n" * 99])
+def test_ascii_is_read_by_spark_with_no_warning(read, tmp_path, monkeypatch, text):
+    monkeypatch.setattr(on_driver, "MOST_BYTES", 10)
+    assert read(save(tmp_path, text)).count() == text.count("\n") - 1
+
+
+def test_a_head_that_ends_inside_a_character_is_utf8(read, tmp_path, monkeypatch):
+    monkeypatch.setattr(on_driver, "MOST_BYTES", 10)
+    text = "n,a\n" + "1,x\n" * (HEAD_BYTES // 4 - 2) + "2,xé\n"
+    assert rows_of(read(save(tmp_path, text), where="n = '2'")) == [("2", "xé")]
+
+
+def test_a_guessed_encoding_gets_one_warning(read, tmp_path):
+    for name in "ab":
+        save(tmp_path, CLEAN.encode("cp1252"), f"{name}.csv")
+    with pytest.warns(GceWarning, match="Windows-1252.*--encoding") as caught:
+        read(tmp_path)
+    assert len([found for found in caught if found.category is GceWarning]) == 1
+    read(tmp_path, encoding="cp1252")
+
+
 def test_other_scripts_are_not_guessed(read, tmp_path):
     path = save(tmp_path, "a,b\n1,Москва\n2,Казань\n".encode("cp1251"))
-    with pytest.raises(InputError, match="--encoding"):
+    with pytest.warns(GceWarning, match="--encoding, such as .*cp1251"):
         read(path)
     assert read(path, encoding="cp1251").first()["b"] == "Москва"
 
@@ -125,6 +152,7 @@ def test_folders_of_csv(read, tmp_path):
         read(f"{tmp_path}/*/a.csv")
 
 
+@expects("looks like units")
 def test_numbers_in_csv_are_not_chosen(read, tmp_path):
     rows = (f"{n % 3},{n % 5}.5,0{n % 4},{n // 2},{'xy'[n % 2]}\n" for n in range(300))
     df = read(save(tmp_path, "rank,price,zip,amount,kind\nNA,NA,01,NA,x\n" + "".join(rows)))

@@ -10,7 +10,7 @@ import pytest
 
 import gce_spark as gce
 from gce_spark.errors import GceWarning, InputError, SettingsError, StorageError
-from tests.support import keys_by_column, same_bits
+from tests.support import expects, keys_by_column, same_bits
 
 
 def fit(values):
@@ -34,6 +34,7 @@ def fit(values):
         ),
     ],
 )
+@expects("without a zone")
 def test_other_spellings_find_the_same_vector(fitted, served):
     rows, model = fit(fitted)
     given = [{"a": a, "b": b} for b, a in enumerate(served)]
@@ -41,6 +42,7 @@ def test_other_spellings_find_the_same_vector(fitted, served):
     assert same_bits(model.lookup(given[:1]), model.lookup(rows[:1]))
 
 
+@expects("differ only in case")
 def test_spellings_that_a_model_has_stay_apart():
     rows, model = fit(["True", "true", "4.0", "4", "042", "a ", "bb"])
     assert len(np.unique(model.lookup(rows)[:, model.slices["a"]], axis=0)) == 7

@@ -11,7 +11,7 @@ from gce_spark._faces.model import model_record
 from gce_spark._values.cells import pandas_cells
 from gce_spark._values.hashing import folds_of, row_hashes
 from gce_spark.errors import GceWarning, InputError, SettingsError
-from tests.support import read_delta, same_bits, stacked, zipf_table
+from tests.support import expects, read_delta, same_bits, stacked, zipf_table
 
 COLUMNS = ["c0", "c1", "c2"]
 LABELS = ["flag", "kind", "amount"]
@@ -122,6 +122,7 @@ def test_folds_never_change():
         ("amount", {"fold_by": ["id", "c0"], "groups": "c1*c0"}),
     ],
 )
+@expects("within max_cells", "read just as the counted")
 def test_spark_and_pandas_agree_bit_for_bit(rows, on_spark, label, options, tmp_path):
     model = fit(on_spark, label, **options)
     assert model.id == fit(rows[::-1], label, **options).id
@@ -218,6 +219,7 @@ def test_the_exported_cells_are_what_lookup_gives(rows, tmp_path):
     assert "c1 * c2" in (tmp_path / "page.html").read_text()
 
 
+@expects("Every value")
 def test_cross_fit_must_be_given_and_is_checked(rows, on_spark, tmp_path):
     model = fit(on_spark)
     for use in (lambda: gce.encode(rows, model), lambda: gce.write(on_spark, model, tmp_path)):

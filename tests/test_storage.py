@@ -15,8 +15,10 @@ from gce_spark._faces.model import model_record
 from gce_spark._store.paths import local_path
 from gce_spark.errors import StorageError
 from tests import support
-from tests.support import ROOT, as_dicts, same_bits
+from tests.support import ROOT, as_dicts, expects, same_bits
 from tests.typed_tables import to_pandas, typed_table
+
+pytestmark = expects("without a zone")
 
 FIXTURES = ROOT / "tests/fixtures/format1"
 
@@ -33,6 +35,7 @@ def other(sales):
 
 
 @pytest.mark.parametrize("seed", range(6))
+@expects("Pruning to max_pairs")
 def test_a_round_trip_loses_nothing(seed, tmp_path):
     table, _ = typed_table(seed)
     counts = gce.count(to_pandas(table[:40]), table.column_names, min_count=1 + seed, max_pairs=500)

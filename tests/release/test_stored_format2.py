@@ -51,7 +51,7 @@ def test_a_model_keeps_its_folds(name, tmp_path):
 @pytest.mark.parametrize("name", [name for name in WITH_STATISTICS if name != "prices"])
 def test_an_extension_keeps_the_folds_and_the_order_of_classes(name):
     model = gce.load(FIXTURES / "models" / name)
-    later = LATER.assign(grade=LATER["id"] // 4 % 12)
+    later = LATER.assign(grade=LATER["grade"] - 1)
     extended = gce.extend(later, model)
     assert extended.info["statistics"]["classes"] == EXPECTED["folders"][name]["classes"]
     assert cross_fitted(pd.concat([COUNTED, later]), extended).shape == (120, model.width)

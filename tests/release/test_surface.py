@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.release import programs_format1, programs_format2, surface
-from tests.support import ROOT
+from tests.support import ROOT, expects
 
 PROGRAMS = {"format1": programs_format1, "format2": programs_format2}
 
@@ -53,6 +53,9 @@ def test_every_flag_is_a_key_of_the_config_file(recorded, cli, model, tmp_path):
     assert cli("inspect", tmp_path / "m", "--config", tmp_path / "job.yaml").code == 0
 
 
+@expects(
+    "change nothing", "as many as were counted", "Only method entity", "time_column has no say"
+)
 def test_a_python_program_sees_what_it_saw(release, recorded, spark, folder):
     results, shapes = PROGRAMS[release].python_program(spark)
     assert json.loads(json.dumps(results)) == recorded["results"]

@@ -1,0 +1,113 @@
+"""A counted row never sees its own label in silence, however its fold's cells come back."""
+
+import io
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import gce_spark as gce
+from gce_spark.errors import DataCheckError, GceWarning
+from gce_spark.ml import CategoricalEmbedder
+from tests import support
+from tests.support import expects, same_bits
+from tests.test_statistics import crossed
+
+COLUMNS, OPTIONS = ["user", "member"], {"features": "statistics", "label": "y"}
+
+
+def coin_flips(rows=2_000, seed=0):
+    random, ids = np.random.default_rng(seed), np.arange(rows) + seed * 10**6
+    return pd.DataFrame(
+        {
+            "id": ids,
+            "at": pd.Timestamp("2024-01-01", tz="UTC") + pd.to_timedelta(ids * 90, "s"),
+            "share": (ids / 7).astype(np.float32),
+            "user": random.integers(500, size=rows),
+            "member": random.random(rows) < 0.5,
+            "y": random.integers(2, size=rows),
+        }
+    )
+
+
+@pytest.fixture(scope="module")
+def rows():
+    return coin_flips()
+
+
+@pytest.fixture(scope="module")
+def by_id(rows):
+    return gce.fit(rows, COLUMNS, fold_by="id", **OPTIONS)
+
+
+@pytest.mark.parametrize("fold_by", ["at", "id", "share", None])
+def test_folds_are_the_same_under_every_spelling(rows, fold_by):
+    widened = rows.astype({"id": float, "share": float})
+    as_text = pd.read_csv(io.StringIO(widened.to_csv()), dtype=str)
+    expected = crossed(rows, gce.fit(rows, COLUMNS, fold_by=fold_by, **OPTIONS))
+    for counted, encoded in [(rows, as_text), (as_text, rows)]:
+        model = gce.fit(counted, COLUMNS, fold_by=fold_by, **OPTIONS)
+        np.testing.assert_allclose(crossed(encoded, model), expected, atol=1e-6)
+
+
+def test_also_from_csv_on_spark(read, rows, tmp_path):
+    model = gce.fit(rows, COLUMNS, fold_by="at", **OPTIONS)
+    rows.to_csv(tmp_path / "in.csv", index=False)
+    found = gce.encode(read(tmp_path / "in.csv"), model, cross_fit=True).toPandas()
+    assert same_bits(support.stacked(found["embedding"]), crossed(rows, model))
+
+
+@pytest.mark.parametrize("ids", [np.arange(1, 2_001), None], ids=["renumbered", "missing"])
+@pytest.mark.parametrize("min_count", [1, 3])
+def test_rows_in_other_folds_are_refused(rows, ids, min_count):
+    model = gce.fit(rows, COLUMNS, fold_by="id", min_count=min_count, **OPTIONS)
+    with pytest.raises(DataCheckError, match=r"fold_by \(id\)"):
+        crossed(rows.assign(id=ids)[:500], model)
+
+
+def test_missing_ids_are_refused_even_where_every_fold_has_rows(rows):
+    with pytest.raises(DataCheckError, match="missing in every row"):
+        crossed(rows.assign(id=None), gce.fit(rows, "member", fold_by="id", **OPTIONS))
+
+
+@pytest.mark.parametrize("engine", ["direct", "spark", "lazy"])
+def test_they_are_refused_on_spark_too(spark, rows, by_id, tmp_path, engine):
+    df = spark.createDataFrame(rows.assign(id=rows["id"] + 1))
+    if engine == "lazy":
+        with pytest.raises(Exception, match=r"DataCheckError: .* fold_by \(id\)"):
+            gce.encode(df, by_id, cross_fit=True).collect()
+        return
+    with pytest.raises(DataCheckError, match=r"of 2,000 rows .* fold_by \(id\)"):
+        gce.write(df, by_id, tmp_path / "t", cross_fit=True, write_engine=engine)
+    assert support.versions(tmp_path / "t") == 0
+
+
+def test_new_rows_among_them_get_a_warning(rows):
+    model, known = gce.fit(rows, COLUMNS, fold_by="id", **OPTIONS), set(rows["user"])
+    later = coin_flips(200, seed=1).query("user in @known", local_dict={"known": known})
+    with pytest.warns(GceWarning, match="If they are new rows"):
+        crossed(pd.concat([rows, later]), model)
+
+
+@expects("cells of under")
+@pytest.mark.parametrize("options", [{}, {"min_count": 4}, {"max_cells": 600}])
+def test_counted_rows_pass_however_the_model_grew(rows, options):
+    rows = rows.assign(y=rows["y"].mask(rows.index % 9 == 0))
+    model = gce.fit(rows[:1_000], COLUMNS, fold_by="id", **OPTIONS, **options)
+    model = gce.extend(rows[1_000:], model)
+    for some in (rows[1_000:], rows[rows["user"].isin(rows["user"][1_000:])]):
+        assert crossed(some.sample(3_000, replace=True, random_state=0), model).shape == (3_000, 6)
+
+
+def test_the_stage_warns_of_frames_that_share_its_rows(spark, rows):
+    df = spark.createDataFrame(rows)
+    train, test = df.where("id % 5 > 0"), df.where("id % 5 = 0")
+    params = {"features": ["statistics"], "labelCol": "y", "foldBy": ["id"]}
+    stage = CategoricalEmbedder(inputCols=COLUMNS, **params).fit(train.drop("at"))
+    for shared in (train.withColumn("z", df["id"]), train.where("id < 99"), train.union(test), df):
+        with pytest.warns(GceWarning, match="crossFit"):
+            stage.transform(shared)
+    stage.transform(test)
+    found = stage.setCrossFit(True).transform(train.where("id < 99")).orderBy("id").collect()
+    expected = crossed(rows.query("id % 5 > 0 and id < 99"), stage.model)
+    assert same_bits(support.stacked(row["features"].toArray() for row in found), expected)
