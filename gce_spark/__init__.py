@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from gce_spark._api.extending import extend
     from gce_spark._api.models import diff, inspect
     from gce_spark._api.neighboring import neighbors
+    from gce_spark._api.running import run
     from gce_spark._api.training import fit, train
     from gce_spark._api.versions import history, rollback
     from gce_spark._evaluation.results import Evaluation
@@ -51,6 +52,7 @@ __all__ = [
     "neighbors",
     "read",
     "rollback",
+    "run",
     "train",
     "write",
 ]
@@ -64,6 +66,7 @@ _HOMES = {
     "_api.models": ("diff", "inspect"),
     "_api.extending": ("extend",),
     "_api.neighboring": ("neighbors",),
+    "_api.running": ("run",),
     "_api.training": ("fit", "train"),
     "_api.versions": ("history", "rollback"),
     "_faces.counts": ("Counts",),

@@ -5,6 +5,7 @@ Pipeline(stages=[CategoricalEmbedder(inputCols=["sku", "shop"]), LogisticRegress
 
 from __future__ import annotations
 
+import re
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,8 @@ from typing import Any
 import gce_spark as gce
 from gce_spark._host.extras import require
 from gce_spark._host.messages import warn
+from gce_spark._options.calls import ForFit
+from gce_spark._options.documenting import described
 from gce_spark._options.kinds import split
 from gce_spark._options.methods import is_supervised
 from gce_spark.errors import SettingsError
@@ -34,34 +37,25 @@ from gce_spark._spark.ancestry import share_rows  # noqa: E402
 __all__ = ["CategoricalEmbedder", "CategoricalEmbedderModel"]
 
 _CHUNK_BYTES = 4 << 20
-_OPTIONS = {
-    "method": "method",
-    "dim": "dim",
-    "pad": "pad",
-    "seed": "seed",
-    "minCount": "min_count",
-    "maxValues": "max_values",
-    "maxPairs": "max_pairs",
-    "normalization": "normalization",
-    "epochs": "epochs",
-    "device": "device",
-    "numericCols": "numeric",
-    "features": "features",
-    "foldBy": "fold_by",
-    "groups": "groups",
-    "maxCells": "max_cells",
-    "task": "task",
-    "groupBy": "group_by",
-    "weightCol": "weight",
-    "timeCol": "time_column",
-    "halfLife": "half_life",
-    "bins": "bins",
-    "loss": "loss",
+_OPTIONS = {"seed": "seed"}  # for each param, the option of `gce_spark.fit` that it stands for
+_CONVERTERS: dict[type, Any] = {
+    str: TypeConverters.toString,
+    int: TypeConverters.toInt,
+    float: TypeConverters.toFloat,
+    bool: TypeConverters.toBoolean,
+    list: TypeConverters.toListString,
+    dict: TypeConverters.identity,
 }
 
 
-def _param(name: str, doc: str, converter: Any) -> Param[Any]:
-    return Param(Params._dummy(), name, doc, converter)
+def _param(name: str, doc: str, kind: type) -> Param[Any]:
+    return Param(Params._dummy(), name, doc, _CONVERTERS[kind])
+
+
+def _option(name: str, kind: type, option: str | None = None) -> Param[Any]:
+    """A param that is described as its option is. That has the same name, unless it is given."""
+    _OPTIONS[name] = option or re.sub("[A-Z]", lambda capital: f"_{capital[0].lower()}", name)
+    return _param(name, described(ForFit.model_fields[_OPTIONS[name]]), kind)
 
 
 class _Writer(DefaultParamsWriter):
@@ -125,27 +119,27 @@ class CategoricalEmbedder(Estimator["CategoricalEmbedderModel"], _Stage, HasLabe
     the same names.
     """
 
-    method = _param("method", "how vectors are learned", TypeConverters.toString)
-    dim = _param("dim", "most dimensions a column", TypeConverters.toInt)
-    pad = _param("pad", "give every column its full dim", TypeConverters.toBoolean)
-    minCount = _param("minCount", "values seen fewer times are rare", TypeConverters.toInt)
-    maxValues = _param("maxValues", "most values a column", TypeConverters.toInt)
-    maxPairs = _param("maxPairs", "most pairs", TypeConverters.toInt)
-    normalization = _param("normalization", "how counts become weights", TypeConverters.toString)
-    epochs = _param("epochs", "training epochs", TypeConverters.toInt)
-    device = _param("device", "auto, cpu or cuda", TypeConverters.toString)
-    numericCols = _param("numericCols", "numeric columns", TypeConverters.toListString)
-    features = _param("features", "vectors, statistics or both", TypeConverters.toListString)
-    foldBy = _param("foldBy", "columns whose hash gives a row's fold", TypeConverters.toListString)
-    groups = _param("groups", "pairs and triples, each as a*b", TypeConverters.toListString)
-    maxCells = _param("maxCells", "most cells of statistics", TypeConverters.toInt)
-    task = _param("task", "auto, classification or regression", TypeConverters.toString)
-    groupBy = _param("groupBy", "columns that make a basket", TypeConverters.toListString)
-    weightCol = _param("weightCol", "each row's weight", TypeConverters.toString)
-    timeCol = _param("timeCol", "each row's time, for halfLife", TypeConverters.toString)
-    halfLife = _param("halfLife", "age at which a row counts half", TypeConverters.toFloat)
-    bins = _param("bins", "numeric columns and their numbers of bins", TypeConverters.identity)
-    loss = _param("loss", "what diffpool trains on", TypeConverters.toString)
+    method = _option("method", str)
+    dim = _option("dim", int)
+    pad = _option("pad", bool)
+    minCount = _option("minCount", int)
+    maxValues = _option("maxValues", int)
+    maxPairs = _option("maxPairs", int)
+    normalization = _option("normalization", str)
+    epochs = _option("epochs", int)
+    device = _option("device", str)
+    numericCols = _option("numericCols", list, "numeric")
+    features = _option("features", list)
+    foldBy = _option("foldBy", list)
+    groups = _option("groups", list)
+    maxCells = _option("maxCells", int)
+    task = _option("task", str)
+    groupBy = _option("groupBy", list)
+    weightCol = _option("weightCol", str, "weight")
+    timeCol = _option("timeCol", str, "time_column")
+    halfLife = _option("halfLife", float)
+    bins = _option("bins", dict)
+    loss = _option("loss", str)
 
     def __init__(self, **params: Any) -> None:
         super().__init__()
@@ -156,14 +150,8 @@ class CategoricalEmbedder(Estimator["CategoricalEmbedderModel"], _Stage, HasLabe
         known = [param.name for param in self.params]
         for name in params.keys() - set(known):
             raise SettingsError(f"There is no param {name!r}. The params are: {', '.join(known)}.")
-        for name in params.keys() & {
-            "inputCols",
-            "numericCols",
-            "features",
-            "foldBy",
-            "groups",
-            "groupBy",
-        }:
+        lists = (p.name for p in self.params if p.typeConverter is TypeConverters.toListString)
+        for name in params.keys() & set(lists):
             params[name] = split(params[name])  # Any sequence of names, as everywhere.
         return self._set(**params)
 
@@ -208,7 +196,7 @@ class CategoricalEmbedderModel(Model, _Stage):
     is derived from the fitted one gets a warning unless it is set.
     """
 
-    crossFit = _param("crossFit", "whether the rows were counted", TypeConverters.toBoolean)
+    crossFit = _param("crossFit", "whether the rows were counted", bool)
 
     def __init__(self, model: gce.Model | None = None) -> None:
         super().__init__()

@@ -7,8 +7,8 @@ import shlex
 import pytest
 
 import gce_spark as gce
-from gce_spark._cli.arguments import described
 from gce_spark._cli.commands import COMMANDS
+from gce_spark._options.documenting import described
 from tests.support import ROOT, expects
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 import gce_spark as gce
-from gce_spark._cli.arguments import choices_of
 from gce_spark._learn.lesson import Learned
 from gce_spark._options import calls, keywords
+from gce_spark._options.documenting import choices_of, described
 from gce_spark._options.methods import METHODS, Method
 from tests import support
 
@@ -36,6 +36,14 @@ def test_the_typed_keywords_are_the_options(name):
     assert typed.keys() == fields.keys()
     for key, hint in typed.items():
         assert choices_of(hint) in ([], choices_of(fields[key].rebuild_annotation())), key
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_help_shows_every_option_and_an_example(name):
+    text = " ".join(getattr(gce, name.lower()).__doc__.split())
+    assert f"gce.{name.lower()}(" in text.partition("Example:")[2]
+    for key, field in getattr(calls, f"For{name}").model_fields.items():
+        assert f"{key}: {described(field)}".replace("- ", "-") in text.replace("- ", "-")
 
 
 def test_mypy_rejects_wrong_options(tmp_path):

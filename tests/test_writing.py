@@ -118,3 +118,18 @@ def test_the_exported_table_joins_to_the_same_vectors(spark, sales, model, tmp_p
     for output in ("delta", "lookup.parquet"):
         with pytest.raises(StorageError, match="--mode overwrite"):
             gce.export(model, tmp_path / output)
+
+
+def test_run_saves_and_writes_or_does_neither(spark, frame, sales, table, tmp_path):
+    options = {"features": "statistics", "label": "y", "fold_by": "id"}
+    places = {"model": tmp_path / "m", "output": table}
+    report = gce.run(frame, ["sku", "shop"], **places, **options)
+    model, rows = gce.load(tmp_path / "m"), read_delta(spark, table).sort_values("id")
+    assert (report.model_id, report.rows) == (model.id, 600)
+    expected = gce.encode(sales, model, cross_fit=True)["embedding"]
+    assert same_bits(stacked(rows["embedding"]), stacked(expected))
+    with pytest.raises(StorageError, match="a different model"):
+        gce.run(frame, ["sku", "day"], mode="overwrite", **places, **options)
+    with pytest.raises(StorageError, match="incompatible"):
+        gce.run(frame, "sku,day", mode="append", overwrite_model=True, **places, **options)
+    assert (gce.load(tmp_path / "m").id, versions(table)) == (model.id, 1)

@@ -20,6 +20,7 @@ from gce_spark._faces.counts import Counts
 from gce_spark._frames.frame import AnyFrame, Frame, frame_of
 from gce_spark._host.extras import require
 from gce_spark._options.calls import ForCount, ForRead
+from gce_spark._options.documenting import lists_options
 from gce_spark._options.groups import Counting, Session
 from gce_spark._options.keywords import CountOptions, ReadOptions
 from gce_spark._options.resolving import resolved
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
 
 
+@lists_options(ForRead)
 def read(
     source: str | os.PathLike[str],
     *,
@@ -40,6 +42,9 @@ def read(
     A Delta table is pinned to one version, so every pass over the frame sees the same rows.
     CSV is sniffed and checked row by row, and its cells stay text. Without `spark`, the active
     session is used, or a local one is started.
+
+    Example:
+        df = gce.read("sales.csv", where="day = 1", null_values=["NA"])
     """
     with resolved(ForRead, options) as settings:
         spark = spark or any_session(source)
@@ -48,11 +53,15 @@ def read(
         return opening.read(spark, source, settings)
 
 
+@lists_options(ForCount)
 def count(df: AnyFrame, columns: Columns = None, **options: Unpack[CountOptions]) -> Counts:
     """Count how often values occur, alone and in pairs, in a Spark, pandas, polars or Arrow frame.
 
     Without `columns`, the text, boolean and low-cardinality integer columns are chosen. With
     "statistics" among the `features`, the `label` is summed as well.
+
+    Example:
+        gce.count(df, ["sku", "shop"]).save("counts/monday")
     """
     with resolved(ForCount, options) as settings:
         check_statistics(settings)

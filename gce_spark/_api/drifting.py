@@ -15,10 +15,12 @@ from gce_spark._host.progress import say
 from gce_spark._inspect.drift.verdict import measure_drift
 from gce_spark._inspect.page import render_drift
 from gce_spark._options.calls import ForCount, ForDrift
+from gce_spark._options.documenting import lists_options
 from gce_spark._options.keywords import DriftOptions
 from gce_spark._options.resolving import resolved
 
 
+@lists_options(ForDrift)
 def drift(
     df: AnyFrame,
     model: ModelLike,
@@ -33,6 +35,9 @@ def drift(
     chance, and decide the column's `verdict`: keep, extend or refit. The worst of those is printed,
     and stands in `attrs["verdict"]`. A label shift under five standard errors decides nothing, and
     has `label_shift_uncertain` set. With `html`, a page is written too.
+
+    Example:
+        verdict = gce.drift(this_week, "models/sales").attrs["verdict"]
     """
     with resolved(ForDrift, options) as limits:
         record, rows = open_model(model), new_rows(df)

@@ -14,6 +14,7 @@ from gce_spark._model import layouts
 from gce_spark._model.cross_fitting import check_told
 from gce_spark._model.record import ModelRecord
 from gce_spark._options.calls import ForEncode, ForWrite
+from gce_spark._options.documenting import lists_options
 from gce_spark._options.keywords import EncodeOptions, WriteOptions
 from gce_spark._options.resolving import resolved
 from gce_spark._spark.delta.report import WriteReport
@@ -22,11 +23,15 @@ if TYPE_CHECKING:
     from gce_spark._spark.delta.writing import Write
 
 
+@lists_options(ForEncode)
 def encode(df: AnyFrame, model: ModelLike, **options: Unpack[EncodeOptions]) -> AnyFrame:
     """The same kind of frame, with an `embedding` column. On Spark it is lazy, and may stream.
 
     A model with statistics needs `cross_fit`: True for the rows that it counted, which then see
     only the other folds, and False for any others.
+
+    Example:
+        features = gce.encode(df, model, layout="flat", keep=["id"])
     """
     with resolved(ForEncode, options) as settings:
         record, frame = open_model(model), frame_of(df, streaming=True)
@@ -35,6 +40,7 @@ def encode(df: AnyFrame, model: ModelLike, **options: Unpack[EncodeOptions]) -> 
         return frame.encode(record, kept, settings)
 
 
+@lists_options(ForWrite)
 def write(
     df: AnyFrame, model: ModelLike, table: str | os.PathLike[str], **options: Unpack[WriteOptions]
 ) -> WriteReport:
@@ -43,6 +49,9 @@ def write(
     It refuses to mix vectors of two spaces, to write over its input, and to wipe rows with an
     empty frame. A commit that loses a race is tried again. Inside `foreachBatch`, an append
     of a batch that has been written is skipped.
+
+    Example:
+        gce.write(today, model, "shop.features", replace_where="day = 7")
     """
     with resolved(ForWrite, options) as settings:
         record = open_model(model)

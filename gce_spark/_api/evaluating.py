@@ -23,11 +23,13 @@ from gce_spark._learn.learning import check_installed, learn
 from gce_spark._learn.lesson import Lesson
 from gce_spark._model.record import ModelRecord
 from gce_spark._options.calls import ForEvaluate, ForFit
+from gce_spark._options.documenting import lists_options
 from gce_spark._options.keywords import EvaluateOptions
 from gce_spark._options.resolving import build, resolved
 from gce_spark.errors import SettingsError
 
 
+@lists_options(ForEvaluate)
 def evaluate(
     df: AnyFrame, columns: Columns = None, **options: Unpack[EvaluateOptions]
 ) -> Evaluation:
@@ -37,6 +39,9 @@ def evaluate(
     LightGBM's own categoricals, random vectors, and CatBoost if it is installed. `features` narrows
     that. All share the folds and the `numeric` columns, and every encoder is fitted on the training
     rows of each fold. At most `sample_rows` rows are used.
+
+    Example:
+        print(gce.evaluate(df, ["sku", "shop"], label="bought"))
     """
     with resolved(ForEvaluate, options) as given:
         settings, frame = checked_evaluation(given), frame_of(df)

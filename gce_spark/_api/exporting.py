@@ -16,6 +16,7 @@ from gce_spark._faces.loading import ModelLike, open_model
 from gce_spark._inspect.joins import join_of
 from gce_spark._model.exported import export_table
 from gce_spark._options.calls import ForExport
+from gce_spark._options.documenting import lists_options
 from gce_spark._options.groups import Exporting, Writing
 from gce_spark._options.keywords import ExportOptions
 from gce_spark._options.resolving import resolved
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
     from pyspark.sql import SparkSession
 
 
+@lists_options(ForExport)
 def export(
     model: ModelLike,
     output: str | os.PathLike[str],
@@ -37,6 +39,9 @@ def export(
 
     Every column has a row of kind `missing` and one of kind `unseen`. Parquet needs no Spark.
     Returns the SQL that joins a table `source_rows` to this one, as `gce_lookup`.
+
+    Example:
+        sql = gce.export(model, "lookup.parquet", dialect="duckdb")
     """
     with resolved(ForExport, options) as settings:
         record = open_model(model)

@@ -15,11 +15,13 @@ from gce_spark._learn.extension import extend_model
 from gce_spark._learn.repeats import recognize
 from gce_spark._model.record import ModelRecord
 from gce_spark._options.calls import ForExtend
+from gce_spark._options.documenting import lists_options
 from gce_spark._options.keywords import ExtendOptions
 from gce_spark._options.resolving import resolved
 from gce_spark.errors import InputError, SettingsError
 
 
+@lists_options(ForExtend)
 def extend(df: AnyFrame, model: ModelLike, **options: Unpack[ExtendOptions]) -> Model:
     """Place the new values of a DataFrame, or of Counts, in the model's space.
 
@@ -29,6 +31,9 @@ def extend(df: AnyFrame, model: ModelLike, **options: Unpack[ExtendOptions]) -> 
 
     The rows are added to the model's counts and statistics, once however often this is repeated,
     so a value may reach `min_count` over several extensions. Feature names and their order stay.
+
+    Example:
+        gce.extend(today, "models/sales").save("models/sales", overwrite=True)
     """
     with resolved(ForExtend, options) as given:
         model = as_model(model)

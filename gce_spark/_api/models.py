@@ -18,6 +18,7 @@ from gce_spark._inspect.diff import differences
 from gce_spark._inspect.page import render
 from gce_spark._inspect.text import describe, describe_writes
 from gce_spark._options.calls import ForDiff
+from gce_spark._options.documenting import lists_options
 from gce_spark._options.groups import Output
 from gce_spark._options.keywords import DiffOptions, Quiet
 from gce_spark._options.resolving import resolved
@@ -31,11 +32,15 @@ if TYPE_CHECKING:
 _IN_CATALOG = re.compile(r"(\w+|`[^`]+`)(\.(\w+|`[^`]+`)){1,2}")
 
 
+@lists_options(ForDiff)
 def diff(a: ModelLike, b: ModelLike, **options: Unpack[DiffOptions]) -> pd.DataFrame:
     """For each column, the values that `b` added and lost, and how far the shared ones moved.
 
     Shifts are Euclidean distances, as a downstream model would see them. With `align`, each
     column's axes are matched first, so that two fits differ only in what they have learned.
+
+    Example:
+        gce.diff("models/january", "models/february", align=True)
     """
     with resolved(ForDiff, options) as settings:
         return differences(open_model(a), open_model(b), align=settings.align)

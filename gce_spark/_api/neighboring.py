@@ -14,6 +14,7 @@ from gce_spark._faces.loading import CountsLike, ModelLike, open_counts, open_mo
 from gce_spark._host.progress import stage
 from gce_spark._inspect.neighbors import similar, together
 from gce_spark._options.calls import ForNeighbors
+from gce_spark._options.documenting import lists_options
 from gce_spark._options.keywords import NeighborsOptions
 from gce_spark._options.resolving import resolved
 from gce_spark.errors import SettingsError
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from pyspark.sql import SparkSession
 
 
+@lists_options(ForNeighbors)
 def neighbors(
     model: ModelLike | CountsLike,
     column: str,
@@ -34,6 +36,9 @@ def neighbors(
 
     Relation "similar" takes a Model, and scores by cosine. "together" takes Counts made with
     `group_by` or of an array, and scores by lift. `output` is a Delta or Parquet table to write.
+
+    Example:
+        gce.neighbors(model, "sku", k=5, min_count=20)
     """
     if isinstance(model, Counts) and not options.get("relation"):
         options["relation"] = "together"

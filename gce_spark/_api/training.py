@@ -26,6 +26,7 @@ from gce_spark._learn.learning import check_installed, learn
 from gce_spark._learn.lesson import Lesson
 from gce_spark._learn.memory import check_memory
 from gce_spark._options.calls import ForFit, ForTrain
+from gce_spark._options.documenting import lists_options
 from gce_spark._options.groups import Featuring, Folding
 from gce_spark._options.keywords import FitOptions, TrainOptions
 from gce_spark._options.resolving import build, resolved
@@ -33,10 +34,14 @@ from gce_spark._values.vocabulary import Limits, Vocabulary
 from gce_spark.errors import SettingsError
 
 
+@lists_options(ForTrain)
 def train(counts: CountsLike | Sequence[CountsLike], **options: Unpack[TrainOptions]) -> Model:
     """Learn a model from Counts, or from the sum of several. Needs no Spark.
 
     `min_count`, `max_values`, `max_pairs` and `max_cells` fold and prune the counts further.
+
+    Example:
+        model = gce.train(["counts/monday", "counts/tuesday"], dim=16)
     """
     with resolved(ForTrain, options) as given:
         if given.entry.learns_from == "rows":
@@ -57,6 +62,7 @@ def train(counts: CountsLike | Sequence[CountsLike], **options: Unpack[TrainOpti
         return _learn(Lesson(total, settings, parts=records))
 
 
+@lists_options(ForFit)
 def fit(
     df: AnyFrame,
     columns: Columns = None,
@@ -64,27 +70,39 @@ def fit(
     start: ModelLike | None = None,
     **options: Unpack[FitOptions],
 ) -> Model:
-    """Count and train, on any kind of frame. Every fit makes a new space.
+    """Count and train, on any kind of frame. Every fit makes a new embedding space.
 
-    Takes the options of `count` and `train`. Methods word2vec and entity learn from a seeded
-    sample of at most `sample_rows` rows. entity needs `label`, may use `numeric`, and may begin
-    from the vectors of the model `start`.
+    Methods word2vec and entity learn from a seeded sample of at most `sample_rows` rows. entity
+    needs `label`, and may use `numeric`.
+
+    Example:
+        vectors = gce.fit(df, ["sku", "shop"], dim=16)
+        rates = gce.fit(df, ["sku", "shop"], features=["statistics"], label="bought", fold_by="id")
+
+    Args:
+        df: a Spark, pandas, polars or pyarrow frame.
+        columns: the categorical columns. By default they are chosen, and printed.
+        start: a model whose vectors method entity begins with.
     """
     with resolved(ForFit, options) as settings:
         check_fit(settings, start is not None)
-        advise_on_fit(settings)
-        frame = frame_of(df)
-        chosen = choose(frame, columns, settings, fewest=fewest_columns(settings))
-        settings.dims_of(chosen)  # Refuses an unknown column now, and not after counting.
-        if settings.entry.learns_from == "rows":
-            return _learn(_from_rows(frame, chosen, settings, start))
+        return fit_model(df, columns, start, settings)
 
-        def guard(vocabularies: Sequence[Vocabulary], pairs: int) -> None:
-            check_memory(settings, chosen, sum(map(len, vocabularies)), pairs)
 
-        counts = counted(frame, chosen, settings, guard)
-        advise(counts)
-        return _learn(Lesson(counts, settings))
+def fit_model(df: AnyFrame, columns: Columns, start: ModelLike | None, settings: ForFit) -> Model:
+    advise_on_fit(settings)
+    frame = frame_of(df)
+    chosen = choose(frame, columns, settings, fewest=fewest_columns(settings))
+    settings.dims_of(chosen)  # Refuses an unknown column now, and not after counting.
+    if settings.entry.learns_from == "rows":
+        return _learn(_from_rows(frame, chosen, settings, start))
+
+    def guard(vocabularies: Sequence[Vocabulary], pairs: int) -> None:
+        check_memory(settings, chosen, sum(map(len, vocabularies)), pairs)
+
+    counts = counted(frame, chosen, settings, guard)
+    advise(counts)
+    return _learn(Lesson(counts, settings))
 
 
 def check_fit(settings: ForFit, has_start: bool) -> None:

@@ -6,15 +6,16 @@ import argparse
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal, NoReturn, get_args, get_origin
+from typing import Annotated, Any, Literal, NoReturn
 
 import yaml
 from pydantic import BeforeValidator
 from pydantic.fields import FieldInfo
 
 from gce_spark import __version__
-from gce_spark._options.groups import Group, Output, Session, option
-from gce_spark._options.kinds import Choices, Names, Path
+from gce_spark._options.documenting import choices_of, described
+from gce_spark._options.groups import Group, Output, Saving, Session, option
+from gce_spark._options.kinds import Names, Path
 from gce_spark._options.resolving import build, flag, option_names
 from gce_spark._store import files
 from gce_spark._store.paths import local_path
@@ -26,7 +27,7 @@ def _listed(value: Any) -> Any:
     return [value] if isinstance(value, str) else value
 
 
-class Job(Group):
+class Job(Saving):
     """What the Python functions take as positional arguments, and what only commands have."""
 
     input: Path | None = option(None, "Delta path, catalog table, or file, folder or glob")
@@ -38,9 +39,7 @@ class Job(Group):
     base: Path | None = option(None, "the model to start from")
     start: Path | None = option(None, "a model whose vectors method entity begins with")
     output: Path | None = option(None, "Delta path or catalog table")
-    overwrite_model: bool = option(False, "replace a different model in the folder")
     overwrite_counts: bool = option(False, "replace different counts in the folder")
-    keep_versions: int | None = option(None, "most models in the folder's history (100)", ge=1)
     version: str | None = option(None, "a model's id in the folder's history, or its start")
     select: Names | None = option(None, "use only these of the model's columns (all)")
     fail_on: Literal["extend", "refit", "never"] = option(
@@ -177,21 +176,6 @@ def _add(parser: Any, key: str, field: FieldInfo) -> None:
     # The key `columns` of a config file is the fit's, so there a selection has a name of its own.
     aliases = ["--columns"] * (key == "select")
     parser.add_argument(flag(key), *aliases, dest=key, help=_help(field), **style)
-
-
-def choices_of(annotation: Any) -> list[str]:
-    if isinstance(annotation, Choices):
-        return list(annotation)
-    if get_origin(annotation) is Literal:
-        return list(get_args(annotation))
-    return [choice for part in get_args(annotation) for choice in choices_of(part)]
-
-
-def described(field: FieldInfo) -> str:
-    """What an option means, with its default in brackets."""
-    default = ",".join(field.default) if isinstance(field.default, list) else field.default
-    shown = default is not None and default is not False and default not in ("", {})
-    return f"{field.description} ({default})" if shown else str(field.description)
 
 
 def _help(field: FieldInfo) -> str:

@@ -15,6 +15,7 @@ from gce_spark._options.groups import (
     Neighboring,
     Output,
     Reading,
+    Saving,
     Tabling,
     Training,
     Writing,
@@ -49,6 +50,10 @@ class ForEncode(Encoding, Output):
 
 
 class ForWrite(ForEncode, Writing):
+    pass
+
+
+class ForRun(ForFit, ForWrite, Saving):
     pass
 
 

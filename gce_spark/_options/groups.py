@@ -240,6 +240,11 @@ class Training(Group):
         return dims
 
 
+class Saving(Group):
+    overwrite_model: bool = option(False, "replace a different model in the folder")
+    keep_versions: int | None = option(None, "most models in the folder's history (100)", ge=1)
+
+
 class Extending(Group):
     anchor: float = option(
         1.0, "share of an old vector kept; below 1 starts a new space", ge=0, le=1

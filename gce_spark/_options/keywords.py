@@ -106,6 +106,11 @@ class WriteOptions(EncodeOptions, total=False):
     retries: int | None
 
 
+class RunOptions(FitOptions, WriteOptions, total=False):
+    overwrite_model: bool | None
+    keep_versions: int | None
+
+
 class _ToTable(Quiet, total=False):
     format: Literal["delta", "parquet"] | None
     mode: Literal["error", "overwrite"] | None

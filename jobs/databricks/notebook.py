@@ -31,8 +31,17 @@ widget = dbutils.widgets.get
 replace = widget("replace") == "yes"
 
 df = gce.read(widget("input"), spark=spark)
-model = gce.fit(df, widget("columns"), method=widget("method"), dim=widget("dim"))
-model.save(widget("model"), overwrite=replace)
+report = gce.run(
+    df,
+    widget("columns"),
+    model=widget("model"),
+    output=widget("output"),
+    method=widget("method"),
+    dim=widget("dim"),
+    overwrite_model=replace,
+    mode="overwrite" if replace else "error",
+)
+model = gce.load(widget("model"))
 displayHTML(model._repr_html_())
 
 # COMMAND ----------
@@ -43,6 +52,5 @@ display(model.neighbors(column, commonest))
 
 # COMMAND ----------
 
-report = gce.write(df, model, widget("output"), mode="overwrite" if replace else "error")
 print(f"{report.rows:,} rows are in version {report.version} of {report.table}")
 display(spark.table(widget("output")).limit(10))
