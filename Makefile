@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# Two processes, each with one Spark session, which mostly waits on a single thread.
+PYTEST := $(BIN)/python -m pytest -n 2 --dist loadfile
 READY := .venv/.ready
 PLATFORMS := $(addsuffix /.ready,.venv-spark35 .venv-executor .venv-client .venv-airflow .venv-s3)
 
@@ -19,13 +21,13 @@ demo: $(READY)
 	$(BIN)/python jobs/demo.py
 
 test: $(READY)
-	$(BIN)/python -m pytest
+	$(PYTEST)
 
 test-safety: $(READY)
-	$(BIN)/python -m pytest -o addopts=-ra --durations=10 tests/release tests/safety
+	$(PYTEST) -o addopts=-ra --durations=10 tests/release tests/safety
 
 test-platforms: $(READY) $(PLATFORMS) zip
-	$(BIN)/python -m pytest -o addopts=-ra --durations=10 -m "not whole_suite" tests/platforms
+	$(PYTEST) --no-loadscope-reorder -o addopts=-ra --durations=10 -m "not whole_suite" tests/platforms
 
 test-writing: $(READY) .venv-executor/.ready .venv-s3/.ready
 	$(BIN)/python -m pytest -o addopts=-ra -m whole_suite tests/platforms

@@ -1,3 +1,4 @@
+import fcntl
 import os
 import shutil
 import sys
@@ -25,8 +26,8 @@ def table(new_address):
 
 
 @pytest.fixture(scope="session")
-def spark(new_address):
-    """The one session that all tests share. Its odd time zone must not reach any key."""
+def spark(new_address, tmp_path_factory):
+    """The one session that all tests of a process share. Its time zone must not reach any key."""
     from gce_spark._options.groups import Session
     from gce_spark._spark.runtime.session import start
 
@@ -36,7 +37,9 @@ def spark(new_address):
         "spark.sql.warehouse.dir": new_address(),
         "spark.sql.execution.arrow.maxRecordsPerBatch": "700",
     }
-    session = start(Session(master="local[2]", driver_memory="3g", spark_conf=conf))
+    with (tmp_path_factory.getbasetemp().parent / "spark.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)  # Two JVMs must not fill one Ivy cache at once.
+        session = start(Session(master="local[2]", driver_memory="3g", spark_conf=conf))
     yield session
     session.stop()
 

@@ -122,7 +122,9 @@ class Model:
         directions = unit_rows(matrix)
         similarity = directions[: len(vocabulary.values)] @ directions[node]
         order = np.argsort(-similarity, kind="stable")
-        has_direction = np.count_nonzero(directions, axis=1) > 0  # A vector of zeros is near to none.
+        has_direction = (
+            np.count_nonzero(directions, axis=1) > 0
+        )  # A vector of zeros is near to none.
         nearest = order[(order != node) & has_direction[order] & has_direction[node]][:k]
         values = as_list(vocabulary.values.take(nearest))
         return pd.DataFrame({"value": values, "similarity": similarity[nearest]})
