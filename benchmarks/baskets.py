@@ -16,7 +16,7 @@ from pyspark.sql import DataFrame
 import gce_spark as gce
 from benchmarks import datasets
 from benchmarks.measuring import hardware, median
-from gce_spark._inspect.neighbors import by_index, exactly
+from gce_spark._inspect.neighbors import approximate_knn, exact_knn
 from gce_spark._model.vectors import unit_rows
 
 
@@ -60,9 +60,13 @@ def million() -> None:
     random, size, found = np.random.default_rng(0), 1_000_000, []
     centres = random.standard_normal((1_000, 32), np.float32)[random.integers(1_000, size=size)]
     vectors = unit_rows(centres + random.standard_normal((size, 32), np.float32))
-    median("ten neighbours each", lambda: found.append(by_index(vectors, 10, lambda *_: None)), 1)
+    median(
+        "ten neighbours each",
+        lambda: found.append(approximate_knn(vectors, 10, lambda *_: None)),
+        1,
+    )
     asked = random.choice(size, 2_000)
-    exact = exactly(vectors, asked, 10, lambda *_: None).nodes
+    exact = exact_knn(vectors, asked, 10, lambda *_: None).nodes
     recall = (found[0].nodes[asked, :, None] == exact[:, None, :]).sum() / exact.size
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
     print(f"recall {recall:.3f}, peak memory {peak:.1f} GB")

@@ -69,7 +69,7 @@ def splits(name: str, labels: Labels) -> Iterator[Any]:
     return iter([train_test_split(positions, test_size=0.2, random_state=0)])
 
 
-def contest(name: str, task: Task, peers: bool) -> pd.DataFrame:
+def compare(name: str, task: Task, peers: bool) -> pd.DataFrame:
     rows = task.rows[[*task.columns, task.label]].assign(row=np.arange(len(task.rows)))
     labels = labels_of(rows, task.label, "auto")
     codes = np.column_stack([pd.factorize(rows[column])[0] for column in task.columns])
@@ -107,15 +107,15 @@ def scores(
         "linear": lambda x: scoring.predict_linear(x, none, known),
         "LightGBM": lambda x: scoring.predict_lightgbm(x, none, known, 0, False),
     }
-    entrants: dict[str, Any] = {
+    candidates: dict[str, Any] = {
         "statistics": (lambda: ours(rows.iloc[train], rows.iloc[test], task), plain)
     }
     if peers:
         catboost = {"CatBoost": lambda x: scoring.predict_catboost(x, none, known, 0)}
-        entrants["its own"] = lambda: (codes[train], codes[test]), catboost
+        candidates["its own"] = lambda: (codes[train], codes[test]), catboost
     if peers and len(rows) < 1_000_000:
-        entrants |= {"TargetEncoder": (target_encoded, plain), "random vectors": (random, plain)}
-    for features, (encode, models) in entrants.items():
+        candidates |= {"TargetEncoder": (target_encoded, plain), "random vectors": (random, plain)}
+    for features, (encode, models) in candidates.items():
         started = time.perf_counter()
         encoded = encode()
         encoding = time.perf_counter() - started
@@ -135,7 +135,7 @@ def main() -> None:
     options = parser.parse_args()
     print(hardware())
     for name in options.only:
-        table = contest(name, TASKS[name](options.data), not options.no_peers)
+        table = compare(name, TASKS[name](options.data), not options.no_peers)
         print(f"\n== {name}\n{table.round({'score': 4, 'seconds': 1}).to_string()}", flush=True)
 
 

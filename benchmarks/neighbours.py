@@ -22,7 +22,7 @@ import gce_spark as gce
 from benchmarks import datasets
 from benchmarks.measuring import hardware
 from benchmarks.quality import noise, usual, vectors_of
-from gce_spark._inspect.neighbors import exactly
+from gce_spark._inspect.neighbors import exact_knn
 from gce_spark._model.vectors import unit_rows
 
 DIM, K = 32, 20
@@ -76,7 +76,7 @@ class Split:
     def scores(self, vectors: np.ndarray) -> dict[str, float]:
         """Recall: a value's held-out partners among the 20 that its neighbours have most."""
         size, truth = len(vectors), self.truth.to_numpy()
-        near = exactly(
+        near = exact_knn(
             unit_rows(vectors.astype(np.float32)), np.arange(size), K, lambda *_: None
         ).nodes
         some = np.arange(size)[:: max(1, size // 1_500)]

@@ -14,9 +14,9 @@ from torch import Tensor, nn
 
 import gce_spark as gce
 from benchmarks.measuring import hardware, median
-from gce_spark._counts.pairs import Pairs, summed
+from gce_spark._api.counts import counts_record
+from gce_spark._counts.pairs import Pairs, sum_pairs
 from gce_spark._counts.record import CountsRecord
-from gce_spark._faces.counts import counts_record
 from gce_spark._learn import memory
 from gce_spark._learn.devices import pick_device
 from gce_spark._learn.graph.weights import build_graph
@@ -35,9 +35,11 @@ def synthetic_counts(values: int, edges: int) -> gce.Counts:
     each, parts = edges // len(blocks), []
     for a, b in blocks:
         first, second = (size * random.random((2, 2 * each)) ** 2).astype(np.int64)
-        block = summed([Pairs.of(a * size + first, b * size + second, random.zipf(2.0, 2 * each))])
+        block = sum_pairs(
+            [Pairs.of(a * size + first, b * size + second, random.zipf(2.0, 2 * each))]
+        )
         parts.append(block.take(random.permutation(block.size)[:each]))
-    pairs = summed(parts.pop() for _ in blocks)
+    pairs = sum_pairs(parts.pop() for _ in blocks)
     own = 1 + sum(np.bincount(end, pairs.counts, values) for end in (pairs.first, pairs.second))
     keys = pa.array(np.arange(size)).cast(pa.large_string())
     vocabularies = [

@@ -14,20 +14,20 @@ from gce_spark import errors
 
 if TYPE_CHECKING:
     from gce_spark._api.counting import count, read
-    from gce_spark._api.drifting import drift
+    from gce_spark._api.counts import Counts
+    from gce_spark._api.drift import drift
     from gce_spark._api.encoding import encode, write
     from gce_spark._api.evaluating import evaluate
     from gce_spark._api.exporting import export
     from gce_spark._api.extending import extend
-    from gce_spark._api.models import diff, inspect
-    from gce_spark._api.neighboring import neighbors
+    from gce_spark._api.inspecting import diff, inspect
+    from gce_spark._api.loading import load
+    from gce_spark._api.model import Model
+    from gce_spark._api.neighbors import neighbors
     from gce_spark._api.running import run
     from gce_spark._api.training import fit, train
     from gce_spark._api.versions import history, rollback
     from gce_spark._evaluation.results import Evaluation
-    from gce_spark._faces.counts import Counts
-    from gce_spark._faces.loading import load
-    from gce_spark._faces.model import Model
     from gce_spark._spark.delta.report import WriteReport
 
 __version__ = "0.2.0"
@@ -59,19 +59,19 @@ __all__ = [
 
 _HOMES = {
     "_api.counting": ("count", "read"),
-    "_api.drifting": ("drift",),
+    "_api.drift": ("drift",),
     "_api.encoding": ("encode", "write"),
     "_api.evaluating": ("evaluate",),
     "_api.exporting": ("export",),
-    "_api.models": ("diff", "inspect"),
+    "_api.inspecting": ("diff", "inspect"),
     "_api.extending": ("extend",),
-    "_api.neighboring": ("neighbors",),
+    "_api.neighbors": ("neighbors",),
     "_api.running": ("run",),
     "_api.training": ("fit", "train"),
     "_api.versions": ("history", "rollback"),
-    "_faces.counts": ("Counts",),
-    "_faces.loading": ("load",),
-    "_faces.model": ("Model",),
+    "_api.counts": ("Counts",),
+    "_api.loading": ("load",),
+    "_api.model": ("Model",),
     "_spark.delta.report": ("WriteReport",),
     "_evaluation.results": ("Evaluation",),
 }

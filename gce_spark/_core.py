@@ -9,18 +9,18 @@ import sys
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
+from gce_spark._api.counts import Counts
+from gce_spark._api.model import Model
 from gce_spark._counts.pairs import Pairs
 from gce_spark._counts.record import CountsRecord
-from gce_spark._faces.counts import Counts
-from gce_spark._faces.model import Model
 from gce_spark._model.record import ModelRecord
 from gce_spark._model.vectors import vector_blocks
 from gce_spark._spark.delta.report import WriteReport
 from gce_spark._values.vocabulary import Vocabulary
 
 
-def _become(old: Any, face: type, record: CountsRecord | ModelRecord) -> None:
-    old.__class__ = face
+def _become(old: Any, public: type, record: CountsRecord | ModelRecord) -> None:
+    old.__class__ = public
     old.__init__(record)
 
 

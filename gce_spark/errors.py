@@ -1,4 +1,4 @@
-"""Every refusal is one of these, with a message that names the cause and the mend."""
+"""Every refusal is one of these, with a message that names the cause and the fix."""
 
 __all__ = [
     "DataCheckError",
@@ -54,7 +54,7 @@ class TrainingError(GceError):
 
 
 class WriteError(GceError):
-    """The Delta commit did not land. The table is as it was."""
+    """The Delta commit failed. The table is as it was."""
 
 
 class GceWarning(UserWarning):

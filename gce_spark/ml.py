@@ -14,7 +14,7 @@ import gce_spark as gce
 from gce_spark._host.extras import require
 from gce_spark._host.messages import warn
 from gce_spark._options.calls import ForFit
-from gce_spark._options.documenting import described
+from gce_spark._options.documenting import describe_option
 from gce_spark._options.kinds import split
 from gce_spark._options.methods import is_supervised
 from gce_spark.errors import SettingsError
@@ -55,7 +55,7 @@ def _param(name: str, doc: str, kind: type) -> Param[Any]:
 def _option(name: str, kind: type, option: str | None = None) -> Param[Any]:
     """A param that is described as its option is. That has the same name, unless it is given."""
     _OPTIONS[name] = option or re.sub("[A-Z]", lambda capital: f"_{capital[0].lower()}", name)
-    return _param(name, described(ForFit.model_fields[_OPTIONS[name]]), kind)
+    return _param(name, describe_option(ForFit.model_fields[_OPTIONS[name]]), kind)
 
 
 class _Writer(DefaultParamsWriter):

@@ -11,7 +11,7 @@ from typing import Any
 
 import pandas as pd
 
-from gce_spark._faces.loading import ModelLike, as_model, open_model
+from gce_spark._api.loading import ModelLike, as_model, open_model
 from gce_spark._host.extras import require
 from gce_spark._model.block import Matrix
 from gce_spark.errors import InputError

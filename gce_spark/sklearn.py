@@ -15,13 +15,13 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from scipy.special import expit, softmax
 
+from gce_spark._api.loading import ModelLike, open_model
 from gce_spark._api.training import fit
-from gce_spark._faces.loading import ModelLike, open_model
 from gce_spark._frames.rows import as_arrow, encode_rows
 from gce_spark._host.extras import require
 from gce_spark._learn.labels import Labels, numbers_of
 from gce_spark._learn.learning import check_installed
-from gce_spark._learn.lesson import nodes_of
+from gce_spark._learn.training_io import nodes_of
 from gce_spark._options.calls import ForFit
 from gce_spark._options.kinds import split
 from gce_spark._options.methods import is_supervised

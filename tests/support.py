@@ -19,7 +19,7 @@ import pytest
 from pyarrow import fs
 
 import gce_spark as gce
-from gce_spark._faces.counts import counts_record
+from gce_spark._api.counts import counts_record
 
 ROOT = Path(__file__).parents[1]
 # Tests are many short queries, for which Java's optimising compiler never pays.

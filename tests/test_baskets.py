@@ -9,7 +9,7 @@ import pyarrow as pa
 import pytest
 
 import gce_spark as gce
-from gce_spark._faces.counts import counts_record
+from gce_spark._api.counts import counts_record
 from gce_spark._learn.graph.weights import build_graph
 from gce_spark._values import wire
 from gce_spark._workers import counting
@@ -114,8 +114,10 @@ def test_a_group_may_span_batches(rows, monkeypatch):
         pa.record_batch([pa.array(joined[at : at + 3])], ["row"]) for at in range(0, len(joined), 3)
     ]
     of_two = wire.Wire(("sku", "basket"), ("string", "long"))
-    dealt = counting.shard_company(batches, of_two, counts.vocabularies, counts.company, 1, False)
-    _, sent, _ = counting.reduce_pairs(dealt, None, None, 42, counts.company)
+    dealt = counting.shard_company(
+        batches, of_two, counts.vocabularies, counts.basket_spec, 1, False
+    )
+    _, sent, _ = counting.reduce_pairs(dealt, None, None, 42, counts.basket_spec)
     found = counting.read_blobs(wire.bytes_of(sent.column(1)))
     assert np.array_equal(found, counts.pairs)
 

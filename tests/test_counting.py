@@ -54,7 +54,7 @@ def test_the_kernel_equals_brute_force_at_any_cardinality(seed, monkeypatch):
 
 def test_sums_stay_exact_when_they_do_not_fit_one_word():
     big = sparse.Pairs.of(np.array([2**23, 1]), np.array([2**23 + 1, 2]), np.array([2**40, 1]))
-    total = sparse.summed([big, big])
+    total = sparse.sum_pairs([big, big])
     assert (total.first.tolist(), total.counts.tolist()) == ([1, 2**23], [2, 2**41])
 
 

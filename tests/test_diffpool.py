@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import gce_spark as gce
-from gce_spark._faces.counts import counts_record
+from gce_spark._api.counts import counts_record
 from gce_spark._learn.graph import diffpool
 from gce_spark._learn.graph.operators import Operators
 from gce_spark._learn.graph.spectral import spectrum

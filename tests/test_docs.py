@@ -7,8 +7,8 @@ import shlex
 import pytest
 
 import gce_spark as gce
-from gce_spark._cli.commands import COMMANDS
-from gce_spark._options.documenting import described
+from gce_spark._cli.registry import COMMANDS
+from gce_spark._options.documenting import describe_option
 from tests.support import ROOT, expects
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -54,4 +54,4 @@ def test_every_option_is_documented_as_it_is():
     for command in COMMANDS.values():
         for group in command.groups:
             for key, field in group.model_fields.items():
-                assert f"| `{key}` | {described(field)}" in text
+                assert f"| `{key}` | {describe_option(field)}" in text

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import gce_spark as gce
-from gce_spark._faces.loading import open_model
+from gce_spark._api.loading import open_model
 from gce_spark._learn import growth
 from gce_spark.errors import StorageError
 from tests import support

@@ -6,10 +6,10 @@ import subprocess
 
 import pytest
 
-from gce_spark._faces.model import model_record
+from gce_spark._api.model import model_record
 from gce_spark._host import extras, memory
 from gce_spark._store.paths import as_pyarrow_uri
-from gce_spark._workers.parcels import pack
+from gce_spark._workers.broadcast import pack
 from gce_spark.errors import MissingExtraError
 from tests.support import ROOT, save
 

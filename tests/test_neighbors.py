@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 import gce_spark as gce
-from gce_spark._inspect.neighbors import by_index, exactly
+from gce_spark._inspect.neighbors import approximate_knn, exact_knn
 from gce_spark._model.vectors import unit_rows
 from gce_spark.errors import SettingsError, StorageError
 from tests.support import read_delta
@@ -18,14 +18,17 @@ def quietly(*_):
 def test_exact_search_equals_a_full_sort(size, k):
     vectors = unit_rows(np.random.default_rng(0).standard_normal((size, 8), np.float32))
     scores = vectors @ vectors.T - 9 * np.eye(size)
-    found = exactly(vectors, np.arange(size), k, quietly)
+    found = exact_knn(vectors, np.arange(size), k, quietly)
     np.testing.assert_allclose(found.scores, -np.sort(-scores)[:, :k], atol=1e-6)
     np.testing.assert_allclose(np.take_along_axis(scores, found.nodes, 1), found.scores, atol=1e-6)
 
 
 def test_the_index_finds_nearly_all():
     vectors = unit_rows(np.random.default_rng(0).standard_normal((6_000, 32), np.float32))
-    exact, found = exactly(vectors, np.arange(6_000), 10, quietly), by_index(vectors, 10, quietly)
+    exact, found = (
+        exact_knn(vectors, np.arange(6_000), 10, quietly),
+        approximate_knn(vectors, 10, quietly),
+    )
     assert (found.nodes[:, :, None] == exact.nodes[:, None, :]).sum() >= 0.95 * 60_000
 
 

@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 import gce_spark as gce
-from gce_spark._learn.lesson import Learned
+from gce_spark._learn.training_io import TrainingResult
 from gce_spark._options import calls, keywords
-from gce_spark._options.documenting import choices_of, described
+from gce_spark._options.documenting import choices_of, describe_option
 from gce_spark._options.methods import METHODS, Method
 from tests import support
 
@@ -43,7 +43,7 @@ def test_help_shows_every_option_and_an_example(name):
     text = " ".join(getattr(gce, name.lower()).__doc__.split())
     assert f"gce.{name.lower()}(" in text.partition("Example:")[2]
     for key, field in getattr(calls, f"For{name}").model_fields.items():
-        assert f"{key}: {described(field)}".replace("- ", "-") in text.replace("- ", "-")
+        assert f"{key}: {describe_option(field)}".replace("- ", "-") in text.replace("- ", "-")
 
 
 def test_mypy_rejects_wrong_options(tmp_path):
@@ -58,8 +58,8 @@ def test_mypy_rejects_wrong_options(tmp_path):
 
 
 def test_a_method_is_one_function_and_one_registry_line(monkeypatch, sales, tmp_path):
-    def frequency(lesson):
-        return Learned([np.append(v.counts, 0)[:, None] for v in lesson.counts.vocabularies])
+    def frequency(inputs):
+        return TrainingResult([np.append(v.counts, 0)[:, None] for v in inputs.counts.vocabularies])
 
     module = types.SimpleNamespace(frequency=frequency)
     monkeypatch.setitem(sys.modules, "gce_spark._learn.frequency", module)

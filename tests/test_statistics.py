@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import gce_spark as gce
-from gce_spark._faces.model import model_record
+from gce_spark._api.model import model_record
 from gce_spark._values.cells import pandas_cells
 from gce_spark._values.hashing import folds_of, row_hashes
 from gce_spark.errors import GceWarning, InputError, SettingsError
@@ -151,14 +151,14 @@ def test_blocks_and_compaction_change_nothing(rows, monkeypatch):
 
 def test_a_class_that_the_sample_lacks_is_found(rows, monkeypatch):
     whole = fit(rows, "kind", groups="none")
-    monkeypatch.setattr("gce_spark._api.labelling._HEAD_ROWS", 1)
+    monkeypatch.setattr("gce_spark._api.target_aggregation._HEAD_ROWS", 1)
     assert fit(rows, "kind", groups="none").id == whole.id
 
 
 def test_a_rows_label_is_in_none_of_the_sums_behind_its_features(rows):
-    flipped = rows.copy()
-    flipped.loc[1, "flag"] = not rows["flag"][1]
-    own, (before, after) = folds(rows)[1], (model_record(fit(t)).sums for t in (rows, flipped))
+    flip = rows.copy()
+    flip.loc[1, "flag"] = not rows["flag"][1]
+    own, (before, after) = folds(rows)[1], (model_record(fit(t)).sums for t in (rows, flip))
     for a, b in zip(before.groups, after.groups, strict=True):
         assert np.array_equal(np.delete(a.sums, own, axis=1), np.delete(b.sums, own, axis=1))
         assert np.abs(a.sums - b.sums)[:, own].sum() == 2

@@ -10,8 +10,8 @@ import pandas as pd
 import pytest
 
 import gce_spark as gce
-from gce_spark._faces.counts import counts_record
-from gce_spark._faces.model import model_record
+from gce_spark._api.counts import counts_record
+from gce_spark._api.model import model_record
 from gce_spark._store.paths import local_path
 from gce_spark.errors import StorageError
 from tests import support

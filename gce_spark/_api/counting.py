@@ -9,21 +9,21 @@ from typing import TYPE_CHECKING
 
 from typing_extensions import Unpack
 
-from gce_spark._api.advice import advise
-from gce_spark._api.choosing import Columns, choose
-from gce_spark._api.grouping import COMPANY_OPTIONS, company_of, edges_of
-from gce_spark._api.labelling import check_statistics, label_sums, task_of
-from gce_spark._counts.label_sums import Supervision
+from gce_spark._api.baskets import BASKET_OPTIONS, build_basket_spec, edges_of
+from gce_spark._api.column_selection import Columns, choose_columns
+from gce_spark._api.counts import Counts
+from gce_spark._api.data_warnings import warn_about_counts
+from gce_spark._api.target_aggregation import check_statistics, label_sums, task_of
+from gce_spark._counts.label_sums import TargetSpec
 from gce_spark._counts.pairs import NO_PAIRS
 from gce_spark._counts.record import Counted, CountsRecord, Guard
-from gce_spark._faces.counts import Counts
 from gce_spark._frames.frame import AnyFrame, Frame, frame_of
 from gce_spark._host.extras import require
 from gce_spark._options.calls import ForCount, ForRead
 from gce_spark._options.documenting import lists_options
 from gce_spark._options.groups import Counting, Session
 from gce_spark._options.keywords import CountOptions, ReadOptions
-from gce_spark._options.resolving import resolved
+from gce_spark._options.resolving import resolve_options
 from gce_spark.errors import InputError
 
 if TYPE_CHECKING:
@@ -46,7 +46,7 @@ def read(
     Example:
         df = gce.read("sales.csv", where="day = 1", null_values=["NA"])
     """
-    with resolved(ForRead, options) as settings:
+    with resolve_options(ForRead, options) as settings:
         spark = spark or any_session(source)
         from gce_spark._spark.read import opening
 
@@ -63,12 +63,12 @@ def count(df: AnyFrame, columns: Columns = None, **options: Unpack[CountOptions]
     Example:
         gce.count(df, ["sku", "shop"]).save("counts/monday")
     """
-    with resolved(ForCount, options) as settings:
+    with resolve_options(ForCount, options) as settings:
         check_statistics(settings)
         frame = frame_of(df)
-        chosen = choose(frame, columns, settings, fewest=1 + settings.wants_vectors)
-        counts = counted(frame, chosen, settings, is_whole=False)
-        advise(counts)
+        chosen = choose_columns(frame, columns, settings, fewest=1 + settings.wants_vectors)
+        counts = count_frame(frame, chosen, settings, is_whole=False)
+        warn_about_counts(counts)
         return Counts(counts)
 
 
@@ -81,22 +81,22 @@ def any_session(table: str | os.PathLike[str]) -> SparkSession:
     return session.existing_session() or session.start(Session(), catalog=catalog)
 
 
-def counted(
+def count_frame(
     frame: Frame,
     columns: Sequence[str],
     settings: Counting,
     guard: Guard = lambda *_: None,
     *,
-    like: Supervision | None = None,
+    like: TargetSpec | None = None,
     is_whole: bool = True,
 ) -> CountsRecord:
-    company, edges = company_of(frame, columns, settings), edges_of(frame, settings)
+    basket_spec, edges = build_basket_spec(frame, columns, settings), edges_of(frame, settings)
     given, found, sums = frame, None, None
     if settings.wants_statistics:
         settings = settings.model_copy(update={"task": task_of(frame, settings)})
     frame = frame.with_bins(edges) if edges else frame
     if settings.wants_vectors:
-        found = frame.count(columns, settings, guard, company)
+        found = frame.count(columns, settings, guard, basket_spec)
     if settings.wants_statistics:
         known = found.vocabularies if found else None
         made, sums = label_sums(frame, columns, settings, known, like=like, is_whole=is_whole)
@@ -105,9 +105,9 @@ def counted(
     if found.totals and not found.totals.units:
         raise InputError("Every row has a weight of 0. Check weight and half_life.")
     recorded = settings.limits._asdict()
-    if company:
+    if basket_spec:
         recorded |= {
-            key: value for key, value in settings.of(Counting).items() if key in COMPANY_OPTIONS
+            key: value for key, value in settings.of(Counting).items() if key in BASKET_OPTIONS
         }
     info = {"settings": recorded, "source": frame.source, "types": given.types(columns)}
     if zones := frame.zones(columns):
@@ -120,6 +120,6 @@ def counted(
         info,
         sums,
         settings.wants_vectors,
-        company,
+        basket_spec,
         found.totals,
     )

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from typing_extensions import Unpack
 
-from gce_spark._faces.loading import ModelLike, open_model
+from gce_spark._api.loading import ModelLike, open_model
 from gce_spark._frames.frame import AnyFrame, Frame, frame_of
 from gce_spark._model import layouts
 from gce_spark._model.cross_fitting import check_told
@@ -16,7 +16,7 @@ from gce_spark._model.record import ModelRecord
 from gce_spark._options.calls import ForEncode, ForWrite
 from gce_spark._options.documenting import lists_options
 from gce_spark._options.keywords import EncodeOptions, WriteOptions
-from gce_spark._options.resolving import resolved
+from gce_spark._options.resolving import resolve_options
 from gce_spark._spark.delta.report import WriteReport
 
 if TYPE_CHECKING:
@@ -33,7 +33,7 @@ def encode(df: AnyFrame, model: ModelLike, **options: Unpack[EncodeOptions]) -> 
     Example:
         features = gce.encode(df, model, layout="flat", keep=["id"])
     """
-    with resolved(ForEncode, options) as settings:
+    with resolve_options(ForEncode, options) as settings:
         record, frame = open_model(model), frame_of(df, streaming=True)
         kept = layouts.kept_columns(frame.columns, settings.keep)
         _check_fits(record, frame, kept, settings)
@@ -53,7 +53,7 @@ def write(
     Example:
         gce.write(today, model, "shop.features", replace_where="day = 7")
     """
-    with resolved(ForWrite, options) as settings:
+    with resolve_options(ForWrite, options) as settings:
         record = open_model(model)
         return write_prepared(prepare_write(df, table, settings), record)
 
@@ -61,12 +61,12 @@ def write(
 def write_prepared(
     prepared: Write, model: ModelRecord, before_commit: Callable[[], None] = lambda: None
 ) -> WriteReport:
-    from gce_spark._spark.delta.writing import carry_out
-    from gce_spark._spark.runtime.failures import explained
+    from gce_spark._spark.delta.writing import execute_write
+    from gce_spark._spark.runtime.failures import explain_errors
 
     _check_fits(model, frame_of(prepared.df), prepared.kept, prepared.settings)
-    with explained(f"Writing {prepared.plan.address}"):
-        return carry_out(prepared, model, before_commit)
+    with explain_errors(f"Writing {prepared.plan.address}"):
+        return execute_write(prepared, model, before_commit)
 
 
 def prepare_write(df: AnyFrame, table: str | os.PathLike[str], settings: ForWrite) -> Write:

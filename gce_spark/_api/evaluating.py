@@ -8,24 +8,24 @@ from importlib.util import find_spec
 import pandas as pd
 from typing_extensions import Unpack
 
-from gce_spark._api.choosing import Columns, choose, sample
-from gce_spark._api.counting import counted
-from gce_spark._api.grouping import refuse_beyond_rows
-from gce_spark._api.idle import advise_on_evaluation
-from gce_spark._api.labelling import check_statistics, task_of
+from gce_spark._api.baskets import refuse_beyond_rows
+from gce_spark._api.column_selection import Columns, choose_columns, sample
+from gce_spark._api.counting import count_frame
+from gce_spark._api.target_aggregation import check_statistics, task_of
 from gce_spark._api.training import fewest_columns
+from gce_spark._api.unused_options import warn_of_unused_evaluation_options
 from gce_spark._evaluation.results import Evaluation
 from gce_spark._frames.frame import AnyFrame, frame_of
 from gce_spark._host.extras import require
-from gce_spark._host.progress import silenced, stage
+from gce_spark._host.progress import silence, stage
 from gce_spark._learn.labels import labelled_rows
 from gce_spark._learn.learning import check_installed, learn
-from gce_spark._learn.lesson import Lesson
+from gce_spark._learn.training_io import TrainingInput
 from gce_spark._model.record import ModelRecord
 from gce_spark._options.calls import ForEvaluate, ForFit
 from gce_spark._options.documenting import lists_options
 from gce_spark._options.keywords import EvaluateOptions
-from gce_spark._options.resolving import build, resolved
+from gce_spark._options.resolving import build, resolve_options
 from gce_spark.errors import SettingsError
 
 
@@ -43,13 +43,13 @@ def evaluate(
     Example:
         print(gce.evaluate(df, ["sku", "shop"], label="bought"))
     """
-    with resolved(ForEvaluate, options) as given:
+    with resolve_options(ForEvaluate, options) as given:
         settings, frame = checked_evaluation(given), frame_of(df)
         settings = settings.model_copy(update={"task": task_of(frame, settings)})
         candidates = _candidates(settings)
-        advise_on_evaluation(settings, candidates)
+        warn_of_unused_evaluation_options(settings, candidates)
         fewest = 1 if settings.wants_statistics else max(map(fewest_columns, candidates))
-        chosen = choose(frame, columns, settings, fewest=fewest)
+        chosen = choose_columns(frame, columns, settings, fewest=fewest)
         refuse_beyond_rows("evaluate", settings, frame.arrays(chosen))
         if settings.bins:
             raise SettingsError("evaluate cannot use bins. Name those columns in --numeric.")
@@ -62,10 +62,10 @@ def evaluate(
             *filter(None, [settings.time_column]),
         ]
         rows = labelled_rows(sample(frame, [*chosen, *others], settings), label)
-        from gce_spark._evaluation.contest import hold_contest
+        from gce_spark._evaluation.cross_validation import cross_validate
 
         with stage("Evaluating") as update:
-            return hold_contest(rows, chosen, candidates, _statistics, settings, update)
+            return cross_validate(rows, chosen, candidates, _statistics, settings, update)
 
 
 def checked_evaluation(given: ForEvaluate) -> ForEvaluate:
@@ -100,5 +100,5 @@ def _candidates(settings: ForEvaluate) -> list[ForFit]:
 
 def _statistics(rows: pd.DataFrame, columns: Sequence[str], settings: ForFit) -> ModelRecord:
     settings = settings.model_copy(update={"time_column": None})  # It has split the rows.
-    with silenced():
-        return learn(Lesson(counted(frame_of(rows), columns, settings), settings))
+    with silence():
+        return learn(TrainingInput(count_frame(frame_of(rows), columns, settings), settings))

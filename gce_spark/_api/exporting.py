@@ -12,14 +12,14 @@ import pyarrow.parquet as pq
 from typing_extensions import Unpack
 
 from gce_spark._api.counting import any_session
-from gce_spark._faces.loading import ModelLike, open_model
+from gce_spark._api.loading import ModelLike, open_model
 from gce_spark._inspect.joins import join_of
 from gce_spark._model.exported import export_table
 from gce_spark._options.calls import ForExport
 from gce_spark._options.documenting import lists_options
 from gce_spark._options.groups import Exporting, Writing
 from gce_spark._options.keywords import ExportOptions
-from gce_spark._options.resolving import resolved
+from gce_spark._options.resolving import resolve_options
 from gce_spark._store import files
 from gce_spark.errors import StorageError
 
@@ -43,7 +43,7 @@ def export(
     Example:
         sql = gce.export(model, "lookup.parquet", dialect="duckdb")
     """
-    with resolved(ForExport, options) as settings:
+    with resolve_options(ForExport, options) as settings:
         record = open_model(model)
         identity = {"model_id": record.id, "space_id": record.space_id}
         table = export_table(
@@ -93,11 +93,11 @@ def _to_delta(
     note: dict[str, str],
 ) -> None:
     from gce_spark._spark.addresses import output_address
-    from gce_spark._spark.delta import checks, landing
+    from gce_spark._spark.delta import checks, commit_retry
     from gce_spark._spark.delta.plan import plan_write
     from gce_spark._spark.runtime import failures, transfer
 
-    with failures.explained(f"Writing {output}"):
+    with failures.explain_errors(f"Writing {output}"):
         df = transfer.to_spark(spark, table)
         plan = plan_write(
             df, output_address(spark, output), Writing(mode="overwrite", partition_by=[])
@@ -105,7 +105,7 @@ def _to_delta(
         checks.check_schema(plan, df.schema)
         if plan.table and settings.mode == "error":
             raise _exists(output)
-        landing.land(df, plan, note, len(table))
+        commit_retry.commit_with_retries(df, plan, note, len(table))
 
 
 def _is_like(table: pa.Table, file: pa.NativeFile) -> bool:

@@ -4,20 +4,20 @@ from __future__ import annotations
 
 from typing_extensions import Unpack
 
-from gce_spark._api.recounting import add_parts, counts_among, has_labels, inheriting, recounted
+from gce_spark._api.loading import ModelLike, as_model, open_model
+from gce_spark._api.model import Model
+from gce_spark._api.recounting import add_parts, counts_among, has_labels, inherit_settings, recount
 from gce_spark._counts.record import CountsRecord
-from gce_spark._faces.loading import ModelLike, as_model, open_model
-from gce_spark._faces.model import Model
 from gce_spark._frames.frame import AnyFrame, frame_of
 from gce_spark._host.messages import warn
 from gce_spark._host.progress import stage
 from gce_spark._learn.extension import extend_model
-from gce_spark._learn.repeats import recognize
+from gce_spark._learn.repeated_rows import recognize
 from gce_spark._model.record import ModelRecord
 from gce_spark._options.calls import ForExtend
 from gce_spark._options.documenting import lists_options
 from gce_spark._options.keywords import ExtendOptions
-from gce_spark._options.resolving import resolved
+from gce_spark._options.resolving import resolve_options
 from gce_spark.errors import InputError, SettingsError
 
 
@@ -35,22 +35,22 @@ def extend(df: AnyFrame, model: ModelLike, **options: Unpack[ExtendOptions]) -> 
     Example:
         gce.extend(today, "models/sales").save("models/sales", overwrite=True)
     """
-    with resolved(ForExtend, options) as given:
+    with resolve_options(ForExtend, options) as given:
         model = as_model(model)
         base = open_model(model)
         _check_extension(base, given)
-        settings = inheriting(given, base)
+        settings = inherit_settings(given, base)
         parts = _without_repeats(counts_among(df), base, settings)
         rows = add_parts(parts) if parts else frame_of(df)
         if base.sums and settings.refresh != "keep" and not has_labels(rows, base.sums):
-            lacking = f"There is no label {base.sums.supervision.label!r} in these rows or counts"
+            lacking = f"There is no label {base.sums.target_spec.label!r} in these rows or counts"
             if "refresh" in given.model_fields_set:
                 raise InputError(f"{lacking}. Add it, with nulls where it is not known.")
             warn(f"{lacking}, so the statistics stay as they are.")
             settings = settings.model_copy(update={"refresh": "keep"})
         if settings.refresh == "keep" and not base.matrices:
             return model
-        counts = recounted(rows, base, settings, with_labels=settings.refresh != "keep")
+        counts = recount(rows, base, settings, with_labels=settings.refresh != "keep")
         with stage("Placing new values"):
             extended = extend_model(base, counts, settings, parts if len(parts) > 1 else ())
         return model if extended is base else Model(extended)
@@ -64,7 +64,7 @@ def _without_repeats(
         return parts
 
     def is_new(part: CountsRecord) -> bool:
-        repeat = recognize(base, recounted(part, base, settings, with_labels=False))
+        repeat = recognize(base, recount(part, base, settings, with_labels=False))
         adds_labels = repeat.labels and settings.refresh == "add"
         return not (repeat.has_labels if adds_labels else repeat.has_values)
 

@@ -7,20 +7,20 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
-from gce_spark._api.advice import warn_of_twins
-from gce_spark._api.choosing import choose
-from gce_spark._api.counting import counted
-from gce_spark._api.grouping import COMPANY_OPTIONS
-from gce_spark._api.labelling import check_statistics
+from gce_spark._api.baskets import BASKET_OPTIONS
+from gce_spark._api.column_selection import choose_columns
+from gce_spark._api.counting import count_frame
+from gce_spark._api.counts import Counts
+from gce_spark._api.data_warnings import warn_of_twins
+from gce_spark._api.loading import CountsLike, open_counts
+from gce_spark._api.target_aggregation import check_statistics
 from gce_spark._counts.label_sums import LabelSums
+from gce_spark._counts.merging import add_counts
 from gce_spark._counts.record import CountsRecord
-from gce_spark._counts.sums import add_counts
-from gce_spark._faces.counts import Counts
-from gce_spark._faces.loading import CountsLike, open_counts
 from gce_spark._frames.frame import AnyFrame, Frame, frame_of
 from gce_spark._model.record import ModelRecord
 from gce_spark._options.calls import ForCount
-from gce_spark._options.groups import Folding
+from gce_spark._options.groups import FrequencyLimits
 from gce_spark._options.resolving import build, own
 from gce_spark._values import names
 from gce_spark._values.vocabulary import MAX_NODES, Limits
@@ -53,10 +53,10 @@ def add_parts(parts: Sequence[CountsRecord]) -> CountsRecord:
     return replace(total, info=total.info | {"source": [part.info["source"] for part in parts]})
 
 
-def inheriting(given: Settings, model: ModelRecord) -> Settings:
+def inherit_settings(given: Settings, model: ModelRecord) -> Settings:
     """The model's own settings, for whatever was not given."""
     theirs, call = model.info["settings"], type(given)
-    inherited = own(theirs, Folding) | {key: theirs.get(key) for key in COMPANY_OPTIONS}
+    inherited = own(theirs, FrequencyLimits) | {key: theirs.get(key) for key in BASKET_OPTIONS}
     if not (inherited["group_by"] or model.bags):
         del inherited["max_group_size"]
     bins = {v.name: v.edges for v in model.vocabularies if v.edges is not None}
@@ -66,27 +66,31 @@ def inheriting(given: Settings, model: ModelRecord) -> Settings:
 def has_labels(rows: NewRows, sums: LabelSums) -> bool:
     if isinstance(rows, CountsRecord):
         return rows.sums is not None
-    return sums.supervision.label.lower() in map(str.lower, rows.columns)
+    return sums.target_spec.label.lower() in map(str.lower, rows.columns)
 
 
-def recounted(
+def recount(
     rows: NewRows, model: ModelRecord, settings: ForCount, *, with_labels: bool
 ) -> CountsRecord:
     """In the model's order of columns. `min_count` folds nothing: it is for the running total."""
     if isinstance(rows, CountsRecord):
-        return _fitting(rows, model, settings)
+        return _check_counts_match(rows, model, settings)
     taken: dict[str, Any] = {"min_count": 1, "features": ["vectors"]}
-    like = model.sums.supervision if model.sums and with_labels else None
+    like = model.sums.target_spec if model.sums and with_labels else None
     if like:
         taken |= {"label": like.label, "fold_by": list(like.fold_by), "max_cells": like.max_cells}
         taken["features"] = ["statistics"] + ["vectors"] * bool(model.matrices)
     settings = settings.model_copy(update=taken)
     if like:
         check_statistics(settings)
-    return counted(rows, choose(rows, model.columns, settings, fewest=1), settings, like=like)
+    return count_frame(
+        rows, choose_columns(rows, model.columns, settings, fewest=1), settings, like=like
+    )
 
 
-def _fitting(counts: CountsRecord, model: ModelRecord, settings: ForCount) -> CountsRecord:
+def _check_counts_match(
+    counts: CountsRecord, model: ModelRecord, settings: ForCount
+) -> CountsRecord:
     if list(map(str.lower, counts.columns)) != list(map(str.lower, model.columns)):
         raise SettingsError(f"Count the model's columns: {names.listing(model.columns)}.")
     for ours, theirs in zip(model.vocabularies, counts.vocabularies, strict=True):

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING
 
 from typing_extensions import Unpack
 
-from gce_spark._api.choosing import Columns
+from gce_spark._api.column_selection import Columns
 from gce_spark._api.encoding import prepare_write, write_prepared
+from gce_spark._api.loading import ModelLike, as_model, open_model
+from gce_spark._api.model import Model
 from gce_spark._api.saving import check_model_folder, check_outside_table
 from gce_spark._api.training import check_fit, fit_model
-from gce_spark._faces.loading import ModelLike, as_model, open_model
-from gce_spark._faces.model import Model
 from gce_spark._frames.frame import AnyFrame
 from gce_spark._host.messages import warn
 from gce_spark._host.progress import say
@@ -22,7 +22,7 @@ from gce_spark._options.calls import ForRun, ForWrite
 from gce_spark._options.documenting import lists_options
 from gce_spark._options.keywords import RunOptions
 from gce_spark._options.kinds import split
-from gce_spark._options.resolving import resolved
+from gce_spark._options.resolving import resolve_options
 from gce_spark._spark.delta.report import WriteReport
 from gce_spark._store import codecs, folders
 from gce_spark.errors import DataCheckError, InputError, SettingsError, StorageError, WriteError
@@ -58,7 +58,7 @@ def run(
         output: a Delta path or a catalog table.
         start: a model whose vectors method entity begins with.
     """
-    with resolved(ForRun, options) as settings:
+    with resolve_options(ForRun, options) as settings:
         names = None if columns is None else list(map(str, split(columns)))
         check_run(names, os.fspath(model), os.fspath(output), start, settings)
         return fit_and_write(df, names, os.fspath(model), output, start, settings)
@@ -85,12 +85,12 @@ def fit_and_write(
     """`on_model` is told of the model as soon as there is one, whatever becomes of the write."""
     write = prepare_output(df, folder, output, settings)
     if write.plan.written_as is not None:
-        from gce_spark._spark.delta.writing import skipped
+        from gce_spark._spark.delta.writing import report_skipped
 
         there = folders.check_target(folder, "model", overwrite=True)
         if there:
             on_model(as_model(folder))
-        return skipped(write.plan, there["id"] if there else "")
+        return report_skipped(write.plan, there["id"] if there else "")
     model = fit_model(df, columns, start, settings)
     record, staged = open_model(model), list[folders.Staged]()
     if record.sums:  # These rows were counted, whatever a shared config says for `encode`.
@@ -107,7 +107,7 @@ def fit_and_write(
     try:
         report = write_prepared(write, record, stage)
     except (DataCheckError, InputError, SettingsError, StorageError, WriteError):
-        for version in staged:  # After any other error the commit may have landed.
+        for version in staged:  # After any other error the commit may have succeeded.
             version.drop()
         raise
     for version in staged:

@@ -29,7 +29,7 @@ def check_model_folder(
         or any(stored.get(key, value) != value for key, value in wanted.items())
         or list(map(str.lower, columns or stored_columns)) != stored_columns
     ):
-        raise folders.occupied(folder, "model")
+        raise folders.occupied_error(folder, "model")
 
 
 def check_outside_table(folder: str, output: str) -> None:

@@ -8,28 +8,28 @@ from typing import Any
 
 from typing_extensions import Unpack
 
-from gce_spark._api.advice import advise, warn_of_twins
-from gce_spark._api.choosing import Columns, choose, sample
-from gce_spark._api.counting import counted
-from gce_spark._api.grouping import refuse_beyond_rows
-from gce_spark._api.idle import advise_on_fit
-from gce_spark._api.labelling import check_statistics, task_of
+from gce_spark._api.baskets import refuse_beyond_rows
+from gce_spark._api.column_selection import Columns, choose_columns, sample
+from gce_spark._api.counting import count_frame
+from gce_spark._api.data_warnings import warn_about_counts, warn_of_twins
+from gce_spark._api.loading import CountsLike, ModelLike, open_counts, open_model
+from gce_spark._api.model import Model
+from gce_spark._api.target_aggregation import check_statistics, task_of
+from gce_spark._api.unused_options import warn_of_unused_options
+from gce_spark._counts.merging import add_counts
 from gce_spark._counts.record import CountsRecord
-from gce_spark._counts.sums import add_counts
-from gce_spark._faces.loading import CountsLike, ModelLike, open_counts, open_model
-from gce_spark._faces.model import Model
 from gce_spark._frames.frame import AnyFrame, Frame, frame_of
 from gce_spark._host.messages import warn
 from gce_spark._host.progress import stage
 from gce_spark._learn.labels import labelled_rows
 from gce_spark._learn.learning import check_installed, learn
-from gce_spark._learn.lesson import Lesson
 from gce_spark._learn.memory import check_memory
+from gce_spark._learn.training_io import TrainingInput
 from gce_spark._options.calls import ForFit, ForTrain
 from gce_spark._options.documenting import lists_options
-from gce_spark._options.groups import Featuring, Folding
+from gce_spark._options.groups import FeatureOptions, FrequencyLimits
 from gce_spark._options.keywords import FitOptions, TrainOptions
-from gce_spark._options.resolving import build, resolved
+from gce_spark._options.resolving import build, resolve_options
 from gce_spark._values.vocabulary import Limits, Vocabulary
 from gce_spark.errors import SettingsError
 
@@ -43,12 +43,12 @@ def train(counts: CountsLike | Sequence[CountsLike], **options: Unpack[TrainOpti
     Example:
         model = gce.train(["counts/monday", "counts/tuesday"], dim=16)
     """
-    with resolved(ForTrain, options) as given:
+    with resolve_options(ForTrain, options) as given:
         if given.entry.learns_from == "rows":
             raise SettingsError(f"Method {given.method} learns from rows, not counts. Use fit.")
         parts: Any = counts if isinstance(counts, list | tuple) else [counts]
         records = list(map(open_counts, parts))
-        total = _summed(records, given)
+        total = _sum_parts(records, given)
         held = ["vectors"] * total.has_pairs + ["statistics"] * bool(total.sums)
         settings = build(ForFit, {"features": held or None} | given.of(ForTrain, given_only=True))
         if lacking := set(settings.features) - set(held):
@@ -58,8 +58,8 @@ def train(counts: CountsLike | Sequence[CountsLike], **options: Unpack[TrainOpti
             )
         if settings.wants_vectors:
             check_installed(settings)
-        advise_on_fit(settings)
-        return _learn(Lesson(total, settings, parts=records))
+        warn_of_unused_options(settings)
+        return _learn(TrainingInput(total, settings, parts=records))
 
 
 @lists_options(ForFit)
@@ -84,15 +84,15 @@ def fit(
         columns: the categorical columns. By default they are chosen, and printed.
         start: a model whose vectors method entity begins with.
     """
-    with resolved(ForFit, options) as settings:
+    with resolve_options(ForFit, options) as settings:
         check_fit(settings, start is not None)
         return fit_model(df, columns, start, settings)
 
 
 def fit_model(df: AnyFrame, columns: Columns, start: ModelLike | None, settings: ForFit) -> Model:
-    advise_on_fit(settings)
+    warn_of_unused_options(settings)
     frame = frame_of(df)
-    chosen = choose(frame, columns, settings, fewest=fewest_columns(settings))
+    chosen = choose_columns(frame, columns, settings, fewest=fewest_columns(settings))
     settings.dims_of(chosen)  # Refuses an unknown column now, and not after counting.
     if settings.entry.learns_from == "rows":
         return _learn(_from_rows(frame, chosen, settings, start))
@@ -100,9 +100,9 @@ def fit_model(df: AnyFrame, columns: Columns, start: ModelLike | None, settings:
     def guard(vocabularies: Sequence[Vocabulary], pairs: int) -> None:
         check_memory(settings, chosen, sum(map(len, vocabularies)), pairs)
 
-    counts = counted(frame, chosen, settings, guard)
-    advise(counts)
-    return _learn(Lesson(counts, settings))
+    counts = count_frame(frame, chosen, settings, guard)
+    warn_about_counts(counts)
+    return _learn(TrainingInput(counts, settings))
 
 
 def check_fit(settings: ForFit, has_start: bool) -> None:
@@ -126,17 +126,17 @@ def fewest_columns(settings: ForFit) -> int:
     return 2 if settings.wants_vectors and not settings.entry.supervised else 1
 
 
-def _learn(lesson: Lesson) -> Model:
-    counts, settings = lesson.counts, lesson.settings
+def _learn(inputs: TrainingInput) -> Model:
+    counts, settings = inputs.counts, inputs.settings
     if settings.wants_vectors and settings.entry.learns_from == "counts":
         check_memory(settings, counts.columns, int(counts.offsets[-1]), counts.pairs.size)
     with stage(f"Training {settings.method if settings.wants_vectors else 'statistics'}") as update:
-        return Model(learn(replace(lesson, update=update)))
+        return Model(learn(replace(inputs, update=update)))
 
 
 def _from_rows(
     frame: Frame, columns: list[str], settings: ForFit, start: ModelLike | None
-) -> Lesson:
+) -> TrainingInput:
     refuse_beyond_rows(f"Method {settings.method}", settings, frame.arrays(columns))
     begun = open_model(start) if start else None
     others = [str(settings.label), *settings.numeric] if settings.entry.supervised else []
@@ -144,15 +144,15 @@ def _from_rows(
     if settings.entry.supervised:
         rows = labelled_rows(rows, str(settings.label))
         settings = settings.model_copy(update={"task": task_of(frame, settings)})
-    counts = counted(frame_of(rows), columns, settings)
+    counts = count_frame(frame_of(rows), columns, settings)
     counts.info.update(source=frame.source, types=frame.types(columns))
-    advise(counts)
-    return Lesson(counts, settings, rows=rows, start=begun)
+    warn_about_counts(counts)
+    return TrainingInput(counts, settings, rows=rows, start=begun)
 
 
-def _summed(parts: list[CountsRecord], settings: ForTrain) -> CountsRecord:
-    folding = settings.of(Folding, given_only=True)
-    max_cells = settings.of(Featuring, given_only=True).get("max_cells")
+def _sum_parts(parts: list[CountsRecord], settings: ForTrain) -> CountsRecord:
+    folding = settings.of(FrequencyLimits, given_only=True)
+    max_cells = settings.of(FeatureOptions, given_only=True).get("max_cells")
     if not parts:
         raise SettingsError("There are no counts to train on. Name at least one folder.")
     if len(parts) == 1 and not folding and not max_cells:
@@ -165,7 +165,7 @@ def _summed(parts: list[CountsRecord], settings: ForTrain) -> CountsRecord:
             "exactly a count of all the rows: what was rare stays rare, and pruned pairs stay lost."
         )
     widest = {key: max(p.info["settings"][key] for p in parts) for key in Limits._fields[1:]}
-    limits = build(Folding, widest | folding).limits
+    limits = build(FrequencyLimits, widest | folding).limits
     sources = [part.info["source"] for part in parts]
     info = {
         "settings": parts[0].info["settings"] | limits._asdict(),
@@ -178,7 +178,7 @@ def _summed(parts: list[CountsRecord], settings: ForTrain) -> CountsRecord:
             "The counts have different groups, and only those that all have are kept. "
             "Name the same --groups when counting each part."
         )
-    advise(total)
+    warn_about_counts(total)
     return total
 
 

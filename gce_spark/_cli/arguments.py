@@ -13,8 +13,18 @@ from pydantic import BeforeValidator
 from pydantic.fields import FieldInfo
 
 from gce_spark import __version__
-from gce_spark._options.documenting import choices_of, described
-from gce_spark._options.groups import Group, Output, Saving, Session, option
+from gce_spark._options.documenting import choices_of, describe_option
+from gce_spark._options.groups import (
+    FeatureOptions,
+    FrequencyLimits,
+    LookupTable,
+    NeighborSearch,
+    OptionGroup,
+    Output,
+    Saving,
+    Session,
+    option,
+)
 from gce_spark._options.kinds import Names, Path
 from gce_spark._options.resolving import build, flag, option_names
 from gce_spark._store import files
@@ -64,12 +74,21 @@ class Command:
     positional: tuple[str, ...]
     required: tuple[str, ...]
     optional: tuple[str, ...]
-    groups: tuple[type[Group], ...]
+    groups: tuple[type[OptionGroup], ...]
 
     @property
     def keys(self) -> list[str]:
         own = (*self.positional, *self.required, *self.optional)
         return [*own, *option_names(*self.groups, Common)]
+
+
+_HEADINGS: dict[type[OptionGroup], str] = {
+    FeatureOptions: "features",
+    FrequencyLimits: "rare values",
+    LookupTable: "output table",
+    NeighborSearch: "neighbours",
+    Session: "starting Spark",
+}
 
 
 class _Parser(argparse.ArgumentParser):
@@ -150,14 +169,14 @@ def _parser(commands: Mapping[str, Command]) -> argparse.ArgumentParser:
         for key in (*command.required, *command.optional):
             _add(sub, key, Job.model_fields[key])
         sub.add_argument("--config", metavar="FILE", help="YAML file of options; flags win")
-        groups: list[type[Group]] = [*command.groups, Common]
+        groups: list[type[OptionGroup]] = [*command.groups, Common]
         added = {
             *command.positional,
             *command.required,
             *command.optional,
         }  # Groups may share an option.
         for group in groups:
-            section = sub.add_argument_group(group.__name__.lower())
+            section = sub.add_argument_group(_HEADINGS.get(group, group.__name__.lower()))
             for key, field in group.model_fields.items():
                 if key not in added:
                     added.add(key)
@@ -179,7 +198,7 @@ def _add(parser: Any, key: str, field: FieldInfo) -> None:
 
 
 def _help(field: FieldInfo) -> str:
-    return described(field).replace("%", "%%")
+    return describe_option(field).replace("%", "%%")
 
 
 def _properties(assignments: Sequence[str]) -> dict[str, str]:

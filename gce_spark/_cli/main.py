@@ -17,11 +17,11 @@ from typing import Any
 
 from gce_spark import __version__
 from gce_spark._cli import arguments
-from gce_spark._cli.commands import COMMANDS
-from gce_spark._cli.run import Run
+from gce_spark._cli.context import Run
+from gce_spark._cli.registry import COMMANDS
 from gce_spark._cli.summary import summary
 from gce_spark._host.messages import printable
-from gce_spark._host.progress import noting, silenced
+from gce_spark._host.progress import noting, silence
 from gce_spark._options.resolving import build
 from gce_spark._store import files
 from gce_spark.errors import GceError, GceWarning
@@ -51,7 +51,7 @@ def main(argv: Sequence[str] | None = None) -> None:
             report["command"], common = name, build(arguments.Common, options)
             stack.enter_context(_stoppable())
             with (
-                silenced(common.quiet),
+                silence(common.quiet),
                 noting(report),
                 _warning_into(report["warnings"], common.debug),
             ):
@@ -99,7 +99,7 @@ def _stoppable() -> Iterator[None]:
 def _fail(
     error: BaseException, debug: bool, report_path: str | None, report: dict[str, Any]
 ) -> int:
-    message, code = _explained(error)
+    message, code = _explain(error)
     if debug:
         traceback.print_exc()
     print(printable(f"error: {message}"), file=sys.stderr)
@@ -109,7 +109,7 @@ def _fail(
     return code
 
 
-def _explained(error: BaseException) -> tuple[str, int]:
+def _explain(error: BaseException) -> tuple[str, int]:
     if isinstance(error, KeyboardInterrupt):
         return "Interrupted.", _INTERRUPTED
     if isinstance(error, _Stopped):

@@ -1,10 +1,11 @@
-"""The few lines that end a run."""
+"""What commands print: their results, and the few lines that end a run."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from gce_spark._host.messages import printable
 from gce_spark._values import names
 
 
@@ -58,3 +59,7 @@ def _lines(report: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
 
 def _percent(share: float) -> str:
     return f"{share:.2%}" if share >= 1e-4 else "<0.01%"
+
+
+def show(text: object) -> None:
+    print(printable(str(text)))

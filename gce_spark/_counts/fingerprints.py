@@ -12,7 +12,7 @@ from itertools import accumulate
 import numpy as np
 
 from gce_spark._counts.record import CountsRecord
-from gce_spark._values.hashing import FOLDS, Hashes, key_hashes, mixed
+from gce_spark._values.hashing import FOLDS, Hashes, key_hashes, mix_hashes
 from gce_spark._values.keys import as_list
 from gce_spark._values.spelling import usual_spellings
 from gce_spark._values.vocabulary import Vocabulary
@@ -23,24 +23,26 @@ _PAIRS_AT_ONCE = 1 << 20
 
 def fingerprint_values(counts: CountsRecord, *, with_pairs: bool) -> str:
     nodes = np.concatenate(list(map(_node_hashes, counts.vocabularies)))
-    total = _weighted(nodes, np.concatenate([v.counts for v in counts.vocabularies]))
+    total = _weighted_sum(nodes, np.concatenate([v.counts for v in counts.vocabularies]))
     for start in range(0, counts.pairs.size if with_pairs else 0, _PAIRS_AT_ONCE):
         pairs = counts.pairs.take(slice(start, start + _PAIRS_AT_ONCE))
-        total += _weighted(nodes[pairs.first] * nodes[pairs.second], pairs.counts)
+        total += _weighted_sum(nodes[pairs.first] * nodes[pairs.second], pairs.counts)
     return _text(total)
 
 
 def fingerprint_labels(counts: CountsRecord) -> str:
-    """Of single columns' sums alone, since the other groups depend on how the rows were counted."""
+    """Of single columns' sums alone, since the crosses depend on how rows were counted."""
     assert counts.sums is not None
-    classes, total = counts.sums.supervision.classes, 0
+    classes, total = counts.sums.target_spec.classes, 0
     names = key_hashes(usual_spellings(classes or ("rows", "total")))
-    slots = mixed([np.repeat(np.arange(FOLDS), len(names)), np.tile(names, FOLDS)])
-    for vocabulary, cells in zip(counts.vocabularies, counts.sums.groups[1:], strict=False):
-        sums = cells.sums.reshape(len(cells.rows), len(slots))
+    slots = mix_hashes([np.repeat(np.arange(FOLDS), len(names)), np.tile(names, FOLDS)])
+    for vocabulary, combinations in zip(counts.vocabularies, counts.sums.groups[1:], strict=False):
+        sums = combinations.sums.reshape(len(combinations.rows), len(slots))
         if classes is None:  # Without the last bits of a total, which depend on its order.
             sums = (sums.astype(np.float32) + 0).view(np.uint32)
-        total += _weighted(_node_hashes(vocabulary)[cells.nodes[:, 0]], sums.astype("u8") @ slots)
+        total += _weighted_sum(
+            _node_hashes(vocabulary)[combinations.nodes[:, 0]], sums.astype("u8") @ slots
+        )
     return _text(total)
 
 
@@ -65,10 +67,10 @@ def _numbers(fingerprints: Iterable[str]) -> list[int]:
 def _node_hashes(vocabulary: Vocabulary) -> Hashes:
     hashes = key_hashes(usual_spellings(as_list(vocabulary.keys)))
     is_rare = np.arange(len(vocabulary)) == vocabulary.rare
-    return mixed([key_hashes([vocabulary.name.lower()]), hashes, is_rare.astype(np.uint8)])
+    return mix_hashes([key_hashes([vocabulary.name.lower()]), hashes, is_rare.astype(np.uint8)])
 
 
-def _weighted(hashes: Hashes, counts: np.ndarray) -> int:
+def _weighted_sum(hashes: Hashes, counts: np.ndarray) -> int:
     return int(hashes @ counts.astype(np.uint64))
 
 

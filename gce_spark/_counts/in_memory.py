@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from gce_spark._counts.company import (
-    Company,
+from gce_spark._counts.baskets import (
+    BasketSpec,
     count_unit_pairs,
     count_unit_totals,
     members_of,
@@ -15,10 +15,10 @@ from gce_spark._counts.company import (
     unit_numbers,
     weights_of,
 )
-from gce_spark._counts.kernel import BLOCK_CELLS, count_pairs
 from gce_spark._counts.label_kernel import Labelled, Reduced, Reducer, Tally
-from gce_spark._counts.label_sums import Supervision
-from gce_spark._counts.pairs import Pairs, summed_and_pruned
+from gce_spark._counts.label_sums import TargetSpec
+from gce_spark._counts.pair_kernel import BLOCK_CELLS, count_pairs
+from gce_spark._counts.pairs import Pairs, sum_and_prune
 from gce_spark._counts.record import Counted, no_rows
 from gce_spark._values.cells import Cells
 from gce_spark._values.vocabulary import Limits, Vocabulary, check_size, offsets_of, vocabulary_of
@@ -36,29 +36,29 @@ def count_cells(columns: Sequence[str], cells: Sequence[Cells], limits: Limits) 
         for start in range(0, rows, step):
             yield from count_pairs([column[start : start + step] for column in nodes], offsets)
 
-    return Counted(vocabularies, summed_and_pruned(parts, vocabularies, limits.max_pairs), rows)
+    return Counted(vocabularies, sum_and_prune(parts, vocabularies, limits.max_pairs), rows)
 
 
-def count_company(
+def count_baskets(
     columns: Sequence[str],
     cells: Sequence[Cells],
     others: Sequence[Cells],
-    company: Company,
+    basket_spec: BasketSpec,
     limits: Limits,
 ) -> Counted:
-    """`others` are the cells of `company.columns`."""
+    """`others` are the cells of `basket_spec.columns`."""
     rows, vocabularies = cells[0].rows, _vocabularies(columns, cells, limits)
-    units = unit_numbers(others[: len(company.group_by)], rows)
-    members = members_of(vocabularies, cells, units, weights_of(company, others, rows))
+    units = unit_numbers(others[: len(basket_spec.group_by)], rows)
+    members = members_of(vocabularies, cells, units, weights_of(basket_spec, others, rows))
     size, weights = sum(map(len, vocabularies)), list[float]()
 
     def parts() -> Iterator[Pairs]:
         weights.clear()
-        for pairs in count_unit_pairs(members, company):
+        for pairs in count_unit_pairs(members, basket_spec):
             weights.append(float(pairs.counts.sum(dtype=np.float64)))
             yield pairs
 
-    pairs = summed_and_pruned(parts, vocabularies, limits.max_pairs, company.max_group_size)
+    pairs = sum_and_prune(parts, vocabularies, limits.max_pairs, basket_spec.max_group_size)
     totals = totals_of(count_unit_totals(members, size), size, sum(weights))
     return Counted(vocabularies, pairs, rows, totals)
 
@@ -73,11 +73,11 @@ def _vocabularies(
     return vocabularies
 
 
-def sum_labels(columns: Sequence[str], rows: Labelled, supervision: Supervision) -> Reduced:
+def sum_labels(columns: Sequence[str], rows: Labelled, target_spec: TargetSpec) -> Reduced:
     def part(cells: Cells, chosen: slice) -> Cells:
         return Cells(cells.codes[chosen], cells.keys)
 
-    tally, reducer = Tally(columns, supervision), Reducer(supervision)
+    tally, reducer = Tally(columns, target_spec), Reducer(target_spec)
     for start in range(0, len(rows.columns[0].codes), _LABELLED_ROWS):
         chosen = slice(start, start + _LABELLED_ROWS)
         labels = rows.labels
@@ -90,4 +90,4 @@ def sum_labels(columns: Sequence[str], rows: Labelled, supervision: Supervision)
             reducer.add(found)
     for found in tally.flush():
         reducer.add(found)
-    return reducer.total(supervision.budget)
+    return reducer.total(target_spec.budget)

@@ -1,6 +1,6 @@
-"""Sum a label over cells in one pass, with no vocabulary: a cell goes by its keys' hashes.
+"""Sum a label over combinations in one pass, with no vocabulary: each goes by its keys' hashes.
 
-A `Tally` turns rows into entries, a `Reducer` adds those up, and `numbered` gives them nodes.
+A `Tally` turns rows into entries, a `Reducer` adds those up, and `assign_nodes` gives them nodes.
 pandas runs one of each. Spark runs many, with a shuffle between.
 """
 
@@ -18,51 +18,51 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from gce_spark._counts.label_sums import (
+    CrossSums,
     Doubles,
-    GroupSums,
     LabelSums,
-    Supervision,
-    cell_codes,
+    TargetSpec,
+    combination_codes,
     floor_within,
     in_order,
 )
 from gce_spark._counts.pairs import run_starts
 from gce_spark._values.cells import Cells
 from gce_spark._values.classes import find_classes
-from gce_spark._values.hashing import FOLDS, Hashes, folds_of, key_hashes, mixed, row_hashes
+from gce_spark._values.hashing import FOLDS, Hashes, folds_of, key_hashes, mix_hashes, row_hashes
 from gce_spark._values.keys import Key, as_list
 from gce_spark._values.vocabulary import (
     Ints,
     Limits,
     Vocabulary,
+    build_vocabulary,
     check_lengths,
     check_size,
-    fold,
     text_array,
 )
 
 Records = NDArray[np.void]
 
 NEW_CLASS = -1  # in place of a column, for a label that is none of the classes that were expected
-_FOLD_VALUES = 0xFFFF  # in place of a group, for the lowest hashes of `fold_by`
+_FOLD_VALUES = 0xFFFF  # in place of a cross, for the lowest hashes of `fold_by`
 _WITNESSES = 16  # as many of those hashes are kept
 _BLOCK_ROWS, _BLOCK_CELLS = 1_000_000, 16_000_000
 _SLACK = 2_000_000
 _CELL = [("members", "<u8", (3,)), ("group", "<u2"), ("rows", "<i8")]
 
 
-def entry_layout(supervision: Supervision) -> np.dtype[np.void]:
-    """A cell's rows of one fold and class. The slot past all of those is for rows with no label."""
-    totals = [("sum", "<f8"), ("squares", "<f8")] * (supervision.classes is None)
+def entry_layout(target_spec: TargetSpec) -> np.dtype[np.void]:
+    """A combination's rows of one fold and class. The last slot is for rows with no label."""
+    totals = [("sum", "<f8"), ("squares", "<f8")] * (target_spec.classes is None)
     return np.dtype([*_CELL, ("slot", "<u2"), *totals])
 
 
-def cell_layout(supervision: Supervision) -> np.dtype[np.void]:
-    return np.dtype([*_CELL, ("squares", "<f8"), ("sums", "<f8", (FOLDS, supervision.slots))])
+def combination_layout(target_spec: TargetSpec) -> np.dtype[np.void]:
+    return np.dtype([*_CELL, ("squares", "<f8"), ("sums", "<f8", (FOLDS, target_spec.slots))])
 
 
-def cell_hashes(records: Records) -> Hashes:
-    return mixed([records["group"], *records["members"].T])
+def combination_hashes(records: Records) -> Hashes:
+    return mix_hashes([records["group"], *records["members"].T])
 
 
 class Labelled(NamedTuple):
@@ -81,8 +81,8 @@ class Keys(NamedTuple):
 class Tally:
     """Numbers keys as it meets them, and starts afresh with each block of rows."""
 
-    def __init__(self, columns: Sequence[str], supervision: Supervision) -> None:
-        self._columns, self._supervision = columns, supervision
+    def __init__(self, columns: Sequence[str], target_spec: TargetSpec) -> None:
+        self._columns, self._target_spec = columns, target_spec
         self._block_rows = min(_BLOCK_ROWS, _BLOCK_CELLS // len(columns))
         self._reset()
 
@@ -99,11 +99,11 @@ class Tally:
         for at, (ids, cells) in enumerate(zip(self._ids, rows.columns, strict=True)):
             found = np.fromiter(map(ids.__getitem__, cells.keys), np.int32, len(cells.keys))
             nodes[at] = found[cells.codes]
-        hashes = row_hashes(rows.fold_by or rows.columns, exact_keys=self._supervision.exact_folds)
+        hashes = row_hashes(rows.fold_by or rows.columns, exact_keys=self._target_spec.exact_folds)
         self._note_witnesses(rows, hashes)
         if isinstance(rows.labels, Cells):
-            keys, width = rows.labels.keys, self._supervision.slots
-            classes = find_classes(keys, self._supervision.classes or ())[rows.labels.codes]
+            keys, width = rows.labels.keys, self._target_spec.slots
+            classes = find_classes(keys, self._target_spec.classes or ())[rows.labels.codes]
             new = {keys[code] for code in np.unique(rows.labels.codes[classes < 0])} - {None}
             if new:
                 yield Keys(NEW_CLASS, list(new))
@@ -132,7 +132,7 @@ class Tally:
             labels = row_hashes([take(rows.labels)])
         else:
             labels = (np.nan_to_num(rows.labels[chosen]).astype(np.float32) + 0).view(np.uint32)
-        contents = mixed([row_hashes(list(map(take, rows.columns))), labels]) >> np.uint64(40)
+        contents = mix_hashes([row_hashes(list(map(take, rows.columns))), labels]) >> np.uint64(40)
         for value in np.unique(hashes[chosen]):
             self._contents[int(value)] += int(contents[hashes[chosen] == value].sum())
 
@@ -147,10 +147,10 @@ class Tally:
         for at, name in enumerate(self._columns):
             check_lengths(name, text_array(keys[at]))
             yield Keys(at, keys[at])
-        hashes, layout = list(map(key_hashes, keys)), entry_layout(self._supervision)
-        for number, group in enumerate(self._supervision.groups):
+        hashes, layout = list(map(key_hashes, keys)), entry_layout(self._target_spec)
+        for number, cross in enumerate(self._target_spec.groups):
             entries = _entries(
-                [nodes[at] for at in group], [hashes[at] for at in group], slots, numbers, layout
+                [nodes[at] for at in cross], [hashes[at] for at in cross], slots, numbers, layout
             )
             entries["group"] = number
             yield entries
@@ -170,10 +170,10 @@ def _entries(
     # Three columns of a million keys, and the slots, would not fit one word.
     sizes, names = [*map(len, hashes), int(slots.max()) + 1], None
     if math.prod(sizes) >= 2**63:
-        names, both = np.unique(cell_codes(nodes[:2], sizes[:2]), return_inverse=True)
-        codes = cell_codes([both, nodes[2], slots], [len(names), *sizes[2:]])
+        names, both = np.unique(combination_codes(nodes[:2], sizes[:2]), return_inverse=True)
+        codes = combination_codes([both, nodes[2], slots], [len(names), *sizes[2:]])
     else:
-        codes = cell_codes([*nodes, slots], sizes)
+        codes = combination_codes([*nodes, slots], sizes)
     if math.prod(sizes) <= 4 * len(codes):
         rows = np.bincount(codes)
         found, which = np.flatnonzero(rows), codes
@@ -201,7 +201,7 @@ def _entries(
 
 class Reduced(NamedTuple):
     cells: Records
-    keys: list[Keys]  # of the cells of single columns, and new classes
+    keys: list[Keys]  # of the combinations of single columns, and new classes
     floor: int
 
     @property
@@ -212,9 +212,9 @@ class Reduced(NamedTuple):
 class Reducer:
     """Adds entries up, in memory that follows the distinct ones."""
 
-    def __init__(self, supervision: Supervision) -> None:
-        self._supervision = supervision
-        self._parts: list[Records] = [np.zeros(0, entry_layout(supervision))]
+    def __init__(self, target_spec: TargetSpec) -> None:
+        self._target_spec = target_spec
+        self._parts: list[Records] = [np.zeros(0, entry_layout(target_spec))]
         self._keys: dict[int, set[Key]] = defaultdict(set)
         self._room = 2 * _SLACK
 
@@ -225,22 +225,22 @@ class Reducer:
         self._parts.append(part)
         self._room -= len(part)
         if self._room < 0:
-            entries = self._popped()
-            order, starts = _runs(mixed([cell_hashes(entries), entries["slot"]]))
+            entries = self._pop_all()
+            order, starts = _runs(mix_hashes([combination_hashes(entries), entries["slot"]]))
             merged = entries[order[starts]]
             for name in {"rows", "sum", "squares"} & set(entries.dtype.names or ()):
                 merged[name] = np.add.reduceat(entries[name][order], starts)
             self._parts, self._room = [merged], max(_SLACK, len(merged))
 
     def total(self, budget: int) -> Reduced:
-        """The cells that have most rows, `budget` of them or fewer."""
-        entries, supervision = self._popped(), self._supervision
-        order, starts = _runs(cell_hashes(entries))
+        """The combinations that have most rows, `budget` of them or fewer."""
+        entries, target_spec = self._pop_all(), self._target_spec
+        order, starts = _runs(combination_hashes(entries))
         rows = np.add.reduceat(entries["rows"][order], starts)
         exempt = np.isin(entries["group"][order[starts]], (0, _FOLD_VALUES))
         floor = floor_within(rows[~exempt], budget)
         kept = exempt | (rows >= floor)
-        cells = np.zeros(np.count_nonzero(kept), cell_layout(supervision))
+        cells = np.zeros(np.count_nonzero(kept), combination_layout(target_spec))
         for name in ("members", "group"):
             cells[name] = entries[name][order[starts[kept]]]
         cells["rows"] = rows[kept]
@@ -249,7 +249,7 @@ class Reducer:
         place[order] = np.repeat(
             np.where(kept, kept.cumsum() - 1, -1), np.diff(starts, append=len(order))
         )
-        width = FOLDS if supervision.classes is None else FOLDS * supervision.slots
+        width = FOLDS if target_spec.classes is None else FOLDS * target_spec.slots
         used = (place >= 0) & (entries["slot"] < width)
         bins = place[used] * width + entries["slot"][used]
 
@@ -258,7 +258,7 @@ class Reducer:
                 len(cells), width
             )
 
-        if supervision.classes is None:
+        if target_spec.classes is None:
             cells["sums"][:, :, 0], cells["sums"][:, :, 1] = summed("rows"), summed("sum")
             cells["squares"] = summed("squares").sum(axis=1)
         else:
@@ -272,7 +272,7 @@ class Reducer:
         alive = pd.Index(key_hashes(keys)).isin(cells["members"][cells["group"] == 1 + column, 0])
         return Keys(column, [keys[at] for at in np.flatnonzero(alive).tolist()])
 
-    def _popped(self) -> Records:
+    def _pop_all(self) -> Records:
         parts, self._parts = self._parts, []
         return joined_records(parts, parts[0].dtype)
 
@@ -288,20 +288,20 @@ def _runs(hashes: Hashes) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
     return order, run_starts(hashes[order])
 
 
-def numbered(
+def assign_nodes(
     reduced: Reduced,
     columns: Sequence[str],
-    supervision: Supervision,
+    target_spec: TargetSpec,
     limits: Limits,
     given: Sequence[Vocabulary] | None,
 ) -> tuple[list[Vocabulary], LabelSums]:
-    """Without `given` vocabularies, they are made from the cells of single columns."""
+    """Without `given` vocabularies, they are made from the combinations of single columns."""
     cells = reduced.cells
     ordinary = ~np.isin(cells["group"], (0, _FOLD_VALUES))
-    floor = max(reduced.floor, floor_within(cells["rows"][ordinary], supervision.budget))
+    floor = max(reduced.floor, floor_within(cells["rows"][ordinary], target_spec.budget))
     order = np.flatnonzero(~ordinary | (cells["rows"] >= floor))
     order = order[np.argsort(cells["group"][order], kind="stable")]
-    bounds = np.searchsorted(cells["group"][order], np.arange(1, len(supervision.groups) + 1))
+    bounds = np.searchsorted(cells["group"][order], np.arange(1, len(target_spec.groups) + 1))
     *places, witnesses = np.split(order, bounds)
     rows = int(cells["rows"][places[0]].sum())
     vocabularies = list(given or ()) or [
@@ -311,23 +311,23 @@ def numbered(
     check_size(sum(map(len, vocabularies)))
     indexes = [pd.Index(key_hashes(as_list(v.keys[: v.rare]))) for v in vocabularies]
     groups = []
-    for group, place in zip(supervision.groups, places, strict=True):
-        nodes = np.empty((len(place), len(group)), np.int32)
-        for at, column in enumerate(group):
+    for cross, place in zip(target_spec.groups, places, strict=True):
+        nodes = np.empty((len(place), len(cross)), np.int32)
+        for at, column in enumerate(cross):
             nodes[:, at] = indexes[column].get_indexer(cells["members"][place, at])
         known = (nodes >= 0).all(axis=1)
         parts = (cells[name][place[known]] for name in ("rows", "sums", "squares"))
-        groups.append(in_order(GroupSums(nodes[known], *parts)))
+        groups.append(in_order(CrossSums(nodes[known], *parts)))
     found = zip(
         cells["members"][witnesses, 0].tolist(), cells["rows"][witnesses].tolist(), strict=True
     )
     lowest = sorted(found)[:_WITNESSES]
     return vocabularies, LabelSums(
-        supervision,
+        target_spec,
         tuple(groups),
         tuple(value for value, _ in lowest[:FOLDS]),
         floor,
-        tuple(f"{value:x}:{content:x}" for value, content in lowest if supervision.fold_by),
+        tuple(f"{value:x}:{content:x}" for value, content in lowest if target_spec.fold_by),
     )
 
 
@@ -336,6 +336,6 @@ def _vocabulary(
 ) -> Vocabulary:
     keys = [key for part in found if part.column == column for key in part.keys]
     place = pd.Index(key_hashes(keys)).get_indexer(cells["members"][:, 0])
-    return fold(
+    return build_vocabulary(
         name, text_array(keys).take(pa.array(place, pa.int64())), cells["rows"], rows, limits
     )

@@ -40,26 +40,26 @@ class Pairs(NamedTuple):
     def take(self, which: NDArray[Any] | slice) -> Pairs:
         return Pairs(self.codes[which], self.counts[which])
 
-    def flipped(self) -> Pairs:
+    def flip(self) -> Pairs:
         return Pairs.of(self.second, self.first, self.counts)
 
 
 NO_PAIRS = Pairs(np.empty(0, np.int64), np.empty(0, np.int64))
 
 
-def concatenated(parts: Iterable[Pairs]) -> Pairs:
+def concatenate(parts: Iterable[Pairs]) -> Pairs:
     codes, counts = zip(NO_PAIRS, *parts, strict=True)
     return Pairs(np.concatenate(codes), np.concatenate(counts))
 
 
-def ordered(first: NDArray[Any], second: NDArray[Any], counts: NDArray[Any]) -> Pairs:
+def order_pairs(first: NDArray[Any], second: NDArray[Any], counts: NDArray[Any]) -> Pairs:
     """Pairs with the lower node first."""
     return Pairs.of(np.minimum(first, second), np.maximum(first, second), counts)
 
 
-def summed(parts: Iterable[Pairs]) -> Pairs:
+def sum_pairs(parts: Iterable[Pairs]) -> Pairs:
     """Each pair once, in order, with the sum of its counts."""
-    pairs = _sorted(concatenated(parts))
+    pairs = _sort(concatenate(parts))
     starts = run_starts(pairs.codes)
     if len(starts) == pairs.size:
         return pairs
@@ -86,7 +86,7 @@ class Accumulator:
 
     def total(self) -> Pairs:
         # Popped one by one, so that the parts are freed before the sort.
-        total = summed(self._parts.pop() for _ in range(len(self._parts)))
+        total = sum_pairs(self._parts.pop() for _ in range(len(self._parts)))
         self._parts, self._room = [total], max(self._slack, total.size // 2)
         return total
 
@@ -98,7 +98,7 @@ def run_starts(values: NDArray[Any]) -> NDArray[np.intp]:
     return np.flatnonzero(starts)
 
 
-def _sorted(pairs: Pairs) -> Pairs:
+def _sort(pairs: Pairs) -> Pairs:
     """Sort by pair, overwriting the argument."""
     if not pairs.size:
         return pairs
@@ -161,32 +161,32 @@ def strongest(mirrored: Pairs, k: int) -> Pairs:
     return mirrored.take(keep)
 
 
-def unmirrored(kept: Pairs, max_pairs: int) -> Pairs:
+def unmirror(kept: Pairs, max_pairs: int) -> Pairs:
     """The pairs that either end kept, once each."""
-    pairs = _sorted(ordered(kept.first, kept.second, kept.counts.copy()))
+    pairs = _sort(order_pairs(kept.first, kept.second, kept.counts.copy()))
     pairs = pairs.take(run_starts(pairs.codes))
     if pairs.size > max_pairs:  # Not even one edge a node fits.
         return pairs.take(np.sort(np.argsort(-pairs.counts, kind="stable")[:max_pairs]))
     return pairs
 
 
-def pruned(
+def prune_pairs(
     pairs: Pairs, vocabularies: Sequence[Vocabulary], max_pairs: int, unit: int | None = None
 ) -> Pairs:
     """All of `pairs` if they fit in `max_pairs`, else each node's strongest."""
     if pairs.size <= max_pairs:
         return pairs
     k = edges_per_node(vocabularies, max_pairs, unit)
-    return unmirrored(strongest(summed([pairs, pairs.flipped()]), k), max_pairs)
+    return unmirror(strongest(sum_pairs([pairs, pairs.flip()]), k), max_pairs)
 
 
-def summed_and_pruned(
+def sum_and_prune(
     parts: Callable[[], Iterable[Pairs]],
     vocabularies: Sequence[Vocabulary],
     max_pairs: int,
     unit: int | None = None,
 ) -> Pairs:
-    """`pruned(summed(parts()))`, in memory that follows `max_pairs` and not the distinct pairs.
+    """`prune_pairs(summed(parts()))`, in memory that follows `max_pairs`.
 
     If there are too many to hold, the parts are made again for each band of nodes.
     """
@@ -196,7 +196,7 @@ def summed_and_pruned(
         if total.size > 2 * most and total.total().size > most:
             break
     else:
-        return pruned(total.total(), vocabularies, max_pairs, unit)
+        return prune_pairs(total.total(), vocabularies, max_pairs, unit)
     k, kept, low, size = (
         edges_per_node(vocabularies, max_pairs, unit),
         [],
@@ -206,7 +206,7 @@ def summed_and_pruned(
     while low < size:
         high, total = size, Accumulator(2 * most)
         for pairs in parts():
-            for side in (pairs, pairs.flipped()):
+            for side in (pairs, pairs.flip()):
                 total.add(side.take((side.codes >= low << 32) & (side.codes < high << 32)))
             if total.size > 2 * most and (held := total.total()).size > most:
                 high = max(low + 1, int(held.codes[most] >> 32))
@@ -214,7 +214,7 @@ def summed_and_pruned(
                 total.add(held.take(held.codes < high << 32))
         kept.append(strongest(total.total(), k))
         low = high
-    return unmirrored(concatenated(kept), max_pairs)
+    return unmirror(concatenate(kept), max_pairs)
 
 
 def expected_pairs(vocabularies: Sequence[Vocabulary], rows: int) -> int:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gce_spark._counts.company import Company, Totals
+from gce_spark._counts.baskets import BasketSpec, Totals
 from gce_spark._counts.label_sums import LabelSums
 from gce_spark._counts.pairs import Pairs
 from gce_spark._values.digest import content_id
@@ -37,8 +37,8 @@ class CountsRecord(Columnar):
     info: dict[str, Any]  # the settings and the source
     sums: LabelSums | None = None
     has_pairs: bool = True  # They are not counted for statistics alone.
-    company: Company | None = None  # None if the unit is a plain row
-    totals: Totals | None = None  # with a company
+    basket_spec: BasketSpec | None = None  # None if the unit is a plain row
+    totals: Totals | None = None  # with a basket spec
 
     @cached_property
     def id(self) -> str:
@@ -48,7 +48,7 @@ class CountsRecord(Columnar):
     @property
     def scale(self) -> int:
         """What one occurrence adds to a pair's count."""
-        return self.company.scale if self.company else 1
+        return self.basket_spec.scale if self.basket_spec else 1
 
     @property
     def units(self) -> float:

@@ -16,7 +16,7 @@ from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from gce_spark._evaluation.entrants import Features
+from gce_spark._evaluation.candidates import Features
 from gce_spark._learn.labels import Labels
 
 LIGHTGBM = {
@@ -38,9 +38,9 @@ def predict_linear(encoded: Features, numbers: Features, labels: Labels) -> NDAr
     """Logistic or ridge regression, on standardised features. Indicators stay 0 and 1."""
     if numbers[0].shape[1]:
         imputer = SimpleImputer(strategy="median", keep_empty_features=True)
-        numbers = _applied(make_pipeline(imputer, StandardScaler()), numbers)
+        numbers = _apply(make_pipeline(imputer, StandardScaler()), numbers)
     if not sp.issparse(encoded[0]):
-        encoded = _applied(StandardScaler(), encoded)
+        encoded = _apply(StandardScaler(), encoded)
     train, test = _joined(encoded, numbers, np.float64)
     if not labels.classes:
         return Ridge().fit(train, labels.values).predict(test)
@@ -116,7 +116,7 @@ def score(truth: Labels, predicted: NDArray[Any]) -> dict[str, float]:
     }
 
 
-def _applied(transformer: Any, features: Features) -> Features:
+def _apply(transformer: Any, features: Features) -> Features:
     return transformer.fit_transform(features[0]), transformer.transform(features[1])
 
 

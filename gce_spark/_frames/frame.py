@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any, Protocol
 import pandas as pd
 import pyarrow as pa
 
-from gce_spark._counts.company import Company
+from gce_spark._counts.baskets import BasketSpec
 from gce_spark._counts.label_kernel import Reduced
-from gce_spark._counts.label_sums import Supervision
+from gce_spark._counts.label_sums import TargetSpec
 from gce_spark._counts.record import Counted, Guard
 from gce_spark._frames.on_arrow import ArrowFrame
 from gce_spark._frames.on_pandas import PandasFrame
@@ -62,12 +62,14 @@ class Frame(Protocol):
         """At most `most` rows of these columns, on the driver."""
 
     def count(
-        self, columns: Sequence[str], settings: Counting, guard: Guard, company: Company | None
+        self,
+        columns: Sequence[str],
+        settings: Counting,
+        guard: Guard,
+        basket_spec: BasketSpec | None,
     ) -> Counted: ...
 
-    def sum_labels(
-        self, columns: Sequence[str], supervision: Supervision, expected: int
-    ) -> Reduced:
+    def sum_labels(self, columns: Sequence[str], target_spec: TargetSpec, expected: int) -> Reduced:
         """`expected` is about how many entries that will take."""
 
     def encode(self, model: ModelRecord, kept: list[str], settings: Encoding) -> AnyFrame:

@@ -10,10 +10,10 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from gce_spark._counts.company import Company, times_of
-from gce_spark._counts.in_memory import count_cells, count_company, sum_labels
+from gce_spark._counts.baskets import BasketSpec, times_of
+from gce_spark._counts.in_memory import count_baskets, count_cells, sum_labels
 from gce_spark._counts.label_kernel import Labelled, Reduced
-from gce_spark._counts.label_sums import Supervision
+from gce_spark._counts.label_sums import TargetSpec
 from gce_spark._counts.record import Counted, Guard, no_rows
 from gce_spark._frames.mismatches import session_zone, warn_of_zones
 from gce_spark._frames.rows import Rows, batch_of, has_naive_times
@@ -22,7 +22,7 @@ from gce_spark._model.block import Batch
 from gce_spark._model.record import ModelRecord
 from gce_spark._options.groups import Counting, Encoding
 from gce_spark._values import names
-from gce_spark._values.bins import Edges, binned
+from gce_spark._values.bins import Edges, assign_bins
 from gce_spark._values.cells import holds_arrays, pandas_cells
 from gce_spark._values.numbers import finite_labels, pandas_numbers
 from gce_spark._values.sql_types import TEXT, sql_type
@@ -57,43 +57,47 @@ class PandasFrame:
     def with_bins(self, edges: Mapping[str, Edges]) -> PandasFrame:
         df = self.df.set_axis(self.columns, axis=1)
         for (name, found), cells in zip(edges.items(), pandas_cells(df, list(edges)), strict=True):
-            df = df.assign(**{name: np.array(binned(cells.keys, found, name), object)[cells.codes]})
+            df = df.assign(
+                **{name: np.array(assign_bins(cells.keys, found, name), object)[cells.codes]}
+            )
         return PandasFrame(df)
 
     def latest(self, name: str) -> float:
         return float(np.nanmax(times_of(pandas_cells(self.df, [name])[0], name), initial=-np.inf))
 
     def head(self, columns: Sequence[str], most: int) -> pd.DataFrame:
-        return self._filled(columns).head(most)
+        return self._require_rows(columns).head(most)
 
     def sample(self, columns: Sequence[str], most: int, seed: int) -> pd.DataFrame:
-        rows = self._filled(columns)
+        rows = self._require_rows(columns)
         rows = rows.sample(most, random_state=seed) if len(rows) > most else rows
         return rows.reset_index(drop=True)
 
     def count(
-        self, columns: Sequence[str], settings: Counting, guard: Guard, company: Company | None
+        self,
+        columns: Sequence[str],
+        settings: Counting,
+        guard: Guard,
+        basket_spec: BasketSpec | None,
     ) -> Counted:
         warn_of_zones({c: session_zone() for c in columns if has_naive_times(self.df, c)})
         with stage("Counting"):
             cells = pandas_cells(self.df, columns, self.arrays(columns))
-            if company is None:
+            if basket_spec is None:
                 return count_cells(columns, cells, settings.limits)
-            others = pandas_cells(self.df, company.columns)
-            return count_company(columns, cells, others, company, settings.limits)
+            others = pandas_cells(self.df, basket_spec.columns)
+            return count_baskets(columns, cells, others, basket_spec, settings.limits)
 
-    def sum_labels(
-        self, columns: Sequence[str], supervision: Supervision, expected: int
-    ) -> Reduced:
+    def sum_labels(self, columns: Sequence[str], target_spec: TargetSpec, expected: int) -> Reduced:
         with stage("Summing labels"):
-            label = supervision.label
+            label = target_spec.label
             labels: Any
-            if supervision.classes is None:
+            if target_spec.classes is None:
                 labels = finite_labels(pandas_numbers(self.df, label), label)
             else:
                 (labels,) = pandas_cells(self.df, [label])
-            cells, fold_by = (pandas_cells(self.df, c) for c in (columns, supervision.fold_by))
-            return sum_labels(columns, Labelled(cells, labels, fold_by), supervision)
+            cells, fold_by = (pandas_cells(self.df, c) for c in (columns, target_spec.fold_by))
+            return sum_labels(columns, Labelled(cells, labels, fold_by), target_spec)
 
     def encode(self, model: ModelRecord, kept: list[str], settings: Encoding) -> Any:
         batch, shape = self.batch(self.df, model, settings), settings.shape
@@ -134,7 +138,7 @@ class PandasFrame:
     def _select(self, columns: Sequence[str]) -> pd.DataFrame:
         return self.df.iloc[:, [names.position(name, self.columns) for name in columns]]
 
-    def _filled(self, columns: Sequence[str]) -> pd.DataFrame:
+    def _require_rows(self, columns: Sequence[str]) -> pd.DataFrame:
         if not len(self.df):
             raise no_rows()
         return self._select(columns).set_axis(list(columns), axis=1)

@@ -11,20 +11,20 @@ import pandas as pd
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from gce_spark._counts.company import Company, times_of
+from gce_spark._counts.baskets import BasketSpec, times_of
 from gce_spark._counts.label_kernel import Reduced
-from gce_spark._counts.label_sums import Supervision
+from gce_spark._counts.label_sums import TargetSpec
 from gce_spark._counts.record import Counted, Guard
 from gce_spark._frames.mismatches import session_zone
 from gce_spark._host.extras import require
 from gce_spark._model.record import ModelRecord
 from gce_spark._options.groups import Counting, Encoding
 from gce_spark._spark import encoding, sampling
-from gce_spark._spark.columns import column, is_garbled, quoted, verbatim, wire_of, with_bins
+from gce_spark._spark.columns import column, is_garbled, quote_name, verbatim, wire_of, with_bins
 from gce_spark._spark.count.engines import ENGINES
 from gce_spark._spark.count.label_sums import sum_labels
-from gce_spark._spark.runtime.failures import explained
-from gce_spark._spark.runtime.watching import watched
+from gce_spark._spark.runtime.failures import explain_errors
+from gce_spark._spark.runtime.progress import track_progress
 from gce_spark._spark.sources import source_of
 from gce_spark._values.bins import Edges
 from gce_spark._values.cells import pandas_cells
@@ -50,7 +50,7 @@ class SparkFrame:
 
     @cached_property
     def rows(self) -> int:
-        with explained("Counting"):
+        with explain_errors("Counting"):
             return self.df.count()
 
     def kinds(self) -> dict[str, str]:
@@ -78,9 +78,9 @@ class SparkFrame:
     def latest(self, name: str) -> float:
         # As text, 9 would come after 10.
         as_number = F.expr(
-            verbatim(self.df.sparkSession, f"try_cast(string({quoted(name)}) AS DOUBLE)")
+            verbatim(self.df.sparkSession, f"try_cast(string({quote_name(name)}) AS DOUBLE)")
         )
-        with explained("Counting"):
+        with explain_errors("Counting"):
             greatest = self.df.select(
                 F.max(as_number).alias("number"), F.max(column(name)).alias("time")
             )
@@ -88,29 +88,31 @@ class SparkFrame:
         return float(times_of(cells[cells[0].keys == [None]], name)[0])
 
     def head(self, columns: Sequence[str], most: int) -> pd.DataFrame:
-        with explained("Choosing columns"):
+        with explain_errors("Choosing columns"):
             return sampling.head(self.df, columns, most)
 
     def sample(self, columns: Sequence[str], most: int, seed: int) -> pd.DataFrame:
-        with watched(self.df.sparkSession, "Sampling"):
+        with track_progress(self.df.sparkSession, "Sampling"):
             return sampling.sample(self.df, self.rows, columns, most, seed)
 
     def count(
-        self, columns: Sequence[str], settings: Counting, guard: Guard, company: Company | None
+        self,
+        columns: Sequence[str],
+        settings: Counting,
+        guard: Guard,
+        basket_spec: BasketSpec | None,
     ) -> Counted:
         engine, wire = ENGINES[settings.count_engine], wire_of(self.df, columns, columns)
-        with self._naming_bad_text(wire), watched(self.df.sparkSession, "Counting"):
-            return engine(self.df, wire, settings.limits, guard, company)
+        with self._naming_bad_text(wire), track_progress(self.df.sparkSession, "Counting"):
+            return engine(self.df, wire, settings.limits, guard, basket_spec)
 
-    def sum_labels(
-        self, columns: Sequence[str], supervision: Supervision, expected: int
-    ) -> Reduced:
-        wire = wire_of(self.df, [*columns, supervision.label, *supervision.fold_by])
-        with self._naming_bad_text(wire), watched(self.df.sparkSession, "Summing labels"):
-            return sum_labels(self.df, columns, supervision, expected)
+    def sum_labels(self, columns: Sequence[str], target_spec: TargetSpec, expected: int) -> Reduced:
+        wire = wire_of(self.df, [*columns, target_spec.label, *target_spec.fold_by])
+        with self._naming_bad_text(wire), track_progress(self.df.sparkSession, "Summing labels"):
+            return sum_labels(self.df, columns, target_spec, expected)
 
     def encode(self, model: ModelRecord, kept: list[str], settings: Encoding) -> DataFrame:
-        with explained("Encoding"):
+        with explain_errors("Encoding"):
             return encoding.encode(self.df, model, kept, settings)
 
     def for_writing(self) -> DataFrame:

@@ -20,7 +20,7 @@ _notes: ContextVar[dict[str, Any] | None] = ContextVar("notes", default=None)
 
 
 @contextmanager
-def silenced(quiet: bool = True) -> Iterator[None]:
+def silence(quiet: bool = True) -> Iterator[None]:
     token = _quiet.set(quiet or _quiet.get())
     try:
         yield

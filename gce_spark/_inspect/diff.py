@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy.linalg import orthogonal_procrustes
 
-from gce_spark._learn.outputs import padded
+from gce_spark._learn.outputs import pad_matrix
 from gce_spark._model.block import Batch, Matrix
 from gce_spark._model.record import ModelRecord
 from gce_spark._model.vectors import unit_rows
@@ -65,7 +65,7 @@ def _compare_column(
     if len(shared) and (align or old.shape[1] == new.shape[1]):  # Two widths have no distance.
         before, after = old[shared], new[place[shared]]
         if align and not np.array_equal(before, after):
-            before, after = _aligned(before, after)
+            before, after = _align(before, after)
         shift = np.linalg.norm(after.astype(np.float64) - before, axis=1)
         cosine = np.where(shift > 0, (unit_rows(before) * unit_rows(after)).sum(axis=1), 1.0)
         farthest = np.argsort(-shift, kind="stable")[: min(_EXAMPLES, np.count_nonzero(shift))]
@@ -79,9 +79,9 @@ def _compare_column(
     return row
 
 
-def _aligned(before: Matrix, after: Matrix) -> tuple[Matrix, Matrix]:
+def _align(before: Matrix, after: Matrix) -> tuple[Matrix, Matrix]:
     """At one width, with `after` turned and shifted as near to `before` as it goes."""
     width = max(before.shape[1], after.shape[1])
-    before, after = padded(before, width), padded(after, width)
+    before, after = pad_matrix(before, width), pad_matrix(after, width)
     centre, after = before.mean(axis=0), after - after.mean(axis=0)
     return before, after @ orthogonal_procrustes(after, before - centre)[0] + centre

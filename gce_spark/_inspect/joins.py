@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from gce_spark._model.exported import KEY_COLUMNS, scale_of
 from gce_spark._model.record import ModelRecord
 from gce_spark._model.statistics import Statistics
-from gce_spark._values.bins import binned, float32_twins
-from gce_spark._values.names import unsubstituted
+from gce_spark._values.bins import assign_bins, float32_twins
+from gce_spark._values.names import escape_substitution
 from gce_spark._values.sql_types import TEXT
 from gce_spark._values.vocabulary import Vocabulary
 
@@ -43,7 +43,7 @@ class _Sql:
             return f"CASE WHEN NOT isnan({cell}) THEN {cell} END"
         number = f"CAST(CAST({cell} AS STRING) AS DOUBLE)"  # A float32 goes by its shortest digits.
         is_number = f"{cell} IS NOT NULL AND NOT isnan({number})"
-        *labels, last = binned([*map(repr, v.edges), "inf"], v.edges, v.name)
+        *labels, last = assign_bins([*map(repr, v.edges), "inf"], v.edges, v.name)
         label_of = dict(zip(v.edges, labels, strict=True))
         cases = [
             *(
@@ -95,4 +95,4 @@ def join_of(model: ModelRecord, dialect: str) -> str:
         output = sql.name(f"embedding_{block.name}")
         outputs.append(f"coalesce(k{at}.vector, o{at}.vector) AS {output}")
     text = "\n".join([*notes, "SELECT " + ",\n  ".join(outputs), "FROM source_rows r", *joins])
-    return unsubstituted(text) if sql.is_spark else text
+    return escape_substitution(text) if sql.is_spark else text

@@ -8,14 +8,14 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from gce_spark._counts.pairs import concatenated, run_starts
+from gce_spark._counts.pairs import concatenate, run_starts
 from gce_spark._counts.record import CountsRecord
 from gce_spark._host.extras import require
 from gce_spark._host.progress import Update, say
 from gce_spark._model.block import Matrix
 from gce_spark._model.record import ModelRecord
 from gce_spark._model.vectors import unit_rows
-from gce_spark._options.groups import Neighboring
+from gce_spark._options.groups import NeighborSearch
 from gce_spark._values import names
 from gce_spark._values.vocabulary import Vocabulary
 from gce_spark.errors import SettingsError
@@ -31,7 +31,7 @@ class Nearest(NamedTuple):
     scores: Matrix
 
 
-def similar(model: ModelRecord, column: str, settings: Neighboring, update: Update) -> pa.Table:
+def similar(model: ModelRecord, column: str, settings: NeighborSearch, update: Update) -> pa.Table:
     vocabulary, matrix = model.vectors_of(column)
     kept = _frequent(vocabulary, settings)
     kept = kept[matrix[kept].any(axis=1)]  # A vector of zeros is near to none.
@@ -39,9 +39,9 @@ def similar(model: ModelRecord, column: str, settings: Neighboring, update: Upda
     if not k:
         return _table(vocabulary, kept[:0], kept[:0], np.zeros(0))
     if settings.search == "exact" or (settings.search == "auto" and len(kept) <= MOST_EXACT):
-        found = exactly(vectors, np.arange(len(kept)), k, update)
+        found = exact_knn(vectors, np.arange(len(kept)), k, update)
     else:
-        found = by_index(vectors, k, update)
+        found = approximate_knn(vectors, k, update)
     real = found.nodes.ravel() >= 0
     return _table(
         vocabulary,
@@ -51,10 +51,14 @@ def similar(model: ModelRecord, column: str, settings: Neighboring, update: Upda
     )
 
 
-def together(counts: CountsRecord, column: str, settings: Neighboring) -> pa.Table:
+def together(counts: CountsRecord, column: str, settings: NeighborSearch) -> pa.Table:
     at = names.position(column, counts.columns)
     vocabulary, start = counts.vocabularies[at], counts.offsets[at]
-    if not (counts.has_pairs and counts.company and (counts.company.group_by or vocabulary.is_bag)):
+    if not (
+        counts.has_pairs
+        and counts.basket_spec
+        and (counts.basket_spec.group_by or vocabulary.is_bag)
+    ):
         raise SettingsError(
             f"In these counts no two values of {column!r} ever occur together. Count with "
             "--group-by, such as a basket's id."
@@ -63,14 +67,14 @@ def together(counts: CountsRecord, column: str, settings: Neighboring) -> pa.Tab
     wanted[start + _frequent(vocabulary, settings)] = True
     pairs = counts.pairs.take(counts.pairs.counts >= (settings.min_together or 0) * counts.scale)
     pairs = pairs.take(wanted[pairs.first] & wanted[pairs.second])
-    pairs = concatenated([pairs, pairs.flipped()])
+    pairs = concatenate([pairs, pairs.flip()])
     own = counts.node_counts.astype(np.float64)
     lift = pairs.counts / counts.scale * counts.units / (own[pairs.first] * own[pairs.second])
-    order = _ranked(pairs.first, lift, settings.k)
+    order = _rank(pairs.first, lift, settings.k)
     return _table(vocabulary, pairs.first[order] - start, pairs.second[order] - start, lift[order])
 
 
-def exactly(vectors: Matrix, queries: NDArray[Any], k: int, update: Update) -> Nearest:
+def exact_knn(vectors: Matrix, queries: NDArray[Any], k: int, update: Update) -> Nearest:
     """The k best scores lie in the k stripes with the best maxima, so few need sorting."""
     size = len(vectors)
     stripes = min(size, max(4 * k, int((size * k) ** 0.5)))
@@ -97,7 +101,7 @@ def exactly(vectors: Matrix, queries: NDArray[Any], k: int, update: Update) -> N
     return found
 
 
-def by_index(vectors: Matrix, k: int, update: Update) -> Nearest:
+def approximate_knn(vectors: Matrix, k: int, update: Update) -> Nearest:
     """Through faiss's HNSW, searched as widely as it takes to match exact search on a sample."""
     require("faiss", "neighbors", f"Searching {len(vectors):,} values through an index")
     import faiss
@@ -115,7 +119,7 @@ def by_index(vectors: Matrix, k: int, update: Update) -> Nearest:
         return Nearest(*(np.take_along_axis(part, others, axis=1) for part in (nodes, scores)))
 
     probes = np.random.default_rng(0).permutation(size)[:_PROBES]
-    worst = exactly(vectors, probes, k, lambda *_: None).scores[:, -1:]
+    worst = exact_knn(vectors, probes, k, lambda *_: None).scores[:, -1:]
     for width in np.geomspace(max(16, k + 1), max(2_048, 8 * k), 15).astype(int).tolist():
         index.hnsw.efSearch = width
         recall = np.mean(search(probes).scores >= worst - 1e-6)
@@ -129,7 +133,7 @@ def by_index(vectors: Matrix, k: int, update: Update) -> Nearest:
     return Nearest(*map(np.concatenate, zip(*parts, strict=True)))
 
 
-def _frequent(vocabulary: Vocabulary, settings: Neighboring) -> NDArray[np.intp]:
+def _frequent(vocabulary: Vocabulary, settings: NeighborSearch) -> NDArray[np.intp]:
     return np.flatnonzero(vocabulary.counts[: len(vocabulary.values)] >= settings.min_count)
 
 
@@ -138,7 +142,7 @@ def _ranks(values: NDArray[Any]) -> NDArray[np.int64]:
     return np.arange(len(values)) - starts.repeat(np.diff(starts, append=len(values)))
 
 
-def _ranked(nodes: NDArray[Any], scores: NDArray[Any], k: int) -> NDArray[np.intp]:
+def _rank(nodes: NDArray[Any], scores: NDArray[Any], k: int) -> NDArray[np.intp]:
     order = np.lexsort([-scores, nodes])
     return order[_ranks(nodes[order]) < k]
 

@@ -94,7 +94,7 @@ def super_nodes(model: ModelRecord) -> list[tuple[int, int, list[Node]]]:
 
 def loss_curve(losses: list[float], width: int, height: int) -> str:
     """The points of an SVG polyline."""
-    x, y = np.linspace(0, width, len(losses)), height * (1 - _stretched(np.array(losses)))
+    x, y = np.linspace(0, width, len(losses)), height * (1 - _stretch(np.array(losses)))
     return " ".join(f"{a:.1f},{b:.1f}" for a, b in zip(x, y, strict=True))
 
 
@@ -119,10 +119,10 @@ def _plane(vectors: NDArray[Any]) -> NDArray[Any]:
     """The first two principal components, each stretched over 0 to 1."""
     centred = np.pad(vectors - vectors.mean(axis=0), [(0, 0), (0, 1)]).astype(np.float64)
     axes = np.linalg.eigh(centred.T @ centred)[1][:, :-3:-1]
-    return _stretched((centred @ axes).round(6))
+    return _stretch((centred @ axes).round(6))
 
 
-def _stretched(values: NDArray[Any]) -> NDArray[Any]:
+def _stretch(values: NDArray[Any]) -> NDArray[Any]:
     span = np.ptp(values, axis=0)
     return np.where(span > 0, (values - values.min(axis=0)) / np.where(span > 0, span, 1), 0.5)
 

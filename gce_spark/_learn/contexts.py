@@ -8,11 +8,11 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import NDArray
 
-from gce_spark._counts.pairs import Pairs, concatenated
+from gce_spark._counts.duplicate_columns import column_of_nodes
+from gce_spark._counts.pairs import Pairs, concatenate
 from gce_spark._counts.record import CountsRecord
-from gce_spark._counts.repeats import column_of_nodes
 from gce_spark._learn.growth import Tally
-from gce_spark._learn.lesson import Floats
+from gce_spark._learn.training_io import Floats
 from gce_spark._model.record import ModelRecord
 from gce_spark._values.vocabulary import Ints
 
@@ -30,12 +30,12 @@ class Contexts:
         in_base = np.concatenate(
             [np.where(t.known < 0, -1, t.known + base.offsets[at]) for at, t in enumerate(tallies)]
         )
-        now = _informing(counts, self.informs)
+        now = _informative_pairs(counts, self.informs)
         now = now.take(in_base[now.second] >= 0)
         earlier = [t.earlier_edges() for t in tallies]
         rows = [now.first, *(e.first + counts.offsets[at] for at, e in enumerate(earlier))]
         rows.append(self.kept_start + base.edges.first)
-        others = concatenated([*earlier, base.edges])
+        others = concatenate([*earlier, base.edges])
         self.met = sp.csr_matrix(
             (
                 np.append(now.counts / counts.scale, others.counts),
@@ -71,9 +71,9 @@ class Contexts:
 
 def _informants(counts: CountsRecord) -> NDArray[np.bool_]:
     """[a, b]: whether column b helps to place a's values. In a wide table, the most related do."""
-    size, company = len(counts.columns), counts.company
+    size, basket_spec = len(counts.columns), counts.basket_spec
     informs = np.ones((size, size), bool)
-    np.fill_diagonal(informs, company is not None and bool(company.group_by or counts.bags))
+    np.fill_diagonal(informs, basket_spec is not None and bool(basket_spec.group_by or counts.bags))
     if size <= _INFORMANTS + 1:
         return informs
     stride = 1 + counts.pairs.size // _JUDGED_PAIRS
@@ -89,12 +89,12 @@ def _informants(counts: CountsRecord) -> NDArray[np.bool_]:
     return informs
 
 
-def _informing(counts: CountsRecord, informs: NDArray[np.bool_]) -> Pairs:
+def _informative_pairs(counts: CountsRecord, informs: NDArray[np.bool_]) -> Pairs:
     """The pairs, from either end, whose second column informs the first."""
     columns, size, parts = column_of_nodes(counts), len(informs), []
     forward, backward = informs.ravel(), informs.T.ravel()
     for start in range(0, counts.pairs.size, _PAIRS_AT_ONCE):
         pairs = counts.pairs.take(slice(start, start + _PAIRS_AT_ONCE))
         both = columns[pairs.first] * size + columns[pairs.second]
-        parts += [pairs.take(forward[both]), pairs.take(backward[both]).flipped()]
-    return concatenated(parts)
+        parts += [pairs.take(forward[both]), pairs.take(backward[both]).flip()]
+    return concatenate(parts)

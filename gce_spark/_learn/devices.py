@@ -7,8 +7,8 @@ from contextlib import contextmanager
 
 import torch
 
+from gce_spark._host.active_spark import spark_context
 from gce_spark._host.messages import warn
-from gce_spark._host.running import spark_context
 from gce_spark.errors import SettingsError
 
 
@@ -17,7 +17,7 @@ def pick_device(name: str) -> torch.device:
         return torch.device("cpu")
     fault = "torch sees no GPU"
     if torch.cuda.is_available():
-        device = torch.device("cuda", _assigned())
+        device = torch.device("cuda", _assigned_gpu())
         try:  # A build of torch may see a card that it has no code for.
             torch.ones(1, device=device).sum().item()
         except (RuntimeError, AssertionError) as error:
@@ -41,7 +41,7 @@ def free_bytes(device: torch.device) -> int:
 
 
 @contextmanager
-def seeded(seed: int, device: torch.device) -> Iterator[None]:
+def seed_torch(seed: int, device: torch.device) -> Iterator[None]:
     """`torch.manual_seed` would reseed every GPU, and other people's work with them."""
     on_gpu = device.type == "cuda"
     with torch.random.fork_rng([device] if on_gpu else []):
@@ -51,7 +51,7 @@ def seeded(seed: int, device: torch.device) -> Iterator[None]:
         yield
 
 
-def _assigned() -> int:
+def _assigned_gpu() -> int:
     """The GPU that Spark gave this driver. An isolated container sees its own as number 0."""
     context = spark_context()
     given = context.resources.get("gpu") if context else None

@@ -13,12 +13,12 @@ from gce_spark._counts.pairs import NO_PAIRS, Pairs
 from gce_spark._counts.record import CountsRecord
 from gce_spark._host.messages import warn
 from gce_spark._learn.contexts import Contexts
-from gce_spark._learn.growth import Tally, bounded, tally
+from gce_spark._learn.growth import Tally, bound_backlogs, tally
 from gce_spark._learn.learning import with_statistics
-from gce_spark._learn.lesson import Floats
 from gce_spark._learn.placement import place_values
-from gce_spark._learn.repeats import Repeat, overlaps, recognize
+from gce_spark._learn.repeated_rows import Repeat, overlaps, recognize
 from gce_spark._learn.statistics.rates import check_usable
+from gce_spark._learn.training_io import Floats
 from gce_spark._model.backlog import NO_BACKLOG
 from gce_spark._model.record import SHORT_ID, ModelRecord
 from gce_spark._model.vectors import vector_blocks
@@ -49,7 +49,7 @@ def extend_model(
             strict=False,
         )
     ]
-    fresh, matrices, edges = _placed(base, counts, tallies, settings)
+    fresh, matrices, edges = _place_new_values(base, counts, tallies, settings)
     added = {t.old.name: len(values) for t, values in zip(tallies, fresh, strict=True)}
     refresh = _refresh(base, counts, settings, repeat)
     is_related = any((t.known >= 0).any() for t in tallies)
@@ -72,18 +72,18 @@ def extend_model(
         super_nodes,
         Pairs.of(moved[base.edges.first], moved[base.edges.second], base.edges.counts),
         base.space_id if anchor == 1 else None,
-        backlogs=bounded(list(map(Tally.waiting, tallies, fresh, edges)), moved),
+        backlogs=bound_backlogs(list(map(Tally.waiting, tallies, fresh, edges)), moved),
     )
-    model = _refreshed(model, base, counts, refresh, [batch.labels for batch in batches])
-    line = base.line + (model.id[:SHORT_ID],) * any(added.values())
+    model = _refresh_statistics(model, base, counts, refresh, [batch.labels for batch in batches])
+    lineage = base.lineage + (model.id[:SHORT_ID],) * any(added.values())
     return replace(
         model,
         parent=base.parent if model.id == base.id else base.id,
-        recorded_line=line if anchor == 1 else (),
+        recorded_lineage=lineage if anchor == 1 else (),
     )
 
 
-def _placed(
+def _place_new_values(
     base: ModelRecord, counts: CountsRecord, tallies: list[Tally], settings: ForExtend
 ) -> tuple[Sequence[Ints], Sequence[Floats], Iterable[Pairs]]:
     """For each column: the values that get a node, its vectors, and what its values met."""
@@ -118,7 +118,7 @@ def _refresh(base: ModelRecord, counts: CountsRecord, settings: ForExtend, repea
     return "add"
 
 
-def _refreshed(
+def _refresh_statistics(
     model: ModelRecord,
     base: ModelRecord,
     counts: CountsRecord,
@@ -130,13 +130,13 @@ def _refreshed(
     parts = [(base.sums, base.vocabularies)]
     sources, absorbed = base.info["statistics"]["sources"], base.info.get("absorbed", [])
     if refresh == "replace":  # Empty sums stand in for the old, to keep their classes and groups.
-        parts = [(base.sums.emptied(), base.vocabularies)]
+        parts = [(base.sums.empty_like(), base.vocabularies)]
         sources, absorbed = [], []
     if counts.sums and refresh != "keep":
         parts.append((counts.sums, counts.vocabularies))
         sources, absorbed = [*sources, counts.info["source"]], [*absorbed, *fingerprints]
     sums = add_sums(parts, model.vocabularies)
-    old, new = base.sums.supervision, sums.supervision
+    old, new = base.sums.target_spec, sums.target_spec
     if (new.classes, new.groups) != (old.classes, old.groups):
         added = [repr(name) for name in new.classes or () if name not in (old.classes or ())]
         cause = (

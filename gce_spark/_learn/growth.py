@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gce_spark._counts.pairs import Pairs, concatenated, strongest, summed
+from gce_spark._counts.pairs import Pairs, concatenate, strongest, sum_pairs
 from gce_spark._model.backlog import NO_BACKLOG, Backlog
 from gce_spark._values.keys import as_list
 from gce_spark._values.vocabulary import REMEMBERED, Ints, Vocabulary
@@ -72,7 +72,7 @@ class Tally:
         return Backlog(
             pa.concat_arrays([self.seen.values.take(new), self.backlog.values.take(old)]),
             np.append(self.totals[new], self.backlog.counts[old]),
-            concatenated([_from(from_seen, edges), _from(from_old, self.backlog.edges)]),
+            concatenate([_from(from_seen, edges), _from(from_old, self.backlog.edges)]),
         )
 
 
@@ -83,12 +83,12 @@ def tally(old: Vocabulary, seen: Vocabulary, backlog: Backlog = NO_BACKLOG, *, a
     return Tally(old, seen, backlog, known, waited, np.append(backlog.counts, 0)[waited], adds)
 
 
-def bounded(backlogs: Sequence[Backlog], moved: Ints) -> tuple[Backlog, ...]:
+def bound_backlogs(backlogs: Sequence[Backlog], moved: Ints) -> tuple[Backlog, ...]:
     """With each value's strongest edges alone, and the model's nodes renumbered by `moved`."""
     waiting = sum(len(backlog.values) for backlog in backlogs)
     most = int(np.clip(_MOST_EDGES // max(waiting, 1), 1, _EDGES_EACH))
     return tuple(
-        b._replace(edges=strongest(summed([Pairs.of(e.first, moved[e.second], e.counts)]), most))
+        b._replace(edges=strongest(sum_pairs([Pairs.of(e.first, moved[e.second], e.counts)]), most))
         for b in backlogs
         for e in [b.edges]
     )

@@ -13,10 +13,10 @@ from gce_spark._counts.fingerprints import fingerprint_labels, fingerprint_value
 from gce_spark._counts.label_sums import LabelSums, with_sorted_classes
 from gce_spark._counts.record import CountsRecord
 from gce_spark._host.extras import require
-from gce_spark._learn.lesson import Floats, Learned, Lesson
-from gce_spark._learn.outputs import padded
+from gce_spark._learn.outputs import pad_matrix
 from gce_spark._learn.sketch import sketch
-from gce_spark._learn.statistics.rates import check_usable, statistics_of, worth_keeping
+from gce_spark._learn.statistics.rates import check_usable, drop_sparse_triples, statistics_of
+from gce_spark._learn.training_io import Floats, TrainingInput, TrainingResult
 from gce_spark._model.record import ModelRecord
 from gce_spark._model.vectors import Vectors, vector_blocks
 from gce_spark._options.groups import Training
@@ -34,34 +34,34 @@ def check_installed(settings: Training) -> None:
         pick_device(settings.device)
 
 
-def learn(lesson: Lesson) -> ModelRecord:
-    counts, settings = lesson.counts, lesson.settings
+def learn(inputs: TrainingInput) -> ModelRecord:
+    counts, settings = inputs.counts, inputs.settings
     if settings.wants_statistics and counts.sums:
         check_usable(counts.sums)
-    learned = _vectors(lesson) if settings.wants_vectors else Learned([])
+    result = _vectors(inputs) if settings.wants_vectors else TrainingResult([])
     chosen = {**settings.of(Training), "task": settings.task, "features": settings.features}
     chosen["normalization"] = settings.normalization_for(counts.info["settings"])
     info = {
-        "settings": {**counts.info["settings"], **chosen, **learned.settings},
+        "settings": {**counts.info["settings"], **chosen, **result.settings},
         "source": counts.info["source"],
         "rows": counts.rows,
         "pairs": counts.pairs.size,
         "dropped_share": counts.dropped_share,
-        "training": learned.record,
+        "training": result.record,
     }
     info |= {key: counts.info[key] for key in ("types", "zones") if key in counts.info}
-    parts = lesson.parts or [counts]
+    parts = inputs.parts or [counts]
     info["fitted"] = [fingerprint_values(p, with_pairs=settings.wants_vectors) for p in parts]
-    super_nodes = learned.super_nodes
+    super_nodes = result.super_nodes
     if super_nodes is None:
         super_nodes = np.full(counts.offsets[-1], -1, np.int32)
-    blocks = vector_blocks(counts.vocabularies, learned.matrices) if learned.matrices else ()
+    blocks = vector_blocks(counts.vocabularies, result.matrices) if result.matrices else ()
     model = ModelRecord(counts.vocabularies, blocks, info, super_nodes, sketch(counts))
     if not settings.wants_statistics or counts.sums is None:
         return model
     info["absorbed"] = list(map(fingerprint_labels, parts))
     sources = info["source"] if isinstance(info["source"], list) else [info["source"]]
-    sums = with_sorted_classes(worth_keeping(counts.sums, counts.vocabularies))
+    sums = with_sorted_classes(drop_sparse_triples(counts.sums, counts.vocabularies))
     return with_statistics(model, sums, sources)
 
 
@@ -76,18 +76,20 @@ def with_statistics(model: ModelRecord, sums: LabelSums, sources: list[Any]) -> 
     return model
 
 
-def _vectors(lesson: Lesson) -> Learned:
-    counts, settings = lesson.counts, lesson.settings
+def _vectors(inputs: TrainingInput) -> TrainingResult:
+    counts, settings = inputs.counts, inputs.settings
     if not settings.entry.supervised:
         _check_varied(counts)
-    learner: Callable[[Lesson], Learned] = resolve_name(f"{__package__}.{settings.entry.learner}")
-    learned = learner(lesson)
-    if counts.company:
-        learned = replace(learned, matrices=_without_isolated(learned.matrices, counts))
+    learner: Callable[[TrainingInput], TrainingResult] = resolve_name(
+        f"{__package__}.{settings.entry.learner}"
+    )
+    result = learner(inputs)
+    if counts.basket_spec:
+        result = replace(result, matrices=_without_isolated(result.matrices, counts))
     if not settings.pad:
-        return learned
+        return result
     return replace(
-        learned, matrices=list(map(padded, learned.matrices, settings.dims_of(counts.columns)))
+        result, matrices=list(map(pad_matrix, result.matrices, settings.dims_of(counts.columns)))
     )
 
 

@@ -36,7 +36,7 @@ def check_memory(settings: Training, columns: Sequence[str], nodes: int, pairs: 
     hidden = hidden_width(settings, columns)
     host, gpu = estimate(nodes, pairs, hidden, settings.entry, free_gpu is not None)
     free = settings.memory_limit * _GB if settings.memory_limit else free_memory()
-    for place, need, have, mend in (
+    for place, need, have, fix in (
         ("driver", host, free, "give the driver more memory (memory_limit overrides this check)"),
         ("GPU", gpu, free_gpu or 0, "set device to 'cpu'"),
     ):
@@ -44,7 +44,7 @@ def check_memory(settings: Training, columns: Sequence[str], nodes: int, pairs: 
             raise SettingsError(
                 f"Training on {nodes:,} values and about {pairs:,} pairs needs about "
                 f"{need / _GB:.2f} GB of {place} memory, and {have / _GB:.2f} GB is to be had. "
-                f"Lower max_values, max_pairs or dim, or {mend}."
+                f"Lower max_values, max_pairs or dim, or {fix}."
             )
 
 

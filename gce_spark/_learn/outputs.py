@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gce_spark._learn.lesson import Floats
+from gce_spark._learn.training_io import Floats
 from gce_spark._values.vocabulary import Ints, Vocabulary
 
 _FREQUENCY_SCALE = 0.1  # Small, so that it leaves cosine neighbours alone.
@@ -52,7 +52,7 @@ def with_fallback(matrix: Floats, vocabulary: Vocabulary) -> Floats:
     return np.vstack([matrix, fallback]).astype(np.float32)
 
 
-def padded(matrix: NDArray[Any], dim: int) -> NDArray[Any]:
+def pad_matrix(matrix: NDArray[Any], dim: int) -> NDArray[Any]:
     return np.pad(matrix, [(0, 0), (0, max(0, dim - matrix.shape[1]))])
 
 

@@ -13,7 +13,7 @@ import numpy as np
 from gce_spark._host.messages import warn
 from gce_spark._learn.contexts import Contexts
 from gce_spark._learn.growth import Tally
-from gce_spark._learn.lesson import Floats
+from gce_spark._learn.training_io import Floats
 from gce_spark._values.vocabulary import Ints
 
 _CELLS_AT_ONCE = 16_000_000
@@ -74,13 +74,13 @@ def _ridge(features: Floats, targets: Floats) -> Callable[[Floats], Floats]:
     centre, level = features.mean(axis=0), targets.mean(axis=0, dtype=np.float64)
     left, singular, right = np.linalg.svd(features - centre, full_matrices=False)
     projected = left.T @ (targets - level)
-    explained = np.square(projected).sum(axis=1)
-    outside = max(0, np.square(targets - level).sum() - explained.sum())
+    explain_errors = np.square(projected).sum(axis=1)
+    outside = max(0, np.square(targets - level).sum() - explain_errors.sum())
     penalties = _PENALTIES * np.square(singular).mean() + 1e-12
 
     def score(penalty: float) -> float:
         lost = penalty / (singular**2 + penalty)
-        return (outside + lost**2 @ explained) / (len(features) - (1 - lost).sum()) ** 2
+        return (outside + lost**2 @ explain_errors) / (len(features) - (1 - lost).sum()) ** 2
 
     penalty = min(penalties, key=score)
     weights = right.T @ (projected * (singular / (singular**2 + penalty))[:, None])

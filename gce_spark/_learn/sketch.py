@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gce_spark._counts.pairs import Pairs, concatenated, run_starts, strongest, summed
+from gce_spark._counts.pairs import Pairs, concatenate, run_starts, strongest, sum_pairs
 from gce_spark._counts.record import CountsRecord
 from gce_spark._values.vocabulary import Ints, Vocabulary, offsets_of
 
@@ -37,11 +37,11 @@ def sketch(counts: CountsRecord) -> Pairs:
     for start, vocabulary in zip(offsets, vocabularies, strict=False):
         spread = np.linspace(0, len(vocabulary) - 1, max(2, _LANDMARKS // len(vocabularies)))
         landmark[start + spread.astype(np.int64)] = True
-    outgoing = summed(
-        [pairs.take(landmark[pairs.first]), pairs.take(landmark[pairs.second]).flipped()]
+    outgoing = sum_pairs(
+        [pairs.take(landmark[pairs.first]), pairs.take(landmark[pairs.second]).flip()]
     )
     among = outgoing.take(prominent[outgoing.first] & prominent[outgoing.second])
-    both = concatenated([among, strongest(outgoing, EDGES_EACH)])
+    both = concatenate([among, strongest(outgoing, EDGES_EACH)])
     both = both.take(np.argsort(both.codes))
     both = both.take(run_starts(both.codes))
     return Pairs(both.codes, -(-both.counts // counts.scale))  # Whole occurrences, rounded up.

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from gce_spark._counts.record import CountsRecord
 from gce_spark._learn import outputs
 from gce_spark._learn.graph.weights import build_graph
-from gce_spark._learn.lesson import Learned, Lesson, nodes_of
+from gce_spark._learn.training_io import TrainingInput, TrainingResult, nodes_of
 from gce_spark._options.groups import Training
 
 _SENTENCES_AT_ONCE = 50_000
@@ -24,9 +24,9 @@ _SMALL_TABLE_CELLS = 100_000  # And all of their cells: frequent values are not 
 Chunks = Callable[[], Iterator[NDArray[Any]]]
 
 
-def word2vec(lesson: Lesson) -> Learned:
-    counts, settings = lesson.counts, lesson.settings
-    nodes = nodes_of(lesson.rows, counts.vocabularies)
+def word2vec(inputs: TrainingInput) -> TrainingResult:
+    counts, settings = inputs.counts, inputs.settings
+    nodes = nodes_of(inputs.rows, counts.vocabularies)
     sentences = nodes[np.lexsort(nodes.T)] + counts.offsets[:-1]  # Whatever order they came in.
     np.random.default_rng(settings.seed).shuffle(sentences)
     epochs = settings.epochs or min(50, max(5, round(_CELLS_TO_SEE / sentences.size)))
@@ -41,12 +41,12 @@ def word2vec(lesson: Lesson) -> Learned:
     return _learn(counts, chunks, settings, sample=thinning, epochs=epochs, **window)
 
 
-def node2vec(lesson: Lesson) -> Learned:
+def node2vec(inputs: TrainingInput) -> TrainingResult:
     """Walks on the row-normalised graph, with p = q = 1 as in the paper.
 
     With those a step depends on the current node alone, so all walkers can step at once.
     """
-    counts, settings = lesson.counts, lesson.settings
+    counts, settings = inputs.counts, inputs.settings
     matrix = build_graph(counts, "row", diagonal=0).matrix
     first, last = matrix.indptr[:-1], matrix.indptr[1:] - 1
     cumulative = np.append(0, np.cumsum(matrix.data, dtype=np.float64))
@@ -81,7 +81,9 @@ class _Corpus:
             yield from self.words[chunk].tolist()
 
 
-def _learn(counts: CountsRecord, chunks: Chunks, settings: Training, **options: Any) -> Learned:
+def _learn(
+    counts: CountsRecord, chunks: Chunks, settings: Training, **options: Any
+) -> TrainingResult:
     words = np.array([str(node) for node in range(counts.offsets[-1])], object)
     dims = settings.dims_of(counts.columns)
     network = Word2Vec(
@@ -100,4 +102,4 @@ def _learn(counts: CountsRecord, chunks: Chunks, settings: Training, **options: 
         width = outputs.width_of(vocabulary, dim)
         matrix = table if width == table.shape[1] else outputs.principal(table, width)
         matrices.append(outputs.with_fallback(matrix, vocabulary))
-    return Learned(matrices, {"device": "cpu", "epochs": options["epochs"]})
+    return TrainingResult(matrices, {"device": "cpu", "epochs": options["epochs"]})

@@ -41,7 +41,7 @@ def export_table(model: ModelRecord, *, unit: bool, typed: bool, with_ids: bool)
         if with_ids:
             columns["id"] = np.array([SPECIAL_IDS.get(k, at) for at, k in enumerate(kinds)], "i4")
         if typed:
-            columns |= _typed(keys, model, v)
+            columns |= _typed_keys(keys, model, v)
         parts.append(pa.table(columns))
     parts += [_cells(block, model) for block in model.blocks if isinstance(block, Statistics)]
     return pa.concat_tables(parts, promote_options="default")
@@ -52,7 +52,7 @@ def scale_of(vocabulary: Vocabulary) -> int:
     return max((len(key.partition(".")[2]) for key in as_list(vocabulary.values)), default=0)
 
 
-def _typed(keys: pa.Array, model: ModelRecord, vocabulary: Vocabulary) -> dict[str, pa.Array]:
+def _typed_keys(keys: pa.Array, model: ModelRecord, vocabulary: Vocabulary) -> dict[str, pa.Array]:
     """Release 0.1.0 recorded no types. Then the first that gives the keys back is taken."""
     name = vocabulary.name
     recorded = TEXT if vocabulary.edges is not None else model.info.get("types", {}).get(name)
@@ -81,14 +81,14 @@ def _cells(block: Statistics, model: ModelRecord) -> pa.Table:
         keys = model.vocabularies[column].keys.take(nodes)
         values[name] = pa.concat_arrays([keys, text_array([None])]).cast("string")
     assert model.sums is not None
-    counted = model.sums.groups[model.sums.supervision.groups.index(block.columns)].rows
+    counted = model.sums.groups[model.sums.target_spec.groups.index(block.columns)].rows
     return pa.table(
         {
             "column": pa.repeat(block.name, size + 1),
             "kind": pa.concat_arrays([pa.repeat("cell", size), pa.array(["unseen"])]),
             "value": values.pop("value"),
             "count": np.append(counted, 0),
-            "vector": list_array(block.served),
+            "vector": list_array(block.full),
             **values,
         }
     )

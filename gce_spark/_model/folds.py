@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gce_spark._counts.label_sums import Doubles, GroupSums, LabelSums
+from gce_spark._counts.label_sums import CrossSums, Doubles, LabelSums
 from gce_spark._host.messages import warn
 from gce_spark._model.block import Batch, Block
 from gce_spark._model.statistics import Statistics
@@ -99,10 +99,10 @@ def folds_of_model(
     is_complete: bool,
 ) -> Folds:
     """Sums are not complete if a combination that one part dropped may have come in another."""
-    supervision = sums.supervision
+    target_spec = sums.target_spec
 
     def weigh(block: Statistics) -> tuple[int, NDArray[np.uint8], Statistics]:
-        cells = sums.groups[supervision.groups.index(block.columns)]
+        cells = sums.groups[target_spec.groups.index(block.columns)]
         empty = _empty_folds(cells, sums)
         return int(cells.rows @ _BITS[empty]), empty, block
 
@@ -111,8 +111,8 @@ def folds_of_model(
     rare = {at: vocabularies[at].rare for at in block.columns if vocabularies[at].has_rare}
     labelled = _labelled(sums.groups[0], sums)
     return Folds(
-        supervision.fold_by,
-        supervision.exact_folds,
+        target_spec.fold_by,
+        target_spec.exact_folds,
         block,
         np.append(empty, 0).astype(np.uint8),
         rare,
@@ -129,13 +129,13 @@ def _count_missing(columns: Sequence[Cells]) -> int:
     return int(np.count_nonzero(np.all(missing, axis=0)))
 
 
-def _labelled(cells: GroupSums, sums: LabelSums) -> Doubles:
+def _labelled(cells: CrossSums, sums: LabelSums) -> Doubles:
     """[combinations, folds]"""
-    is_regression = sums.supervision.classes is None
+    is_regression = sums.target_spec.classes is None
     return cells.sums[:, :, 0] if is_regression else np.einsum("cfk->cf", cells.sums)
 
 
-def _empty_folds(cells: GroupSums, sums: LabelSums) -> NDArray[np.uint8]:
+def _empty_folds(cells: CrossSums, sums: LabelSums) -> NDArray[np.uint8]:
     """A row without a label is in no fold's sums, so its combination proves nothing."""
     labelled = _labelled(cells, sums)
     masks: Ints = (labelled == 0) @ (1 << np.arange(FOLDS))

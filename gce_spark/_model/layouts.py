@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from gce_spark._model.block import Batch, list_array
 from gce_spark._model.lookup import Lookup
-from gce_spark._model.packing import ids_of, packed
+from gce_spark._model.packing import ids_of, pack_floats
 from gce_spark._values import names
 from gce_spark.errors import SettingsError
 
@@ -34,7 +34,7 @@ class Shape(NamedTuple):
         if self.layout == "ids":
             return list_array(ids_of(lookup, batch))
         floats = lookup.floats(batch)
-        return packed(floats, self.dtype) if self.layout == "packed" else list_array(floats)
+        return pack_floats(floats, self.dtype) if self.layout == "packed" else list_array(floats)
 
     def arrays(self, lookup: Lookup, batch: Batch, model_id: str) -> dict[str, pa.Array]:
         """All the output columns."""

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from gce_spark._host.messages import warn
 from gce_spark._model.block import Batch, Block, Matrix
 from gce_spark._model.folds import Folds, FoldTally
-from gce_spark._values.bins import binned
+from gce_spark._values.bins import assign_bins
 from gce_spark._values.cells import Cells, cell
 from gce_spark._values.hashing import folds_of, row_hashes
 from gce_spark._values.keys import key_of
@@ -79,7 +79,9 @@ class Lookup(Columnar):
     def _as_counted(self, columns: Sequence[Cells]) -> list[Cells]:
         """A number's part in its row's fold is that of its bin."""
         return [
-            cells if v.edges is None else cells._replace(keys=binned(cells.keys, v.edges, v.name))
+            cells
+            if v.edges is None
+            else cells._replace(keys=assign_bins(cells.keys, v.edges, v.name))
             for v, cells in zip(self.vocabularies, columns, strict=True)
         ]
 

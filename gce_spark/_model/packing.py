@@ -19,7 +19,7 @@ from gce_spark.errors import InputError
 SPECIAL_IDS = {"missing": -1, "rare": -2, "unseen": -3}
 
 
-def packed(floats: Matrix, dtype: str) -> pa.Array:
+def pack_floats(floats: Matrix, dtype: str) -> pa.Array:
     """Each row's floats as one byte string, little-endian."""
     rows = floats.astype(np.dtype(dtype).newbyteorder("<"), copy=False)
     offsets = pa.array(np.arange(len(rows) + 1) * rows.shape[1] * rows.itemsize, pa.int32())
@@ -33,7 +33,7 @@ def ids_of(lookup: Lookup, batch: Batch) -> NDArray[np.int32]:
     return np.column_stack([_ids(vocabulary)[nodes] for vocabulary, nodes in pairs])
 
 
-def unpacked(lookup: Lookup, cells: pa.Array) -> Matrix:
+def unpack(lookup: Lookup, cells: pa.Array) -> Matrix:
     if not len(cells):
         return np.empty((0, lookup.width), np.float32)
     if cells.null_count:

@@ -34,7 +34,7 @@ class ModelRecord(Columnar):
     parent: str | None = None
     sums: LabelSums | None = None  # behind its statistics, kept so that `extend` can add to them
     backlogs: tuple[Backlog, ...] = ()  # one for each column, or none
-    recorded_line: tuple[str, ...] = ()  # Release 0.1.0 recorded none.
+    recorded_lineage: tuple[str, ...] = ()  # Release 0.1.0 recorded none.
 
     @cached_property
     def id(self) -> str:
@@ -45,10 +45,10 @@ class ModelRecord(Columnar):
         return self.inherited_space or self.id
 
     @property
-    def line(self) -> tuple[str, ...]:
+    def lineage(self) -> tuple[str, ...]:
         """The fit, and each extension since that added values, by the starts of their ids."""
-        if self.recorded_line:
-            return self.recorded_line
+        if self.recorded_lineage:
+            return self.recorded_lineage
         ids = [self.parent, self.id] if self.parent and self.id != self.space_id else [self.id]
         return tuple(found[:SHORT_ID] for found in ids)
 

@@ -15,16 +15,16 @@ from gce_spark._values import names
 from gce_spark.errors import SettingsError
 
 
-def selected(model: ModelRecord, columns: Sequence[str]) -> ModelRecord:
-    """Statistics stay where all the columns of their group do."""
+def select_columns(model: ModelRecord, columns: Sequence[str]) -> ModelRecord:
+    """Statistics stay where all the columns of their cross do."""
     chosen = [names.position(name, model.columns) for name in columns]
     if not chosen or len(set(chosen)) < len(chosen):
         raise SettingsError(f"Select some of {names.listing(model.columns)}, each once.")
     if chosen == list(range(len(model.columns))):
         return model
 
-    def moved(group: Sequence[int]) -> tuple[int, ...]:
-        return tuple(map(chosen.index, group))
+    def moved(cross: Sequence[int]) -> tuple[int, ...]:
+        return tuple(map(chosen.index, cross))
 
     kept: list[Any] = [block for block in model.blocks if set(block.columns) <= set(chosen)]
     blocks = [replace(block, columns=moved(block.columns)) for block in kept]
@@ -33,11 +33,11 @@ def selected(model: ModelRecord, columns: Sequence[str]) -> ModelRecord:
     info: dict[str, Any] = model.info | {"selected_from": model.whole_id}
     sums = model.sums
     if sums:
-        groups = [g for g in sums.supervision.groups if set(g) <= set(chosen)]
-        cells = tuple(sums.groups[sums.supervision.groups.index(g)] for g in groups)
-        supervision = replace(sums.supervision, groups=tuple(map(moved, groups)))
+        groups = [g for g in sums.target_spec.groups if set(g) <= set(chosen)]
+        combinations = tuple(sums.groups[sums.target_spec.groups.index(g)] for g in groups)
+        target_spec = replace(sums.target_spec, groups=tuple(map(moved, groups)))
         sums, left = (
-            replace(sums, supervision=supervision, groups=cells),
+            replace(sums, target_spec=target_spec, groups=combinations),
             {v.name for v in vocabularies},
         )
         described = [g for g in info["statistics"]["groups"] if set(g["columns"]) <= left]
@@ -55,5 +55,5 @@ def selected(model: ModelRecord, columns: Sequence[str]) -> ModelRecord:
         model.space_id,
         model.parent,
         sums,
-        recorded_line=model.line,
+        recorded_lineage=model.lineage,
     )

@@ -1,4 +1,4 @@
-"""The block that holds a group's label statistics: its rates, and its count."""
+"""The block that holds a cross's label statistics: its rates, and its count."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from gce_spark._counts.label_sums import cell_codes
+from gce_spark._counts.label_sums import combination_codes
 from gce_spark._model.block import Batch, Matrix, list_array, matrix_of
 from gce_spark._values.hashing import FOLDS
 from gce_spark._values.vocabulary import Ints
@@ -22,40 +22,40 @@ _DIRECT_CODES = 1 << 18  # Up to here, an array of every code's place beats a se
 
 @dataclass(frozen=True, eq=False)
 class Statistics:
-    """Both tables have a row for each cell, and then one for all other combinations."""
+    """Both tables have a row for each combination, and then one for all other combinations."""
 
     kind: ClassVar[str] = "statistics"
 
     name: str
     columns: tuple[int, ...]
     sizes: tuple[int, ...]  # each column's nodes, and one for unseen
-    codes: Ints  # of the cells, in order
-    served: Matrix  # the rates, then the count
-    crossed: Matrix  # for each fold the rates of the other folds, then the count
+    codes: Ints  # of the combinations, in order
+    full: Matrix  # the rates, then the count
+    out_of_fold: Matrix  # for each fold the rates of the other folds, then the count
 
     @property
     def arrays(self) -> list[NDArray[Any]]:
-        return [np.array(self.columns, np.int64), self.codes, self.served, self.crossed]
+        return [np.array(self.columns, np.int64), self.codes, self.full, self.out_of_fold]
 
     def feature_names(self, columns: Sequence[str]) -> list[str]:
-        stem, rates = stem_of(self.columns, columns), self.served.shape[1] - 1
+        stem, rates = stem_of(self.columns, columns), self.full.shape[1] - 1
         ends = ["rate"] if rates == 1 else [f"rate_{at}" for at in range(rates)]
         return [f"{stem}_{end}" for end in (*ends, "count")]
 
     def find(self, batch: Batch) -> tuple[Matrix, NDArray[Any]]:
         places = self.places(batch)
         if batch.folds is None:
-            return self.served, places
-        rates = self.served.shape[1] - 1
+            return self.full, places
+        rates = self.full.shape[1] - 1
         wanted = np.column_stack(
             [np.arange(FOLDS * rates).reshape(FOLDS, -1), [FOLDS * rates] * FOLDS]
         )
-        flat = places[:, None] * self.crossed.shape[1] + wanted[batch.folds]
-        return self.crossed.take(flat), np.arange(len(places))
+        flat = places[:, None] * self.out_of_fold.shape[1] + wanted[batch.folds]
+        return self.out_of_fold.take(flat), np.arange(len(places))
 
     @classmethod
     def for_one_row(cls, blocks: Sequence[Statistics]) -> Callable[[list[int]], Matrix]:
-        """One search for all the groups, whose codes are laid end to end."""
+        """One search for all the crosses, whose codes are laid end to end."""
         spans = np.cumsum([0, *(math.prod(block.sizes) + 1 for block in blocks)])
         columns, factors = np.zeros((2, len(blocks), 3), np.int64)
         for at, block in enumerate(blocks):
@@ -66,7 +66,7 @@ class Statistics:
             [np.append(b.codes + spans[at], spans[at + 1] - 1) for at, b in enumerate(blocks)]
         )
         table, others = (
-            np.vstack([block.served for block in blocks]),
+            np.vstack([block.full for block in blocks]),
             codes.searchsorted(spans[1:] - 1),
         )
 
@@ -78,7 +78,7 @@ class Statistics:
         return floats
 
     def stored(self) -> tuple[dict[str, Any], pa.Table]:
-        rows = {"served": list_array(self.served), "crossed": list_array(self.crossed)}
+        rows = {"served": list_array(self.full), "crossed": list_array(self.out_of_fold)}
         return {"sizes": list(self.sizes)}, pa.table({"code": np.append(self.codes, -1), **rows})
 
     @classmethod
@@ -89,7 +89,7 @@ class Statistics:
 
     def places(self, batch: Batch) -> NDArray[Any]:
         """Each row's place in the tables."""
-        wanted = cell_codes([batch.nodes[at] for at in self.columns], self.sizes)
+        wanted = combination_codes([batch.nodes[at] for at in self.columns], self.sizes)
         if math.prod(self.sizes) <= _DIRECT_CODES:
             return self._direct[wanted]
         if not len(self.codes):
@@ -104,5 +104,5 @@ class Statistics:
         return places
 
 
-def stem_of(group: Sequence[int], columns: Sequence[str]) -> str:
-    return "_x_".join(columns[at] for at in group)
+def stem_of(cross: Sequence[int], columns: Sequence[str]) -> str:
+    return "_x_".join(columns[at] for at in cross)

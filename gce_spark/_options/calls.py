@@ -10,13 +10,13 @@ from gce_spark._options.groups import (
     Evaluating,
     Exporting,
     Extending,
-    Featuring,
-    Folding,
-    Neighboring,
+    FeatureOptions,
+    FrequencyLimits,
+    LookupTable,
+    NeighborSearch,
     Output,
     Reading,
     Saving,
-    Tabling,
     Training,
     Writing,
 )
@@ -31,7 +31,7 @@ class ForCount(Counting, Output):
     pass
 
 
-class ForTrain(Training, Folding, Featuring, Output):
+class ForTrain(Training, FrequencyLimits, FeatureOptions, Output):
     pass
 
 
@@ -57,11 +57,11 @@ class ForRun(ForFit, ForWrite, Saving):
     pass
 
 
-class ForNeighbors(Neighboring, Exporting, Output):
+class ForNeighbors(NeighborSearch, Exporting, Output):
     pass
 
 
-class ForExport(Exporting, Tabling, Output):
+class ForExport(Exporting, LookupTable, Output):
     pass
 
 

@@ -9,13 +9,13 @@ from typing import Any, Literal, TypeVar, get_args, get_origin
 
 from pydantic.fields import FieldInfo
 
-from gce_spark._options.groups import Group
+from gce_spark._options.groups import OptionGroup
 from gce_spark._options.kinds import Choices
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
-def lists_options(call: type[Group]) -> Callable[[Function], Function]:
+def lists_options(call: type[OptionGroup]) -> Callable[[Function], Function]:
     """Append a call's options to its function's docstring."""
 
     def decorate(function: Function) -> Function:
@@ -30,7 +30,7 @@ def lists_options(call: type[Group]) -> Callable[[Function], Function]:
     return decorate
 
 
-def described(field: FieldInfo) -> str:
+def describe_option(field: FieldInfo) -> str:
     """What an option means, with its default in brackets."""
     default = ",".join(field.default) if isinstance(field.default, list) else field.default
     shown = default is not None and default is not False and default not in ("", {})
@@ -47,4 +47,4 @@ def choices_of(annotation: Any) -> list[str]:
 
 def _entry(key: str, field: FieldInfo) -> str:
     choices = ", ".join(map(repr, choices_of(field.rebuild_annotation())))
-    return f"{key}: {described(field)}." + f" Choices: {choices}." * bool(choices)
+    return f"{key}: {describe_option(field)}." + f" Choices: {choices}." * bool(choices)

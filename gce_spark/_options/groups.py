@@ -50,21 +50,21 @@ def option(default: Any, description: str, **limits: Any) -> Any:
     return Field(default, description=description, **limits)
 
 
-class Group(BaseModel):
+class OptionGroup(BaseModel):
     model_config = ConfigDict(
         frozen=True, coerce_numbers_to_str=True, allow_inf_nan=False, protected_namespaces=()
     )
 
-    def of(self, group: type[Group], *, given_only: bool = False) -> dict[str, Any]:
+    def of(self, group: type[OptionGroup], *, given_only: bool = False) -> dict[str, Any]:
         """The values of one group's options."""
         return self.model_dump(include=set(group.model_fields), exclude_unset=given_only)
 
 
-class Output(Group):
+class Output(OptionGroup):
     quiet: bool = option(False, "show no progress")
 
 
-class Session(Group):
+class Session(OptionGroup):
     master: str | None = option(None, "master of a Spark that the tool starts (local[*])")
     driver_memory: str | None = option(
         None, "its memory, such as 8g (a third of this machine's)", pattern=r"(?i)^\d+[mgt]b?$"
@@ -73,7 +73,7 @@ class Session(Group):
     spark_conf: dict[str, str] = option({}, "a further Spark property, as KEY=VALUE; repeatable")
 
 
-class Reading(Group):
+class Reading(OptionGroup):
     format: Literal["delta", "table", "parquet", "orc", "csv", "json"] | None = option(
         None, "the input's format (detected)"
     )
@@ -106,7 +106,7 @@ class Reading(Group):
             raise ValueError("give an encoding such as utf-8, utf-16 or cp1252") from None
 
 
-class Folding(Group):
+class FrequencyLimits(OptionGroup):
     min_count: PositiveInt | None = option(
         None, "values seen fewer times are rare (1; for entity, 5)"
     )
@@ -118,7 +118,7 @@ class Folding(Group):
         return Limits(self.min_count or 1, self.max_values, self.max_pairs)
 
 
-class Featuring(Group):
+class FeatureOptions(OptionGroup):
     features: Annotated[list[Feature], BeforeValidator(split)] = option(
         ["vectors"], "what the model gives; train's default is all that was counted", min_length=1
     )
@@ -136,13 +136,13 @@ class Featuring(Group):
         return "statistics" in self.features
 
 
-class Timing(Group):
+class Timing(OptionGroup):
     time_column: str | None = option(
         None, "each row's time; evaluate trains on earlier rows and tests on later ones"
     )
 
 
-class Counting(Folding, Featuring, Timing):
+class Counting(FrequencyLimits, FeatureOptions, Timing):
     count_engine: Literal["auto", "arrow", "explode"] = option("auto", "how Spark counts")
     label: str | None = option(None, "the column to predict; it is never embedded")
     numeric: Names = option([], "numeric columns, for entity and evaluate; never embedded")
@@ -163,7 +163,7 @@ class Counting(Folding, Featuring, Timing):
     )
 
 
-class Training(Group):
+class Training(OptionGroup):
     method: MethodName = option("diffpool", "how vectors are learned")
     preset: Literal["paper"] | None = option(None, "start from the paper's settings")
     dim: Annotated[Dim | dict[str, Dim], BeforeValidator(assignments)] = option(
@@ -240,12 +240,12 @@ class Training(Group):
         return dims
 
 
-class Saving(Group):
+class Saving(OptionGroup):
     overwrite_model: bool = option(False, "replace a different model in the folder")
     keep_versions: int | None = option(None, "most models in the folder's history (100)", ge=1)
 
 
-class Extending(Group):
+class Extending(OptionGroup):
     anchor: float = option(
         1.0, "share of an old vector kept; below 1 starts a new space", ge=0, le=1
     )
@@ -257,7 +257,7 @@ class Extending(Group):
     )
 
 
-class Encoding(Group):
+class Encoding(OptionGroup):
     encode_engine: Literal["auto", "arrow", "pandas"] = option("auto", "how Spark encodes")
     output_column: str = option("embedding", "name, or prefix, of the output", min_length=1)
     layout: Literal["array", "columns", "flat", "vector", "packed", "ids"] = option(
@@ -281,7 +281,7 @@ class Encoding(Group):
         return Shape(self.layout, self.output_column, self.dtype, self.model_column)
 
 
-class Writing(Group):
+class Writing(OptionGroup):
     mode: Literal["error", "append", "overwrite", "ignore"] | None = option(
         None, "what to do if the table exists (error)"
     )
@@ -322,7 +322,7 @@ class Writing(Group):
         return bool(self.run_id) and self.mode != "overwrite" and not self.replace_where
 
 
-class Neighboring(Group):
+class NeighborSearch(OptionGroup):
     relation: Literal["similar", "together"] = option(
         "similar", "nearest by a model's vectors, or most often together, by lift, in counts"
     )
@@ -336,25 +336,25 @@ class Neighboring(Group):
     )
 
 
-class Exporting(Group):
+class Exporting(OptionGroup):
     format: Literal["delta", "parquet"] | None = option(
         None, "parquet if the output ends in .parquet, else delta"
     )
     mode: Literal["error", "overwrite"] = option("error", "what to do if the output exists")
 
 
-class Tabling(Group):
+class LookupTable(OptionGroup):
     unit: bool = option(False, "scale each value's vector to length 1")
     typed: bool = option(False, "add each key in its source's type, as value_bigint and so on")
     with_ids: bool = option(False, "add each value's number in layout ids")
     dialect: Literal["spark", "duckdb"] = option("spark", "of the join that is printed")
 
 
-class Aligning(Group):
+class Aligning(OptionGroup):
     align: bool = option(False, "turn the later model's axes onto the earlier one's first")
 
 
-class Drifting(Group):
+class Drifting(OptionGroup):
     max_unseen: float = option(
         0.01, "extend if a column's unseen share passes what chance gives by this", ge=0, le=1
     )

@@ -8,7 +8,7 @@ from typing import Literal
 
 @dataclass(frozen=True)
 class Method:
-    learner: str  # "module:function" under `_learn`, from a Lesson to what was Learned
+    learner: str  # "module:function" under `_learn`, from TrainingInput to TrainingResult
     learns_from: Literal["counts", "rows"]
     needs: tuple[str, str] | None = None  # a module, and the extra that installs it
     takes: tuple[str, ...] = ()  # the training options that it heeds, beside dim, pad and seed

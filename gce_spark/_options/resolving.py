@@ -8,22 +8,22 @@ from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
-from gce_spark._host.progress import silenced
-from gce_spark._options.groups import Group, Output
+from gce_spark._host.progress import silence
+from gce_spark._options.groups import OptionGroup, Output
 from gce_spark._options.kinds import MOST_DIMENSIONS
 from gce_spark._values import names
 from gce_spark.errors import SettingsError
 
-G = TypeVar("G", bound=Group)
+G = TypeVar("G", bound=OptionGroup)
 Call = TypeVar("Call", bound=Output)
 
 
 @contextmanager
-def resolved(call: type[Call], options: Mapping[str, Any]) -> Iterator[Call]:
+def resolve_options(call: type[Call], options: Mapping[str, Any]) -> Iterator[Call]:
     """A public function's settings. Unknown options are refused, and `quiet` is honoured."""
     check_known(options, call)
     settings = build(call, options)
-    with silenced(settings.quiet):
+    with silence(settings.quiet):
         yield settings
 
 
@@ -47,12 +47,12 @@ def build(group: type[G], options: Mapping[str, Any]) -> G:
         ) from None
 
 
-def own(options: Mapping[str, Any], *groups: type[Group]) -> dict[str, Any]:
+def own(options: Mapping[str, Any], *groups: type[OptionGroup]) -> dict[str, Any]:
     known = option_names(*groups)
     return {key: value for key, value in options.items() if key in known and value is not None}
 
 
-def check_known(options: Mapping[str, Any], *groups: type[Group]) -> None:
+def check_known(options: Mapping[str, Any], *groups: type[OptionGroup]) -> None:
     known = option_names(*groups)
     for key in options:
         if key not in known:
@@ -60,7 +60,7 @@ def check_known(options: Mapping[str, Any], *groups: type[Group]) -> None:
             raise SettingsError(f"There is no option {key!r} here.{hint}")
 
 
-def option_names(*groups: type[Group]) -> list[str]:
+def option_names(*groups: type[OptionGroup]) -> list[str]:
     return list(dict.fromkeys(key for group in groups for key in group.model_fields))
 
 

@@ -9,7 +9,7 @@ from urllib.parse import unquote
 
 from pyspark.sql import SparkSession
 
-from gce_spark._spark.columns import quoted
+from gce_spark._spark.columns import quote_name
 from gce_spark._spark.runtime.session import is_connect
 from gce_spark._store.paths import check_durable, local_path, scheme_of
 from gce_spark.errors import SettingsError
@@ -39,7 +39,7 @@ class Address:
 
     @property
     def sql(self) -> str:
-        return f"delta.{quoted(self.text)}" if self.is_path else self.text
+        return f"delta.{quote_name(self.text)}" if self.is_path else self.text
 
     def __str__(self) -> str:
         return self.text.removeprefix("file:") if self.is_path else self.text.replace("`", "")
@@ -71,7 +71,7 @@ def address_of(
                 f"Spark would substitute the ${{...}} in the table name {text!r}, and so open "
                 "another table. Write the name in full."
             )
-        parts = (p if p.startswith("`") else quoted(p) for p in re.findall(_PART, text))
+        parts = (p if p.startswith("`") else quote_name(p) for p in re.findall(_PART, text))
         return Address(".".join(parts), is_path=False)
     if wrapped := _DELTA_PATH.fullmatch(text):
         text = wrapped[1].replace("``", "`")

@@ -11,7 +11,7 @@ from pyspark.sql import types as T
 
 from gce_spark._values import names
 from gce_spark._values.bins import Edges
-from gce_spark._values.keys import unsupported
+from gce_spark._values.keys import unsupported_type_error
 from gce_spark._values.wire import ELEMENT_SEPARATOR, NULL, SEPARATOR, Wire
 
 _PRINTED_AS_KEYS = (
@@ -27,13 +27,13 @@ _EDGES = "gce_spark.edges"
 _PARSED = (T.FractionalType, T.TimestampType, T.TimestampNTZType)
 
 
-def quoted(name: str) -> str:
+def quote_name(name: str) -> str:
     return "`" + name.replace("`", "``") + "`"
 
 
 def column(name: str) -> Column:
     """The column of exactly this name, whatever dots or backticks it holds."""
-    return F.col(quoted(name))
+    return F.col(quote_name(name))
 
 
 def wire_of(df: DataFrame, columns: Sequence[str], bags: Container[str] = ()) -> Wire:
@@ -47,7 +47,7 @@ def wire_of(df: DataFrame, columns: Sequence[str], bags: Container[str] = ()) ->
             kind = kind.elementType
             arrays.add(at)
         if not isinstance(kind, _PRINTED_AS_KEYS + _PARSED):
-            raise unsupported(field.name, field.dataType.simpleString()[:80])
+            raise unsupported_type_error(field.name, field.dataType.simpleString()[:80])
         is_char = "char(" in field.metadata.get("__CHAR_VARCHAR_TYPE_STRING", "").replace(
             "varchar", ""
         )
@@ -67,7 +67,7 @@ def with_bins(df: DataFrame, edges: Mapping[str, Edges]) -> DataFrame:
     return df
 
 
-def printed(wire: Wire) -> list[Column]:
+def print_cells(wire: Wire) -> list[Column]:
     """Each column as text that loses nothing and owes nothing to the session's time zone."""
 
     def exact(kind: str, cell: Column) -> Column:
@@ -87,10 +87,10 @@ def printed(wire: Wire) -> list[Column]:
     return [(bag if at in wire.bags else exact)(*field) for at, field in fields]
 
 
-def joined(wire: Wire) -> Column:
+def join_cells(wire: Wire) -> Column:
     """One byte string a row, which `Wire.split` takes apart."""
     separator, null = _marker(SEPARATOR), _marker(NULL)
-    cells = [F.coalesce(text, null) for text in printed(wire)]
+    cells = [F.coalesce(text, null) for text in print_cells(wire)]
     return F.call_function("concat_ws", separator, *cells).cast("binary")
 
 
@@ -103,7 +103,7 @@ def verbatim(spark: SparkSession, sql: str) -> str:
     """SQL that Spark parses as it stands."""
     if "${" not in sql or str(spark.conf.get("spark.sql.variable.substitute")).lower() != "true":
         return sql
-    return names.unsubstituted(sql)
+    return names.escape_substitution(sql)
 
 
 def _marker(code: bytes) -> Column:

@@ -15,7 +15,7 @@ from pyspark.sql import types as T
 from gce_spark._model.folds import FoldTally
 from gce_spark._model.record import ModelRecord
 from gce_spark._options.groups import Encoding
-from gce_spark._spark.columns import column, joined, wire_of
+from gce_spark._spark.columns import column, join_cells, wire_of
 from gce_spark._spark.runtime.session import version_of
 from gce_spark._spark.runtime.shipping import ship_lookup
 from gce_spark._workers.encoding import COUNTS, COVERAGE_SCHEMA, Fingerprint, Job
@@ -57,15 +57,15 @@ def encode(
     # Under plain names, since mapInArrow cannot take every name that a table can.
     plain = [f"c{at}" for at in range(len(kept))]
     fields = {field.name: field for field in df.schema.fields}
-    rows = df.select(*map(column, kept), joined(job.wire)).toDF(*plain, "row")
+    rows = df.select(*map(column, kept), join_cells(job.wire)).toDF(*plain, "row")
     engine = _engine(rows, settings.encode_engine)
     vectors = engine(rows, job, _COMPACT.get(settings.layout, _EMBEDDING))
-    names, outputs = zip(*_laid_out(F.col("row"), model, settings), strict=True)
+    names, outputs = zip(*_lay_out(F.col("row"), model, settings), strict=True)
     # In the schema, the stamp is committed together with the vectors that it describes.
     stamp = {STAMP: json.dumps(stamp_of(model, settings))}
     return vectors.select(
         *(
-            F.col(alias).alias(name, metadata=_carried(fields[name].metadata))
+            F.col(alias).alias(name, metadata=_carry_metadata(fields[name].metadata))
             for alias, name in zip(plain, kept, strict=True)
         ),
         outputs[0].alias(names[0], metadata=stamp),
@@ -75,7 +75,7 @@ def encode(
 
 def survey(df: DataFrame, model: ModelRecord, settings: Encoding) -> Survey:
     job = _job(df, model, settings)
-    partials = df.select(joined(job.wire).alias("row")).mapInArrow(
+    partials = df.select(join_cells(job.wire).alias("row")).mapInArrow(
         lambda batches: job.task(TaskContext.get()).coverage(batches), COVERAGE_SCHEMA
     )
     sums = partials.groupBy("item").agg(*map(F.sum, COUNTS)).collect()
@@ -102,7 +102,7 @@ def _job(
     return Job(wire, ship_lookup(df.sparkSession, lookup), checked, settings.shape)
 
 
-def _carried(metadata: dict[str, Any]) -> dict[str, Any]:
+def _carry_metadata(metadata: dict[str, Any]) -> dict[str, Any]:
     """A column's comment travels with it. Defaults and constraints belong to the source table."""
     return {key: value for key, value in metadata.items() if not _OF_THE_TABLE.match(key)}
 
@@ -141,7 +141,7 @@ def _by_map_in_arrow(rows: DataFrame, job: Job, kind: T.DataType) -> DataFrame:
     return rows.mapInArrow(lambda batches: job.task(TaskContext.get()).batches(batches), schema)
 
 
-def _laid_out(
+def _lay_out(
     embedding: Column, model: ModelRecord, settings: Encoding
 ) -> Iterator[tuple[str, Column]]:
     for name, part in settings.shape.parts(model.lookup).items():

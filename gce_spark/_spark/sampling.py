@@ -10,7 +10,7 @@ import pyarrow as pa
 from pyspark.sql import DataFrame
 
 from gce_spark._counts.record import no_rows
-from gce_spark._spark.columns import joined, wire_of
+from gce_spark._spark.columns import join_cells, wire_of
 from gce_spark._spark.runtime.transfer import to_arrow
 from gce_spark._values.wire import Wire
 
@@ -31,7 +31,7 @@ def head(df: DataFrame, columns: Sequence[str], most: int) -> pd.DataFrame:
 
 
 def _keys(df: DataFrame, wire: Wire) -> pd.DataFrame:
-    table = to_arrow(df.select(joined(wire).alias("row")), pa.schema({"row": pa.binary()}))
+    table = to_arrow(df.select(join_cells(wire).alias("row")), pa.schema({"row": pa.binary()}))
     if not len(table):
         raise no_rows()
     chunks = [

@@ -33,7 +33,7 @@ _OVERWRITE = {"model": "--overwrite-model", "counts": "--overwrite-counts"}
 
 
 def save(path: PathLike, stored: Stored, *, overwrite: bool, keep: int | None = None) -> None:
-    folder = _opened(path, stored.kind, overwrite, keep)
+    folder = _open_folder(path, stored.kind, overwrite, keep)
     with folder.errors("write"), folder.locked():
         current = _occupant(folder, stored.kind, overwrite)
         if manifest := _put(folder, stored, current, overwrite):
@@ -67,7 +67,7 @@ class Staged:
 
 
 def stage(path: PathLike, stored: Stored, *, overwrite: bool, keep: int | None) -> Staged:
-    folder = _opened(path, stored.kind, overwrite, keep)
+    folder = _open_folder(path, stored.kind, overwrite, keep)
     with folder.errors("write"), folder.locked():
         current = _occupant(folder, stored.kind, overwrite)
         is_first = folder.get(MANIFEST) is None
@@ -94,13 +94,13 @@ def left_staged(path: PathLike, space_id: str) -> Staged | None:
 def read(path: PathLike, version: str | None = None) -> Stored:
     folder = Directory(path)
     with folder.errors("read"):
-        manifest = _chosen(folder, version)
+        manifest = _choose_version(folder, version)
         while True:
             try:
                 return read_version(folder, manifest)
             except StorageError:
                 # A writer may have replaced the version and removed its files meanwhile.
-                previous, manifest = manifest, _chosen(folder, version)
+                previous, manifest = manifest, _choose_version(folder, version)
                 if manifest == previous:
                     raise
 
@@ -110,15 +110,19 @@ def versions(path: PathLike) -> list[tuple[Manifest, bool]]:
     folder = Directory(path)
     with folder.errors("read"):
         current, found = _readable(folder), _all(folder)
-        return [(manifest, manifest == current) for manifest in found or [_chosen(folder, None)]]
+        return [
+            (manifest, manifest == current) for manifest in found or [_choose_version(folder, None)]
+        ]
 
 
 def roll_back(path: PathLike, version: str) -> None:
     folder = Directory(path)
     with folder.errors("write"):
-        _chosen(folder, version)  # Before the lock, which would make a folder where there is none.
+        _choose_version(
+            folder, version
+        )  # Before the lock, which would make a folder where there is none.
         with folder.locked():
-            manifest = _chosen(folder, version)
+            manifest = _choose_version(folder, version)
             read_version(folder, manifest)
             _replace(folder, manifest, _readable(folder))
 
@@ -133,7 +137,7 @@ def check_target(path: PathLike, kind: str, *, overwrite: bool) -> Manifest | No
         return manifest
 
 
-def occupied(path: PathLike, kind: str) -> StorageError:
+def occupied_error(path: PathLike, kind: str) -> StorageError:
     held = "a different model" if kind == "model" else "different counts"
     return StorageError(
         f"{path} already holds {held}. Choose another folder, or replace it with "
@@ -141,7 +145,7 @@ def occupied(path: PathLike, kind: str) -> StorageError:
     )
 
 
-def _opened(path: PathLike, kind: str, overwrite: bool, keep: int | None) -> Directory:
+def _open_folder(path: PathLike, kind: str, overwrite: bool, keep: int | None) -> Directory:
     if keep is not None and keep < 1:
         raise SettingsError(f"keep_versions must be at least 1, not {keep}.")
     folder = Directory(path)
@@ -156,9 +160,11 @@ def _put(
     """Write a version's files, unless it is there already."""
     if current is not None and not overwrite:
         if any(current.get(key) != stored.fields.get(key) for key in ("id", "space_id")):
-            raise occupied(folder.shown, stored.kind)
+            raise occupied_error(folder.shown, stored.kind)
         if current["info"].get("counted") != stored.fields["info"].get("counted"):
-            raise occupied(folder.shown, stored.kind)  # The id leaves out the values that wait.
+            raise occupied_error(
+                folder.shown, stored.kind
+            )  # The id leaves out the values that wait.
         if is_whole(folder, *current["files"].values()):
             return None
     sequence = max(map(history.sequence_of, _all(folder)), default=0) + 1
@@ -193,7 +199,7 @@ def _all(folder: Directory) -> list[Manifest]:
     return sorted(by_id.values(), key=history.sequence_of)
 
 
-def _chosen(folder: Directory, version: str | None) -> Manifest:
+def _choose_version(folder: Directory, version: str | None) -> Manifest:
     if version is None and (current := read_manifest(folder)):
         return current
     known = _all(folder)

@@ -25,7 +25,7 @@ def holds(record: CountsRecord | ModelRecord) -> bool:
     if any(v.is_bag or v.edges is not None for v in record.vocabularies):
         return False
     if isinstance(record, CountsRecord):
-        return record.sums is None and record.company is None
+        return record.sums is None and record.basket_spec is None
     return all(block.kind == Vectors.kind for block in record.blocks)
 
 
@@ -59,8 +59,8 @@ def pack_without_blocks(model: ModelRecord) -> tuple[Fields, Tables]:
         "columns": model.columns,
         "info": model.info,
     }
-    if model.recorded_line:
-        fields["line"] = list(model.recorded_line)
+    if model.recorded_lineage:
+        fields["line"] = list(model.recorded_lineage)
     return fields, {
         "nodes": nodes_table(model.vocabularies),
         "groups": pa.table({"group": model.super_nodes}),
@@ -79,7 +79,7 @@ def unpack_without_blocks(fields: Fields, tables: Tables) -> ModelRecord:
         fields["space_id"],
         fields["parent"],
         backlogs=_read_backlogs(tables, len(fields["columns"])),
-        recorded_line=tuple(fields.get("line", ())),
+        recorded_lineage=tuple(fields.get("line", ())),
     )
 
 

@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gce_spark._counts.company import Company, Totals
-from gce_spark._counts.label_sums import GroupSums, LabelSums, Supervision
+from gce_spark._counts.baskets import BasketSpec, Totals
+from gce_spark._counts.label_sums import CrossSums, LabelSums, TargetSpec
 from gce_spark._counts.record import CountsRecord
 from gce_spark._model.block import Block, list_array
 from gce_spark._model.record import ModelRecord
@@ -31,9 +31,9 @@ def holds(record: CountsRecord | ModelRecord) -> bool:
 def pack_counts(counts: CountsRecord) -> tuple[Fields, Tables]:
     fields, tables = format1.pack_counts(counts)
     fields |= {"rows": counts.rows, "has_pairs": counts.has_pairs, **_cell_kinds(counts)}
-    if counts.company and counts.totals:
+    if counts.basket_spec and counts.totals:
         totals = {"units": counts.totals.units, "pairs": counts.totals.pairs}
-        fields |= {"company": asdict(counts.company), "totals": totals}
+        fields |= {"company": asdict(counts.basket_spec), "totals": totals}
         tables["totals"] = pa.table({"count": counts.totals.nodes})
     return _with_sums(fields, tables, counts.sums)
 
@@ -41,9 +41,9 @@ def pack_counts(counts: CountsRecord) -> tuple[Fields, Tables]:
 def unpack_counts(fields: Fields, tables: Tables) -> CountsRecord:
     counts = format1.unpack_counts(fields, tables)
     if given := fields.get("company"):
-        company = Company(**given | {"group_by": tuple(given["group_by"])})
+        basket_spec = BasketSpec(**given | {"group_by": tuple(given["group_by"])})
         totals = Totals(tables["totals"]["count"].to_numpy(), **fields["totals"])
-        counts = replace(counts, company=company, totals=totals)
+        counts = replace(counts, basket_spec=basket_spec, totals=totals)
     return replace(
         counts,
         vocabularies=_of_their_kinds(counts, fields),
@@ -97,12 +97,12 @@ def _of_their_kinds(record: Columnar, fields: Fields) -> tuple[Vocabulary, ...]:
 def _with_sums(fields: Fields, tables: Tables, sums: LabelSums | None) -> tuple[Fields, Tables]:
     if sums is None:
         return fields, tables
-    supervision = asdict(sums.supervision)
+    target_spec = asdict(sums.target_spec)
     described = {
-        # Beside the supervision, in which release 0.1.0 takes no key that it does not know.
-        "exact_folds": supervision.pop("exact_folds"),
+        # Beside "supervision", in which release 0.1.0 takes no key that it does not know.
+        "exact_folds": target_spec.pop("exact_folds"),
         "witnesses": " ".join(sums.witnesses),
-        "supervision": supervision,
+        "supervision": target_spec,
         "cells": [len(group.rows) for group in sums.groups],
         "fold_values": list(map(str, sums.fold_values)),
         "floor": sums.floor,
@@ -128,25 +128,25 @@ def _read_sums(fields: Fields, tables: Tables) -> LabelSums | None:
         return None
     described, left = fields["sums"], tables["sums"]
     given = described["supervision"]
-    supervision = replace(
-        Supervision(**given),
+    target_spec = replace(
+        TargetSpec(**given),
         classes=None if given["classes"] is None else tuple(given["classes"]),
         exact_folds=described.get("exact_folds", True),
         fold_by=tuple(given["fold_by"]),
         groups=tuple(map(tuple, given["groups"])),
     )
     groups = []
-    for group, size in zip(supervision.groups, described["cells"], strict=True):
+    for group, size in zip(target_spec.groups, described["cells"], strict=True):
         rows, left = left[:size], left[size:]
         nodes, sums = (pc.list_flatten(rows[name]).to_numpy() for name in ("nodes", "sums"))
         groups.append(
-            GroupSums(
+            CrossSums(
                 nodes.astype(np.int32, copy=False).reshape(size, len(group)),
                 rows["rows"].to_numpy(),
-                sums.reshape(size, FOLDS, supervision.slots),
+                sums.reshape(size, FOLDS, target_spec.slots),
                 rows["squares"].to_numpy(),
             )
         )
     fold_values = tuple(map(int, described["fold_values"]))
     witnesses = tuple(described.get("witnesses", "").split())
-    return LabelSums(supervision, tuple(groups), fold_values, described["floor"], witnesses)
+    return LabelSums(target_spec, tuple(groups), fold_values, described["floor"], witnesses)

@@ -36,18 +36,20 @@ def read_manifest(folder: Directory, name: str = MANIFEST) -> Manifest | None:
         ours, version = manifest["format"].startswith("gce_spark."), manifest["format_version"]
         newer, checksum = ours and version > max(CODECS), _checksum(manifest)
     except RecursionError:
-        raise _damaged(folder, f"{name} is nested past the limit of {_DEEPEST} levels") from None
+        raise _damage_error(
+            folder, f"{name} is nested past the limit of {_DEEPEST} levels"
+        ) from None
     except (ValueError, KeyError, TypeError, AttributeError):
-        raise _damaged(folder, f"{name} is cut short or is not gce_spark's") from None
+        raise _damage_error(folder, f"{name} is cut short or is not gce_spark's") from None
     if newer:
         raise StorageError(
             f"{folder.shown} has format version {version}, and this gce_spark reads up to "
             f"{max(CODECS)}. Upgrade gce_spark."
         )
     if _depth(manifest) > _DEEPEST:
-        raise _damaged(folder, f"{name} is nested past the limit of {_DEEPEST} levels")
+        raise _damage_error(folder, f"{name} is nested past the limit of {_DEEPEST} levels")
     if manifest.get("checksum") != checksum:
-        raise _damaged(folder, f"{name} does not match its checksum")
+        raise _damage_error(folder, f"{name} does not match its checksum")
     return manifest
 
 
@@ -58,14 +60,14 @@ def put_manifest(folder: Directory, name: str, manifest: Manifest) -> None:
 def read_version(folder: Directory, manifest: Manifest) -> Stored:
     tables: Tables = {}
     for name, entry in manifest["files"].items():
-        tables[name] = pq.ParquetFile(pa.BufferReader(_checked(folder, entry))).read()
+        tables[name] = pq.ParquetFile(pa.BufferReader(_read_checked(folder, entry))).read()
     return Stored(kind_of(manifest), manifest["format_version"], manifest, tables)
 
 
 def is_whole(folder: Directory, *entries: dict[str, Any]) -> bool:
     with suppress(StorageError):
         for entry in entries:
-            _checked(folder, entry)
+            _read_checked(folder, entry)
         return True
     return False
 
@@ -111,16 +113,16 @@ def _put_table(
     return {"name": file_name, "bytes": data.size, "sha256": checksum}
 
 
-def _checked(folder: Directory, entry: dict[str, Any]) -> pa.Buffer:
+def _read_checked(folder: Directory, entry: dict[str, Any]) -> pa.Buffer:
     data = folder.get(entry["name"]) if DATA_FILE.fullmatch(entry["name"]) else None
     if data is None:
-        raise _damaged(folder, f"{entry['name']} is missing")
+        raise _damage_error(folder, f"{entry['name']} is missing")
     if hashlib.sha256(data).hexdigest() != entry["sha256"]:
-        raise _damaged(folder, f"{entry['name']} is cut short or does not match its checksum")
+        raise _damage_error(folder, f"{entry['name']} is cut short or does not match its checksum")
     return data
 
 
-def _damaged(folder: Directory, why: str) -> StorageError:
+def _damage_error(folder: Directory, why: str) -> StorageError:
     return StorageError(f"{folder.shown} is damaged: {why}. Restore it, or build it again.")
 
 

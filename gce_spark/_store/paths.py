@@ -12,8 +12,8 @@ from urllib.parse import urlsplit
 import pyarrow as pa
 from pyarrow import fs
 
+from gce_spark._host.active_spark import hadoop_setting, spark_context
 from gce_spark._host.extras import require
-from gce_spark._host.running import hadoop_setting, spark_context
 from gce_spark.errors import StorageError
 
 _SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+):/")

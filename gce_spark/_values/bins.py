@@ -46,7 +46,7 @@ def float32_twins(edges: Edges) -> dict[float, float]:
     return twins
 
 
-def binned(keys: Sequence[Key], edges: Edges, column: str) -> list[Key]:
+def assign_bins(keys: Sequence[Key], edges: Edges, column: str) -> list[Key]:
     """A bin holds its upper edge. The outer two are open, so every number has one."""
     ends = ["-inf", *(key_of(edge, column) for edge in edges), "inf"]
     labels = np.array([*(f"({low}, {high}]" for low, high in pairwise(ends)), None], object)

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from gce_spark._values import names
-from gce_spark._values.keys import Key, key_of, keys_of, unsupported
+from gce_spark._values.keys import Key, key_of, keys_of, unsupported_type_error
 from gce_spark.errors import InputError
 
 _SETS = (set, frozenset)
@@ -134,7 +134,7 @@ def _from_pandas(series: pd.Series, column: str) -> Cells:
 def _from_arrow(array: pa.Array | pa.ChunkedArray, column: str) -> Cells:
     array = decode_text(array)
     if not any(test(array.type) for test in _CATEGORY_TYPES):
-        raise unsupported(column, str(array.type))
+        raise unsupported_type_error(column, str(array.type))
     if array.null_count == len(array):
         return Cells(np.zeros(len(array), np.int32), [None])
     coded = array.dictionary_encode(null_encoding="encode")

@@ -23,7 +23,7 @@ def key_hashes(keys: Sequence[Key]) -> Hashes:
     return pd.util.hash_array(texts, hash_key="0123456789123456", categorize=False)
 
 
-def mixed(parts: Iterable[NDArray[np.integer]]) -> Hashes:
+def mix_hashes(parts: Iterable[NDArray[np.integer]]) -> Hashes:
     """One hash of several numbers for each row, by SplitMix64's finaliser."""
     state = np.zeros(1, np.uint64)
     for part in parts:
@@ -40,7 +40,7 @@ def row_hashes(columns: Sequence[Cells], *, exact_keys: bool = False) -> Hashes:
     total = np.zeros(len(columns[0].codes), np.uint64)
     for cells in columns:
         total += key_hashes(cells.keys if exact_keys else usual_spellings(cells.keys))[cells.codes]
-    return mixed([total])
+    return mix_hashes([total])
 
 
 def folds_of(hashes: Hashes) -> NDArray[np.int64]:

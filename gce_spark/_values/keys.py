@@ -43,7 +43,7 @@ def key_of(value: Any, column: str) -> Key:
         return f"{'(['[value.closed_left]}{ends}{')]'[value.closed_right]}"
     if isinstance(value, pd.Period):
         return str(value)
-    raise unsupported(column, type(value).__name__)
+    raise unsupported_type_error(column, type(value).__name__)
 
 
 def keys_of(values: pa.Array, column: str) -> list[Key]:
@@ -72,7 +72,7 @@ def as_list(text: pa.Array | pa.ChunkedArray) -> list[Any]:
     return np.asarray(text).tolist()
 
 
-def unsupported(column: str, type_name: str) -> InputError:
+def unsupported_type_error(column: str, type_name: str) -> InputError:
     return InputError(
         f"Column {column!r} has type {type_name}, which cannot be a category. "
         "Leave it out, or turn it into text first."

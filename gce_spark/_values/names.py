@@ -53,6 +53,6 @@ def listing(names: Sequence[str]) -> str:
     return ", ".join(names[:_MOST_LISTED]) + (f" and {more} more" if more > 0 else "")
 
 
-def unsubstituted(sql: str) -> str:
+def escape_substitution(sql: str) -> str:
     """Spark puts a setting in place of `${x}`, and does not read again what it has put there."""
     return sql.replace("${", "$${gce_spark.nothing}{")

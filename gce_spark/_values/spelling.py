@@ -61,7 +61,7 @@ def find_lookalikes(values: pa.Array) -> list[str]:
     return values.filter(pc.equal(plain, shared[0]))[:2].to_pylist() if len(shared) else []
 
 
-def respelled(values: pa.Array) -> Iterator[tuple[Key, int]]:
+def find_respellings(values: pa.Array) -> Iterator[tuple[Key, int]]:
     """The usual spelling of those of a column's values that have another, and their places."""
     if len(pc.unique(pc.utf8_length(values))) == 1:  # Release 0.1.0 kept the padding of CHAR(n).
         for at in np.flatnonzero(pc.ends_with(values, " ")).tolist():

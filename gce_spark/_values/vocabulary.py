@@ -13,10 +13,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from gce_spark._values.bins import Edges, binned
+from gce_spark._values.bins import Edges, assign_bins
 from gce_spark._values.cells import Cells
 from gce_spark._values.keys import Key, as_list
-from gce_spark._values.spelling import respelled, usual_spelling
+from gce_spark._values.spelling import find_respellings, usual_spelling
 from gce_spark.errors import InputError
 
 MAX_COLUMNS = 1_000
@@ -90,13 +90,15 @@ class Vocabulary:
 
     @cached_property
     def _respelled(self) -> dict[Key, int]:
-        return dict(reversed(list(respelled(self.values))))  # The most frequent spelling wins.
+        return dict(
+            reversed(list(find_respellings(self.values)))
+        )  # The most frequent spelling wins.
 
     def node(self, key: Key) -> int:
         """The node of a key, under any spelling of it, or else `len(self)`."""
         node = self.index.get(key)
         if node is None and self.edges is not None:
-            return self.index.get(binned([key], self.edges, self.name)[0], len(self))
+            return self.index.get(assign_bins([key], self.edges, self.name)[0], len(self))
         if node is None:
             key = usual_spelling(key)
             node = self.index.get(key, self._respelled.get(key, len(self)))
@@ -111,7 +113,7 @@ class Vocabulary:
             nodes[missed] = [self.node(keys[at]) for at in missed]
         elif missed:
             numbers = [None if str(keys[at]).startswith("(") else keys[at] for at in missed]
-            found = self.find(binned(numbers, self.edges, self.name), len(self))
+            found = self.find(assign_bins(numbers, self.edges, self.name), len(self))
             nodes[missed] = np.where([key is None for key in numbers], len(self), found)
         return nodes
 
@@ -157,7 +159,9 @@ class Columnar:
         return offsets_of(self.vocabularies)
 
 
-def fold(name: str, keys: pa.Array, counts: Ints, rows: int, limits: Limits) -> Vocabulary:
+def build_vocabulary(
+    name: str, keys: pa.Array, counts: Ints, rows: int, limits: Limits
+) -> Vocabulary:
     """Give the most frequent values a node each, ties broken by key, and fold the rest.
 
     Keys may repeat, and null is missing. The least frequent may be left out: whatever of
@@ -180,7 +184,7 @@ def fold(name: str, keys: pa.Array, counts: Ints, rows: int, limits: Limits) -> 
 
 def vocabulary_of(name: str, cells: Cells, limits: Limits) -> Vocabulary:
     counts = np.bincount(cells.codes, minlength=len(cells.keys))
-    vocabulary = fold(name, text_array(cells.keys), counts, len(cells.codes), limits)
+    vocabulary = build_vocabulary(name, text_array(cells.keys), counts, len(cells.codes), limits)
     return replace(vocabulary, is_bag=cells.starts is not None)
 
 

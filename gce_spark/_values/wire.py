@@ -16,7 +16,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from gce_spark._values.bins import Edges, binned
+from gce_spark._values.bins import Edges, assign_bins
 from gce_spark._values.cells import Cells
 from gce_spark._values.keys import Key, as_list, key_of, keys_of, not_text
 
@@ -82,7 +82,7 @@ class Wire:
                 result.append(self._bag(index, distinct.take(used), renumbered[codes]))
             else:
                 result.append(
-                    Cells(renumbered[codes], self.keys(index, _nulled(distinct.take(used))))
+                    Cells(renumbered[codes], self.keys(index, _restore_nulls(distinct.take(used))))
                 )
         return result
 
@@ -107,11 +107,11 @@ class Wire:
         except pa.ArrowInvalid:
             raise not_text(column) from None
         if index in self.edges and self.types[index] != "float":  # Only a float needs its key.
-            return binned(as_list(text), self.edges[index], column)
+            return assign_bins(as_list(text), self.edges[index], column)
         if parse is None:
             return keys_of(text, column)
         keys = [None if cell is None else key_of(parse(cell), column) for cell in as_list(text)]
-        return binned(keys, self.edges[index], column) if index in self.edges else keys
+        return assign_bins(keys, self.edges[index], column) if index in self.edges else keys
 
     def as_numbers(self, *positions: int) -> Wire:
         """With these columns left as they were printed: making keys of floats is slow."""
@@ -124,7 +124,9 @@ class Wire:
         sizes = np.diff(starts)[codes]
         elements = coded.indices.to_numpy()[ranges(starts[codes], sizes)]
         return Cells(
-            elements, self.keys(index, _nulled(coded.dictionary)), np.append(0, sizes.cumsum())
+            elements,
+            self.keys(index, _restore_nulls(coded.dictionary)),
+            np.append(0, sizes.cumsum()),
         )
 
 
@@ -133,7 +135,7 @@ def ranges(starts: NDArray[Any], sizes: NDArray[Any]) -> NDArray[np.int64]:
     return np.arange(sizes.sum()) + np.repeat(starts - (sizes.cumsum() - sizes), sizes)
 
 
-def _nulled(printed: pa.Array) -> pa.Array:
+def _restore_nulls(printed: pa.Array) -> pa.Array:
     return pc.if_else(pc.equal(printed, NULL), None, printed)
 
 

@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from gce_spark._counts.company import (
-    Company,
+from gce_spark._counts.baskets import (
+    BasketSpec,
     Members,
     apart,
     count_units,
@@ -19,8 +19,8 @@ from gce_spark._counts.company import (
     unit_numbers,
     weights_of,
 )
-from gce_spark._counts.kernel import BLOCK_CELLS, count_pairs
-from gce_spark._counts.pairs import Accumulator, Pairs, concatenated, strongest
+from gce_spark._counts.pair_kernel import BLOCK_CELLS, count_pairs
+from gce_spark._counts.pairs import Accumulator, Pairs, concatenate, strongest
 from gce_spark._values.vocabulary import Ints, Vocabulary, offsets_of
 from gce_spark._values.wire import CellSource, bytes_of
 from gce_spark._workers.blobs import BLOB_RECORDS, cut, shards_of
@@ -30,7 +30,7 @@ Batches = Iterable[pa.RecordBatch]
 BLOB_SCHEMA = "shard int, pairs binary"
 # A reducer's last row says how many pairs it saw, and what their counts add up to.
 SUMMARY = -1
-TOTALS = -2  # of a company, which are never pruned
+TOTALS = -2  # of baskets, which are never pruned
 _EMIT_PAIRS = 1_000_000
 _NARROW = np.dtype([("code", "<i8"), ("count", "<i4")])  # A block has under 2**31 rows.
 _WIDE = np.dtype([("code", "<i8"), ("count", "<i8")])
@@ -51,30 +51,32 @@ def shard_pairs(
     offsets = offsets_of(vocabularies)
     for block in _blocks(batches, wire, vocabularies):
         for pairs in _bundles(count_pairs(block, offsets)):
-            yield from _dealt(pairs, shards, mirror, _NARROW)
+            yield from _deal_out(pairs, shards, mirror, _NARROW)
 
 
-def shard_company(
+def shard_baskets(
     batches: Batches,
     wire: CellSource,
     vocabularies: Sequence[Vocabulary],
-    company: Company,
+    basket_spec: BasketSpec,
     shards: int,
     mirror: bool,
 ) -> Iterator[pa.RecordBatch]:
-    """The same with a company, whose columns follow the others. A group's rows are adjacent."""
-    size, layout, rows = sum(map(len, vocabularies)), _layout(company), 0
+    """The same for baskets, whose columns follow the others. A group's rows are adjacent."""
+    size, layout, rows = sum(map(len, vocabularies)), _layout(basket_spec), 0
     total = Accumulator()
 
     def emitted() -> Iterator[pa.RecordBatch]:
         pairs, totals = apart(total.total(), size)
         yield _deal(totals, totals.first, shards, layout)
         for start in range(0, pairs.size, _EMIT_PAIRS):
-            yield from _dealt(pairs.take(slice(start, start + _EMIT_PAIRS)), shards, mirror, layout)
+            yield from _deal_out(
+                pairs.take(slice(start, start + _EMIT_PAIRS)), shards, mirror, layout
+            )
 
-    for members, seen in _whole_units(batches, wire, vocabularies, company):
+    for members, seen in _whole_units(batches, wire, vocabularies, basket_spec):
         rows += seen
-        for pairs in count_units(members, company, size):
+        for pairs in count_units(members, basket_spec, size):
             total.add(pairs)
             if total.size > 2 * _EMIT_PAIRS:
                 yield from emitted()
@@ -84,15 +86,15 @@ def shard_company(
 
 
 def _whole_units(
-    batches: Batches, wire: CellSource, vocabularies: Sequence[Vocabulary], company: Company
+    batches: Batches, wire: CellSource, vocabularies: Sequence[Vocabulary], basket_spec: BasketSpec
 ) -> Iterator[tuple[Members, int]]:
     """The last group of a batch may go on in the next, so it is held back until then."""
     held, last, width = None, None, len(vocabularies)
     for cells in wire.split_all(batches):
-        rows, group_by = cells[0].rows, cells[width : width + len(company.group_by)]
+        rows, group_by = cells[0].rows, cells[width : width + len(basket_spec.group_by)]
         units = unit_numbers(group_by, rows) + 1
         members = members_of(
-            vocabularies, cells[:width], units, weights_of(company, cells[width:], rows)
+            vocabularies, cells[:width], units, weights_of(basket_spec, cells[width:], rows)
         )
         if not group_by:
             yield members, rows
@@ -109,20 +111,20 @@ def _whole_units(
         yield held, 0
 
 
-def _layout(company: Company | None) -> np.dtype[np.void]:
-    return _WIDE if company and company.scale > 1 else _NARROW
+def _layout(basket_spec: BasketSpec | None) -> np.dtype[np.void]:
+    return _WIDE if basket_spec and basket_spec.scale > 1 else _NARROW
 
 
-def _dealt(
+def _deal_out(
     pairs: Pairs, shards: int, mirror: bool, layout: np.dtype[np.void]
 ) -> Iterator[pa.RecordBatch]:
     yield _deal(pairs, pairs.first if mirror else pairs.codes, shards, layout)
     if mirror:
-        yield _deal(pairs.flipped(), pairs.second, shards, layout)
+        yield _deal(pairs.flip(), pairs.second, shards, layout)
 
 
 def reduce_pairs(
-    batches: Batches, quota: int | None, keep: int | None, size: int, company: Company | None
+    batches: Batches, quota: int | None, keep: int | None, size: int, basket_spec: BasketSpec | None
 ) -> Iterator[pa.RecordBatch]:
     """Sum the pairs of some shards, and send them all, or the `keep` strongest of each node.
 
@@ -131,10 +133,10 @@ def reduce_pairs(
     total, shards = Accumulator(), set()
     for batch in filter(len, batches):
         shards.update(batch.column(0).unique().to_pylist())
-        total.add(read_blobs(bytes_of(batch.column(1)), _layout(company)))
+        total.add(read_blobs(bytes_of(batch.column(1)), _layout(basket_spec)))
     pairs, totals = apart(total.total(), size)
     yield _blobs(totals, np.array([totals.size]), _WIDE, 1 << 16, first_shard=TOTALS)
-    weight = pairs.counts.sum(keepdims=True, dtype=np.float64 if company else np.int64)
+    weight = pairs.counts.sum(keepdims=True, dtype=np.float64 if basket_spec else np.int64)
     summary = Pairs(np.array([pairs.size]), weight.view(np.int64))  # Weights may pass 2**63.
     if keep is not None:
         pairs = strongest(pairs, keep)
@@ -177,10 +179,10 @@ def _bundles(parts: Iterable[Pairs]) -> Iterator[Pairs]:
         bundle.append(part)
         size += part.size
         if size >= _EMIT_PAIRS:
-            yield concatenated(bundle)
+            yield concatenate(bundle)
             bundle, size = [], 0
     if size:
-        yield concatenated(bundle)
+        yield concatenate(bundle)
 
 
 def _deal(pairs: Pairs, by: Ints, shards: int, layout: np.dtype[np.void]) -> pa.RecordBatch:

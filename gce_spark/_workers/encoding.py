@@ -15,7 +15,7 @@ from gce_spark._model.folds import FoldTally
 from gce_spark._model.layouts import Shape
 from gce_spark._model.lookup import Lookup
 from gce_spark._values.wire import Wire, bytes_of
-from gce_spark._workers.parcels import Parcel
+from gce_spark._workers.broadcast import Broadcast
 from gce_spark.errors import DataCheckError
 
 # A row for each column's cells, one after those for the folds, and one with `item` -1 - partition
@@ -43,7 +43,7 @@ class Fingerprint(NamedTuple):
 @dataclass(frozen=True)
 class Job:
     wire: Wire  # the model's columns, and then any that decide the folds
-    lookup: Parcel
+    lookup: Broadcast
     checked: Mapping[int, Fingerprint] | None = None  # what each partition must hold
     shape: Shape = field(default_factory=Shape)
 
@@ -82,7 +82,7 @@ class Task:
     def coverage(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         lookup = self._lookup
         totals = np.zeros((len(lookup.vocabularies) + 2, len(COUNTS)), np.int64)
-        for cells in self._job.wire.split_all(map(self._noted, batches)):
+        for cells in self._job.wire.split_all(map(self._note_batch, batches)):
             batch = lookup.batch(cells)
             totals[:-2, :4] += lookup.count_coverage(batch, cells)
             totals[-2] += lookup.tally_folds(batch, cells)
@@ -92,7 +92,7 @@ class Task:
             {"item": items, **dict(zip(COUNTS, totals.T, strict=True))}
         )
 
-    def _noted(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+    def _note_batch(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         self._seen = self._seen.after(batch.column(0))
         return batch
 

@@ -15,10 +15,10 @@ from gce_spark._counts.label_kernel import (
     Records,
     Reducer,
     Tally,
-    cell_hashes,
+    combination_hashes,
     entry_layout,
 )
-from gce_spark._counts.label_sums import Supervision
+from gce_spark._counts.label_sums import TargetSpec
 from gce_spark._values.hashing import key_hashes
 from gce_spark._values.keys import as_list
 from gce_spark._values.numbers import finite_labels, parsed_numbers
@@ -34,29 +34,29 @@ def tally(
     batches: Iterable[pa.RecordBatch],
     wire: CellSource,
     columns: Sequence[str],
-    supervision: Supervision,
+    target_spec: TargetSpec,
     shards: int,
 ) -> Iterator[pa.RecordBatch]:
     """The wire holds the columns, the label and then `fold_by`."""
-    counter, width, label = Tally(columns, supervision), len(columns), supervision.label
+    counter, width, label = Tally(columns, target_spec), len(columns), target_spec.label
     for cells in wire.split_all(batches):
         labels: Any = cells[width]
-        if supervision.classes is None:
+        if target_spec.classes is None:
             labels = finite_labels(parsed_numbers(labels, label), label)
         for found in counter.add(Labelled(cells[:width], labels, cells[width + 1 :])):
-            yield _dealt(found, supervision, shards)
+            yield _deal_out(found, target_spec, shards)
     for found in counter.flush():
-        yield _dealt(found, supervision, shards)
+        yield _deal_out(found, target_spec, shards)
 
 
 def reduce(
-    batches: Iterable[pa.RecordBatch], supervision: Supervision, quota: float
+    batches: Iterable[pa.RecordBatch], target_spec: TargetSpec, quota: float
 ) -> Iterator[pa.RecordBatch]:
-    """Send the cells that have most rows: `quota` for each shard, and a margin for chance."""
-    reducer, shards = Reducer(supervision), set()
+    """Send the combinations with most rows: `quota` for each shard, and a margin for chance."""
+    reducer, shards = Reducer(target_spec), set()
     for batch in filter(len, batches):
         shards.update(batch.column(0).unique().to_pylist())
-        reducer.add(np.frombuffer(bytes_of(batch.column(1)), entry_layout(supervision)))
+        reducer.add(np.frombuffer(bytes_of(batch.column(1)), entry_layout(target_spec)))
         for keys in keys_in(pa.Table.from_batches([batch])):
             reducer.add(keys)
     if not shards:
@@ -76,13 +76,13 @@ def keys_in(rows: pa.Table) -> Iterator[Keys]:
         yield Keys(column, as_list(keyed["key"].filter(pc.equal(keyed["column"], column))))
 
 
-def _dealt(found: Records | Keys, supervision: Supervision, shards: int) -> pa.RecordBatch:
-    """A key goes to the shard that its own cell goes to."""
+def _deal_out(found: Records | Keys, target_spec: TargetSpec, shards: int) -> pa.RecordBatch:
+    """A key goes to the shard that its own combination goes to."""
     if isinstance(found, Keys):
-        cells = np.zeros(len(found.keys), entry_layout(supervision))
+        cells = np.zeros(len(found.keys), entry_layout(target_spec))
         cells["group"], cells["members"][:, 0] = 1 + found.column, key_hashes(found.keys)
-        return _rows(shards_of(cell_hashes(cells), shards), keys=found)
-    shard = shards_of(cell_hashes(found), shards)
+        return _rows(shards_of(combination_hashes(cells), shards), keys=found)
+    shard = shards_of(combination_hashes(found), shards)
     as_bytes = found.view(f"V{found.itemsize}")  # Which numpy moves much faster than fields.
     return _rows(*cut(as_bytes[np.argsort(shard, kind="stable")], np.bincount(shard), BLOB_RECORDS))
 

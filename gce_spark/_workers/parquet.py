@@ -78,7 +78,7 @@ class ParquetCells:
     def _column(self, array: pa.Array, at: int) -> Cells:
         name = self.columns[at]
         if pa.types.is_dictionary(array.type):
-            return _coded(array, name)
+            return _dictionary_cells(array, name)
         printed = array.cast(pa.string()) if at in self.numbers else array
         return arrow_cells(pa.table({name: printed}), [name])[0]
 
@@ -103,7 +103,7 @@ def _compact(group: pq.RowGroupMetaData) -> Iterator[str]:
             yield chunk.path_in_schema
 
 
-def _coded(array: pa.DictionaryArray, name: str) -> Cells:
+def _dictionary_cells(array: pa.DictionaryArray, name: str) -> Cells:
     """With the entries of the dictionary that these rows use."""
     size = len(array.dictionary)
     codes = array.indices.fill_null(size).to_numpy()

@@ -10,8 +10,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from gce_spark._counts.kernel import BLOCK_CELLS, count_pairs
-from gce_spark._counts.pairs import Pairs, concatenated, summed
+from gce_spark._counts.pair_kernel import BLOCK_CELLS, count_pairs
+from gce_spark._counts.pairs import Pairs, concatenate, sum_pairs
 from gce_spark._values.cells import Cells
 from gce_spark._values.keys import Key
 from gce_spark._values.vocabulary import Ints, check_lengths, text_array
@@ -47,7 +47,7 @@ class _Tally:
         self.counts = [np.zeros(0, np.int64) for _ in columns]
         self.block: list[NDArray[np.int32]] = []
         # Here a node is `column * FEW_PAIRS + id`, which holds still as the vocabulary grows.
-        self.pairs: Pairs | None = summed([]) if with_pairs else None
+        self.pairs: Pairs | None = sum_pairs([]) if with_pairs else None
 
     @property
     def sizes(self) -> Ints:
@@ -74,9 +74,9 @@ class _Tally:
             return
         sizes = self.sizes
         steady = np.concatenate([at * FEW_PAIRS + np.arange(n) for at, n in enumerate(sizes)])
-        found = concatenated(count_pairs(list(np.hstack(self.block)), np.append(0, sizes.cumsum())))
+        found = concatenate(count_pairs(list(np.hstack(self.block)), np.append(0, sizes.cumsum())))
         found = Pairs.of(steady[found.first], steady[found.second], found.counts)
-        self.pairs, self.block = summed([self.pairs, found]), []
+        self.pairs, self.block = sum_pairs([self.pairs, found]), []
 
     def rows(self) -> Iterator[pa.RecordBatch]:
         if not self.ids[0]:

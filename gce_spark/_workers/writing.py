@@ -17,8 +17,8 @@ from gce_spark._model.folds import FoldTally
 from gce_spark._model.layouts import Shape
 from gce_spark._model.lookup import Lookup
 from gce_spark._values.cells import arrow_cells
+from gce_spark._workers.broadcast import Broadcast
 from gce_spark._workers.data_files import DataFile, Destination, Partition
-from gce_spark._workers.parcels import Parcel
 
 RESULT_SCHEMA = "result string"
 _GROUP_BYTES = 32 << 20  # of a row group, before compression
@@ -29,7 +29,7 @@ _FILE_BYTES = 512 << 20
 class WriteJob:
     """Columns arrive under plain names. Each mapping leads from the table's name to that."""
 
-    lookup: Parcel
+    lookup: Broadcast
     shape: Shape
     model_id: str
     cells: Sequence[tuple[str, str]]  # the model's columns, and then any that decide the folds

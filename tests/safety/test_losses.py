@@ -4,7 +4,7 @@ import pytest
 from pyspark.sql import functions as F
 
 import gce_spark as gce
-from gce_spark._spark.delta import landing
+from gce_spark._spark.delta import commit_retry
 from gce_spark._store import folders
 from gce_spark.errors import GceError, GceWarning, SettingsError, StorageError
 from tests.support import contents, read_delta, versions
@@ -17,14 +17,14 @@ def just_before_the_commit(monkeypatch):
     """Do something once, after every check."""
 
     def arrange(action):
-        commit = landing.commit
+        commit = commit_retry.commit
 
         def late(*arguments):
-            monkeypatch.setattr(landing, "commit", commit)
+            monkeypatch.setattr(commit_retry, "commit", commit)
             action()
             commit(*arguments)
 
-        monkeypatch.setattr(landing, "commit", late)
+        monkeypatch.setattr(commit_retry, "commit", late)
 
     return arrange
 

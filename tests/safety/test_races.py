@@ -73,9 +73,9 @@ def test_a_new_folder_has_one_winner(race, model, refit, tmp_path):
 def test_another_process_overwrites_during_an_append(
     spark, jars, frame, model, refit, table, tmp_path, monkeypatch
 ):
-    from gce_spark._spark.delta import landing
+    from gce_spark._spark.delta import commit_retry
 
-    commit = landing.commit
+    commit = commit_retry.commit
     gce.write(frame, model, table)
     refit.save(tmp_path / "m")
 
@@ -93,7 +93,7 @@ def test_another_process_overwrites_during_an_append(
         )
         commit(*arguments)
 
-    monkeypatch.setattr(landing, "commit", late)
+    monkeypatch.setattr(commit_retry, "commit", late)
     with pytest.raises(gce.errors.StorageError, match="incompatible"):
         gce.write(frame, model, table, mode="append")
     rows = read_delta(spark, table)

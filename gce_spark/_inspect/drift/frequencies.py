@@ -42,7 +42,7 @@ def compare_frequencies(old: Vocabulary, new: Vocabulary) -> Frequencies:
     unseen = new.counts[(nodes == len(old)) & (np.arange(len(new)) != new.missing)].sum()
     # By Good and Turing, new rows hold as many new values as the old ones held values just once.
     once = np.count_nonzero(old.counts == 1) + old.counts[old.rare :].sum()
-    # Missing cells that the model never saw are a shift, and nothing that `extend` would mend.
+    # Missing cells that the model never saw are a shift, and nothing that `extend` would fix.
     known = np.append(now[:-1], now[-1] - unseen)
     shift = _shift(then, known) if known.sum() else 0.0
     shares = then / then.sum(), now / now.sum()

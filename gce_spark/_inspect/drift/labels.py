@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.stats import hypergeom
 
-from gce_spark._counts.label_sums import GroupSums, LabelSums, add_sums
+from gce_spark._counts.label_sums import CrossSums, LabelSums, add_sums
 from gce_spark._counts.record import CountsRecord
 from gce_spark._learn.statistics.rates import by_output, moments
 from gce_spark._model.record import ModelRecord
@@ -35,20 +35,20 @@ def compare_labels(model: ModelRecord, counts: CountsRecord) -> LabelDrift:
         return LabelDrift([LabelShift()] * len(model.columns), [], None)
     old, new = (model.sums, model.vocabularies), (counts.sums, counts.vocabularies)
     # Each with the other's classes, and numbered as the model is.
-    then = add_sums([old, (new[0].emptied(), new[1])], model.vocabularies)
-    now = add_sums([(old[0].emptied(), old[1]), new], model.vocabularies)
+    then = add_sums([old, (new[0].empty_like(), new[1])], model.vocabularies)
+    now = add_sums([(old[0].empty_like(), old[1]), new], model.vocabularies)
     shifts = [
         _shift(then, then.groups[at + 1], now.groups[at + 1]) for at in range(len(model.columns))
     ]
-    known = model.sums.supervision.classes or ()
-    added = [name for name in then.supervision.classes or () if name not in known]
+    known = model.sums.target_spec.classes or ()
+    added = [name for name in then.target_spec.classes or () if name not in known]
     return LabelDrift(shifts, added, _moved_class(then, now))
 
 
 def _moved_class(then: LabelSums, now: LabelSums) -> str | None:
     """A rare class can vanish, and still move the rates by little beside the label's spread."""
     before, after = (sums.groups[0].sums.sum(axis=(0, 1)) for sums in (then, now))
-    for name, old, new in zip(then.supervision.classes or (), before, after, strict=False):
+    for name, old, new in zip(then.target_spec.classes or (), before, after, strict=False):
         shares = old / before.sum(), new / max(after.sum(), 1)
         if old and max(shares) > _TIMES * min(shares):
             chance = hypergeom(before.sum() + after.sum(), old + new, after.sum())
@@ -59,11 +59,11 @@ def _moved_class(then: LabelSums, now: LabelSums) -> str | None:
     return None
 
 
-def _shift(sums: LabelSums, then: GroupSums, now: GroupSums) -> LabelShift:
+def _shift(sums: LabelSums, then: CrossSums, now: CrossSums) -> LabelShift:
     _, before, after = np.intersect1d(then.nodes[:, 0], now.nodes[:, 0], return_indices=True)
     (n, s), (m, t) = (
-        (part.sum(axis=1) for part in by_output(cells, sums)[:2])
-        for cells in (then.take(before), now.take(after))
+        (part.sum(axis=1) for part in by_output(combinations, sums)[:2])
+        for combinations in (then.take(before), now.take(after))
     )
     kept = (n >= _WELL_SEEN) & (m > 0)
     if not kept.any():

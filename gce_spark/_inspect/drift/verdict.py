@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import pandas as pd
 
 from gce_spark._counts.record import CountsRecord
-from gce_spark._inspect.drift.company import compare_company
+from gce_spark._inspect.drift.cooccurrence import compare_cooccurrence
 from gce_spark._inspect.drift.frequencies import Frequencies, compare_frequencies
 from gce_spark._inspect.drift.labels import LabelDrift, LabelShift, compare_labels
 from gce_spark._model.record import ModelRecord
@@ -39,7 +39,7 @@ class Drift:
 
 def measure_drift(model: ModelRecord, counts: CountsRecord, limits: Drifting) -> Drift:
     frequencies = list(map(compare_frequencies, model.vocabularies, counts.vocabularies))
-    evidence, labels = compare_company(model, counts), compare_labels(model, counts)
+    evidence, labels = compare_cooccurrence(model, counts), compare_labels(model, counts)
     held, broken = evidence.scores(range(len(model.columns)))[0], evidence.broken(limits.min_pairs)
     of_all = list(_label_findings(labels))
     rows, reasons = [], [f"{reason}." for _, reason in of_all]

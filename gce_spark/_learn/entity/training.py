@@ -15,11 +15,11 @@ from torch import Tensor
 from torch.nn import functional
 
 from gce_spark._host.progress import Update
-from gce_spark._learn.devices import pick_device, seeded
+from gce_spark._learn.devices import pick_device, seed_torch
 from gce_spark._learn.entity.network import EntityNetwork
 from gce_spark._learn.labels import Labels, labels_of, numbers_of
-from gce_spark._learn.lesson import Floats, Learned, Lesson, nodes_of
 from gce_spark._learn.outputs import width_of
+from gce_spark._learn.training_io import Floats, TrainingInput, TrainingResult, nodes_of
 from gce_spark._model.record import ModelRecord
 from gce_spark._options.groups import Training
 from gce_spark._values.keys import as_list
@@ -77,20 +77,20 @@ class Entity:
         return raw if self.label is None else raw * self.label.spread + self.label.mean
 
 
-def entity(lesson: Lesson) -> Learned:
-    vocabularies, rows, settings = lesson.counts.vocabularies, lesson.rows, lesson.settings
+def entity(inputs: TrainingInput) -> TrainingResult:
+    vocabularies, rows, settings = inputs.counts.vocabularies, inputs.rows, inputs.settings
     trained = train_entity(
         vocabularies,
         nodes_of(rows, vocabularies),
         numbers_of(rows, settings.numeric),
         labels_of(rows, str(settings.label), settings.task),
         settings,
-        start=lesson.start,
-        update=lesson.update,
+        start=inputs.start,
+        update=inputs.update,
     )
-    start = lesson.start and lesson.start.id
-    supervision = {"label": settings.label, "numeric": settings.numeric, "start": start}
-    return Learned(trained.matrices(), trained.record, settings=supervision)
+    start = inputs.start and inputs.start.id
+    target_spec = {"label": settings.label, "numeric": settings.numeric, "start": start}
+    return TrainingResult(trained.matrices(), trained.record, settings=target_spec)
 
 
 def train_entity(
@@ -116,7 +116,7 @@ def train_entity(
         torch.from_numpy(scaler.apply(numbers)).float().to(device),
         torch.from_numpy(labels).float().to(device),
     ]
-    with seeded(settings.seed, device):
+    with seed_torch(settings.seed, device):
         network = _network(vocabularies, numbers.shape[1], target, settings, start).to(device)
         record = _descend(network, rows, target, settings, update)
     # In float64, a row's prediction does not depend on the batch that it comes in.

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from gce_spark._host.progress import Update
 from gce_spark._learn.graph.operators import Operators
 from gce_spark._learn.graph.weights import Graph
-from gce_spark._learn.lesson import Floats
+from gce_spark._learn.training_io import Floats
 from gce_spark.errors import TrainingError
 
 
@@ -70,8 +70,8 @@ def reconstruction_loss(graph: Operators, assignment: Tensor) -> Tensor:
     ridge = 1e-4 * gram.trace() / len(gram) + 1e-30
     inverse = torch.linalg.inv(gram + ridge * torch.eye(len(gram), device=gram.device))
     decoded = inverse @ pooled @ inverse
-    captured = 2 * (decoded * pooled).sum() - (gram @ decoded @ gram * decoded).sum()
-    return 1 - captured / graph.energy
+    captured_energy = 2 * (decoded * pooled).sum() - (gram @ decoded @ gram * decoded).sum()
+    return 1 - captured_energy / graph.energy
 
 
 def train(

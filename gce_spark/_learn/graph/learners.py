@@ -9,9 +9,9 @@ import numpy as np
 
 from gce_spark._host.progress import Update
 from gce_spark._learn import memory, outputs
-from gce_spark._learn.graph.spectral import ITERATIONS, Spectrum, captured, spectrum
+from gce_spark._learn.graph.spectral import ITERATIONS, Spectrum, captured_energy, spectrum
 from gce_spark._learn.graph.weights import Graph, as_shares, build_graph, strongest_edges
-from gce_spark._learn.lesson import Floats, Learned, Lesson
+from gce_spark._learn.training_io import Floats, TrainingInput, TrainingResult
 from gce_spark._model.vectors import unit_rows
 from gce_spark._options.groups import Training
 from gce_spark.errors import InputError, TrainingError
@@ -19,34 +19,34 @@ from gce_spark.errors import InputError, TrainingError
 _LARGE = 10_000_000  # entries of a graph whose spectral start takes half the iterations
 
 
-def spectral(lesson: Lesson) -> Learned:
-    graph, start, reachable = _warm_start(lesson)
+def spectral(inputs: TrainingInput) -> TrainingResult:
+    graph, start, reachable = _warm_start(inputs)
     share, vectors = float(np.square(start.values).sum()) / reachable, start.table
     if graph.partners is not None:  # One step toward each value's partners.
         vectors = unit_rows(vectors)
         vectors = unit_rows(vectors + unit_rows(as_shares(graph.partners) @ vectors))
-    return _learned(lesson, graph, vectors, {"device": "cpu"}, share)
+    return _build_result(inputs, graph, vectors, {"device": "cpu"}, share)
 
 
-def diffpool(lesson: Lesson) -> Learned:
-    if lesson.settings.by_likelihood:
-        return _by_likelihood(lesson)
-    graph, start, reachable = _warm_start(lesson)
-    vectors, record = _pool(graph, start, lesson.settings, lesson.update)
+def diffpool(inputs: TrainingInput) -> TrainingResult:
+    if inputs.settings.by_likelihood:
+        return _by_likelihood(inputs)
+    graph, start, reachable = _warm_start(inputs)
+    vectors, record = _pool(graph, start, inputs.settings, inputs.update)
     share = graph.energy() * (1 - record["losses"][-1]) / reachable
-    return _learned(lesson, graph, vectors, record, share)
+    return _build_result(inputs, graph, vectors, record, share)
 
 
-def _by_likelihood(lesson: Lesson) -> Learned:
+def _by_likelihood(inputs: TrainingInput) -> TrainingResult:
     from gce_spark._learn.devices import pick_device
     from gce_spark._learn.graph.likelihood import Schedule, train
     from gce_spark._learn.graph.operators import product_with
 
-    settings, device = lesson.settings, pick_device(lesson.settings.device)
-    graph, reachable = _graph(lesson)
+    settings, device = inputs.settings, pick_device(inputs.settings.device)
+    graph, reachable = _graph(inputs)
     times, hidden = (
         product_with(graph.matrix, device),
-        memory.hidden_width(settings, lesson.counts.columns),
+        memory.hidden_width(settings, inputs.counts.columns),
     )
     start = spectrum(
         graph, hidden, settings.seed, times, ITERATIONS // (1 + (graph.matrix.nnz > _LARGE))
@@ -60,28 +60,32 @@ def _by_likelihood(lesson: Lesson) -> Learned:
     partners = strongest_edges(graph.matrix) if graph.partners is None else graph.partners
     table = start.table if settings.init == "spectral" else _noise(start, settings)
     trained = train(
-        partners, table, schedule, seed=settings.seed, device=device, update=lesson.update
+        partners, table, schedule, seed=settings.seed, device=device, update=inputs.update
     )
     record = {"device": device.type, "losses": trained.losses, "best_epoch": trained.best_epoch}
-    learned = _learned(
-        lesson, graph, trained.vectors, record, captured(graph, trained.vectors, times) / reachable
+    result = _build_result(
+        inputs,
+        graph,
+        trained.vectors,
+        record,
+        captured_energy(graph, trained.vectors, times) / reachable,
     )
-    return replace(learned, super_nodes=trained.super_nodes.astype(np.int32))
+    return replace(result, super_nodes=trained.super_nodes.astype(np.int32))
 
 
 def _noise(start: Spectrum, settings: Training) -> Floats:
     return np.random.default_rng(settings.seed).standard_normal(start.table.shape, np.float32)
 
 
-def _warm_start(lesson: Lesson) -> tuple[Graph, Spectrum, float]:
-    graph, reachable = _graph(lesson)
-    hidden = memory.hidden_width(lesson.settings, lesson.counts.columns)
-    return graph, spectrum(graph, hidden, lesson.settings.seed), reachable
+def _warm_start(inputs: TrainingInput) -> tuple[Graph, Spectrum, float]:
+    graph, reachable = _graph(inputs)
+    hidden = memory.hidden_width(inputs.settings, inputs.counts.columns)
+    return graph, spectrum(graph, hidden, inputs.settings.seed), reachable
 
 
-def _graph(lesson: Lesson) -> tuple[Graph, float]:
+def _graph(inputs: TrainingInput) -> tuple[Graph, float]:
     """And the part of its energy that vectors can reconstruct."""
-    counts, settings = lesson.counts, lesson.settings
+    counts, settings = inputs.counts, inputs.settings
     normalization = settings.normalization_for(counts.info["settings"])
     graph = build_graph(counts, normalization, settings.diagonal)
     reachable = graph.centred_energy()
@@ -93,10 +97,14 @@ def _graph(lesson: Lesson) -> tuple[Graph, float]:
     return graph, reachable
 
 
-def _learned(
-    lesson: Lesson, graph: Graph, vectors: Floats, record: dict[str, Any], reconstructed: float
-) -> Learned:
-    counts, settings = lesson.counts, lesson.settings
+def _build_result(
+    inputs: TrainingInput,
+    graph: Graph,
+    vectors: Floats,
+    record: dict[str, Any],
+    reconstructed: float,
+) -> TrainingResult:
+    counts, settings = inputs.counts, inputs.settings
     matrices = [
         vectors[nodes]
         if settings.representation == "assignment"
@@ -105,7 +113,7 @@ def _learned(
             graph.spans, counts.vocabularies, settings.dims_of(counts.columns), strict=True
         )
     ]
-    return Learned(
+    return TrainingResult(
         list(map(outputs.with_fallback, matrices, counts.vocabularies)),
         {**record, "reconstruction": min(1.0, reconstructed)},
         vectors.argmax(axis=1).astype(np.int32),

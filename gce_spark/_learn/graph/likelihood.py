@@ -22,7 +22,7 @@ from torch.nn.functional import normalize
 from gce_spark._host.progress import Update
 from gce_spark._learn.graph.operators import LinearMap, Map
 from gce_spark._learn.graph.weights import as_shares
-from gce_spark._learn.lesson import Floats
+from gce_spark._learn.training_io import Floats
 from gce_spark.errors import TrainingError
 
 CLUSTERS = 32  # With none, there is no pooling.

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from gce_spark._learn.graph.weights import Graph
-from gce_spark._learn.lesson import Floats
+from gce_spark._learn.training_io import Floats
 
 Map = Callable[[Tensor], Tensor]
 

@@ -13,7 +13,7 @@ import scipy.linalg
 import scipy.sparse as sp
 
 from gce_spark._learn.graph.weights import Graph
-from gce_spark._learn.lesson import Floats
+from gce_spark._learn.training_io import Floats
 
 ITERATIONS = 8
 _EXTRA_PROBES = 16
@@ -50,7 +50,7 @@ def spectrum(
     return Spectrum(basis @ mixing, values[top])
 
 
-def captured(graph: Graph, vectors: Floats, times: Product) -> float:
+def captured_energy(graph: Graph, vectors: Floats, times: Product) -> float:
     """The part of ‖M‖² that the best decoding of these vectors, centred, reconstructs."""
     centred = graph.centre(vectors.copy())
     variances, axes = np.linalg.eigh((centred.T @ centred).astype(np.float64))

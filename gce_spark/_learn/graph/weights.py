@@ -10,9 +10,9 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import NDArray
 
+from gce_spark._counts.duplicate_columns import column_of_nodes, repeated_columns
 from gce_spark._counts.record import CountsRecord
-from gce_spark._counts.repeats import column_of_nodes, repeated_columns
-from gce_spark._learn.lesson import Floats
+from gce_spark._learn.training_io import Floats
 from gce_spark._values.vocabulary import Ints
 
 PARTNERS = 32
@@ -46,7 +46,7 @@ class Graph:
 
     def energy(self) -> float:
         """‖M‖²"""
-        return _squared(self.matrix)
+        return _sum_of_squares(self.matrix)
 
     def centred_energy(self) -> float:
         """‖PMP‖², the part of ‖M‖² that centred vectors can reconstruct.
@@ -58,7 +58,12 @@ class Graph:
         q = sp.csc_matrix((values, np.arange(self.nodes), self.offsets)).tocsr()
         right = self.matrix @ q
         left = right if self.symmetric else q.T.tocsr() @ self.matrix
-        return self.energy() - _squared(left) - _squared(right) + _squared(q.T @ right)
+        return (
+            self.energy()
+            - _sum_of_squares(left)
+            - _sum_of_squares(right)
+            + _sum_of_squares(q.T @ right)
+        )
 
 
 def build_graph(counts: CountsRecord, normalization: str, diagonal: float) -> Graph:
@@ -161,5 +166,5 @@ def _rescale(matrix: sp.csr_matrix, rows: Floats, columns: Floats) -> None:
     matrix.data *= factors
 
 
-def _squared(matrix: sp.csr_matrix) -> float:
+def _sum_of_squares(matrix: sp.csr_matrix) -> float:
     return float(np.square(matrix.data).sum(dtype=np.float64))

@@ -19,10 +19,10 @@ from pyspark.sql import DataFrame, Window
 from pyspark.sql import functions as F
 
 from gce_spark._counts import pairs as sparse
-from gce_spark._counts.company import Company, Totals, totals_of
+from gce_spark._counts.baskets import BasketSpec, Totals, totals_of
 from gce_spark._counts.pairs import Pairs
 from gce_spark._counts.record import Counted, Guard, changed_between_passes, check_total, no_rows
-from gce_spark._spark.columns import column, joined, wire_of
+from gce_spark._spark.columns import column, join_cells, wire_of
 from gce_spark._spark.count.parquet import with_cells
 from gce_spark._spark.runtime.shipping import release, ship, ship_package
 from gce_spark._spark.runtime.transfer import to_arrow
@@ -33,20 +33,20 @@ from gce_spark._values.vocabulary import (
     Ints,
     Limits,
     Vocabulary,
+    build_vocabulary,
     check_size,
-    fold,
     offsets_of,
 )
 from gce_spark._values.wire import CellSource, Wire
 from gce_spark._workers import counting as tasks
 from gce_spark._workers import survey as first_pass
-from gce_spark._workers.parcels import Parcel
+from gce_spark._workers.broadcast import Broadcast
 
 _PAIRS_A_REDUCER = 3_000_000
 _SHARDS_A_REDUCER = 16  # Spark deals shards out by hash, which is even only with many.
 _MOST_SHARDS = 2**16
 _RANKING_BUCKETS = 32
-_PAIRS_A_CELL = 8  # in a company, as a guess
+_PAIRS_A_CELL = 8  # in a basket, as a guess
 _SURVEY = pa.schema(
     {
         "kind": pa.int32(),
@@ -71,17 +71,17 @@ class _Pass(NamedTuple):
     wire: CellSource
     total: int
     vocabularies: Sequence[Vocabulary]
-    company: Company | None
+    basket_spec: BasketSpec | None
 
 
 def count_arrow(
-    df: DataFrame, wire: Wire, limits: Limits, guard: Guard, company: Company | None
+    df: DataFrame, wire: Wire, limits: Limits, guard: Guard, basket_spec: BasketSpec | None
 ) -> Counted:
     ship_package(df.sparkSession)
     return with_cells(
         df,
         wire,
-        lambda rows, source: _count(df, wire, rows, source, limits, guard, company),
+        lambda rows, source: _count(df, wire, rows, source, limits, guard, basket_spec),
         lambda found: found.rows,
     )
 
@@ -93,9 +93,9 @@ def _count(
     source: CellSource,
     limits: Limits,
     guard: Guard,
-    company: Company | None,
+    basket_spec: BasketSpec | None,
 ) -> Counted:
-    survey = _survey(rows, source, limits, with_pairs=company is None)
+    survey = _survey(rows, source, limits, with_pairs=basket_spec is None)
 
     def of_kind(kind: int) -> pa.Table:
         return survey.filter(pc.equal(survey["kind"], kind))
@@ -105,41 +105,46 @@ def _count(
         raise no_rows()
     cells, vocabularies = of_kind(first_pass.CELLS).sort_by("a")["n"].to_pylist(), []
     for at, name in enumerate(wire.columns):
-        found = fold(name, of_kind(at)["key"], of_kind(at)["n"].to_numpy(), cells[at], limits)
+        found = build_vocabulary(
+            name, of_kind(at)["key"], of_kind(at)["n"].to_numpy(), cells[at], limits
+        )
         vocabularies.append(replace(found, is_bag=at in wire.bags))
-    if company:
-        rows, source = _in_company(df, wire, company)
+    if basket_spec:
+        rows, source = _group_rows(df, wire, basket_spec)
         expected = min(sum(map(len, vocabularies)) ** 2 // 2, _PAIRS_A_CELL * sum(cells))
     else:
         expected = sparse.expected_pairs(vocabularies, total)
     guard(vocabularies, min(expected, limits.max_pairs))
     early = of_kind(first_pass.PAIR)
     if len(of_kind(first_pass.PAIRS_SKIPPED)) or len(early) > first_pass.FEW_PAIRS:
-        second = _Pass(rows, source, total, vocabularies, company)
+        second = _Pass(rows, source, total, vocabularies, basket_spec)
         pairs, totals = _second_pass(second, expected, limits.max_pairs)
         return Counted(vocabularies, pairs, total, totals)
     ends = (
         _nodes(vocabularies, early["a"], early["key"]),
         _nodes(vocabularies, early["b"], early["other"]),
     )
-    pairs = sparse.summed([Pairs.of(*ends, early["n"].to_numpy())])
-    return Counted(vocabularies, sparse.pruned(pairs, vocabularies, limits.max_pairs), total)
+    pairs = sparse.sum_pairs([Pairs.of(*ends, early["n"].to_numpy())])
+    return Counted(vocabularies, sparse.prune_pairs(pairs, vocabularies, limits.max_pairs), total)
 
 
-def _in_company(df: DataFrame, wire: Wire, company: Company) -> tuple[DataFrame, Wire]:
-    """The joined rows with the company's columns, and each group's rows side by side."""
-    wire = wire_of(df, [*wire.columns, *company.columns], [wire.columns[at] for at in wire.bags])
-    rows = df.select(joined(wire).alias("row"))
-    if company.group_by:
-        groups = joined(wire_of(df, company.group_by))
+def _group_rows(df: DataFrame, wire: Wire, basket_spec: BasketSpec) -> tuple[DataFrame, Wire]:
+    """The joined rows with the basket's columns, and each group's rows side by side."""
+    wire = wire_of(
+        df, [*wire.columns, *basket_spec.columns], [wire.columns[at] for at in wire.bags]
+    )
+    rows = df.select(join_cells(wire).alias("row"))
+    if basket_spec.group_by:
+        groups = join_cells(wire_of(df, basket_spec.group_by))
         # Rows without a group are spread out, or one task would get them all.
-        grouped = reduce(and_, (column(name).isNotNull() for name in company.group_by))
+        grouped = reduce(and_, (column(name).isNotNull() for name in basket_spec.group_by))
         keyed = df.select(
-            joined(wire).alias("row"), F.when(grouped, groups).otherwise(joined(wire)).alias("key")
+            join_cells(wire).alias("row"),
+            F.when(grouped, groups).otherwise(join_cells(wire)).alias("key"),
         )
         rows = keyed.repartition("key").sortWithinPartitions("key").select("row")
-    weight = len(wire.columns) - 1 - bool(company.time_column)
-    return rows, wire.as_numbers(weight) if company.weight else wire
+    weight = len(wire.columns) - 1 - bool(basket_spec.time_column)
+    return rows, wire.as_numbers(weight) if basket_spec.weight else wire
 
 
 def _survey(rows: DataFrame, wire: CellSource, limits: Limits, *, with_pairs: bool) -> pa.Table:
@@ -183,29 +188,33 @@ def _second_pass(second: _Pass, expected: int, max_pairs: int) -> tuple[Pairs, T
     """Whether to prune has to be guessed. A wrong guess costs a pass, and changes no result."""
     vocabularies, unit = (
         second.vocabularies,
-        second.company.max_group_size if second.company else None,
+        second.basket_spec.max_group_size if second.basket_spec else None,
     )
-    parcel = ship(second.rows.sparkSession, vocabularies)
+    broadcast = ship(second.rows.sparkSession, vocabularies)
     try:
         if expected <= max_pairs:
-            whole = _reduce(second, parcel, expected, max_pairs)
+            whole = _reduce(second, broadcast, expected, max_pairs)
             if whole.sent.size == whole.distinct:
-                return sparse.pruned(whole.sent, vocabularies, max_pairs, unit), whole.totals
+                return sparse.prune_pairs(whole.sent, vocabularies, max_pairs, unit), whole.totals
             expected = whole.distinct
         keep = sparse.edges_per_node(vocabularies, max_pairs, unit)
-        best = _reduce(second, parcel, 2 * expected, max_pairs, keep)
+        best = _reduce(second, broadcast, 2 * expected, max_pairs, keep)
         if best.distinct > 2 * max_pairs or best.sent.size == best.distinct:
-            return sparse.unmirrored(best.sent, max_pairs), best.totals
-        return _reduce(second, parcel, best.distinct // 2, None).sent, best.totals
+            return sparse.unmirror(best.sent, max_pairs), best.totals
+        return _reduce(second, broadcast, best.distinct // 2, None).sent, best.totals
     finally:
-        release(parcel)
+        release(broadcast)
 
 
 def _reduce(
-    second: _Pass, parcel: Parcel, expected: int, max_pairs: int | None, keep: int | None = None
+    second: _Pass,
+    broadcast: Broadcast,
+    expected: int,
+    max_pairs: int | None,
+    keep: int | None = None,
 ) -> _Reduced:
     """Count the pairs: all of them, or mirrored and cut to the `keep` strongest of each node."""
-    rows, wire, total, vocabularies, company = second
+    rows, wire, total, vocabularies, basket_spec = second
     reducers = min(expected // _PAIRS_A_REDUCER + 1, _MOST_SHARDS // _SHARDS_A_REDUCER)
     shards, mirror, size = (
         reducers * _SHARDS_A_REDUCER,
@@ -215,15 +224,15 @@ def _reduce(
     quota = None if mirror or max_pairs is None else int(1.1 * max_pairs / shards) + 1_000
 
     def deal(batches: tasks.Batches) -> tasks.Batches:
-        if company:
-            return tasks.shard_company(batches, wire, parcel.value, company, shards, mirror)
-        return tasks.shard_pairs(batches, wire, parcel.value, shards, mirror)
+        if basket_spec:
+            return tasks.shard_baskets(batches, wire, broadcast.value, basket_spec, shards, mirror)
+        return tasks.shard_pairs(batches, wire, broadcast.value, shards, mirror)
 
     reduced = (
         rows.mapInArrow(deal, tasks.BLOB_SCHEMA)
         .repartition(reducers, "shard")
         .mapInArrow(
-            lambda batches: tasks.reduce_pairs(batches, quota, keep, size, company),
+            lambda batches: tasks.reduce_pairs(batches, quota, keep, size, basket_spec),
             tasks.BLOB_SCHEMA,
         )
     )
@@ -231,11 +240,11 @@ def _reduce(
     parts: dict[int, list[Pairs]] = {0: [], tasks.SUMMARY: [], tasks.TOTALS: []}
     for at, shard in enumerate(blobs["shard"].to_pylist()):
         parts[min(shard, 0)].append(tasks.read_blobs(blobs["pairs"][at].as_buffer()))
-    sent, summary = sparse.summed(parts[0]), sparse.concatenated(parts[tasks.SUMMARY])
-    if company is None:
+    sent, summary = sparse.sum_pairs(parts[0]), sparse.concatenate(parts[tasks.SUMMARY])
+    if basket_spec is None:
         check_total(int(summary.counts.sum()) // (1 + mirror), vocabularies)
         return _Reduced(sent, int(summary.codes.sum()), None)
-    found = sparse.summed(parts[tasks.TOTALS])  # The last is the number of rows.
+    found = sparse.sum_pairs(parts[tasks.TOTALS])  # The last is the number of rows.
     if found.counts[-1:].sum() != total:
         raise changed_between_passes()
     weight = float(summary.counts.view(np.float64).sum()) / (1 + mirror)

@@ -14,13 +14,19 @@ from pyspark.sql import DataFrame, Window
 from pyspark.sql import functions as F
 
 from gce_spark._counts import pairs as sparse
-from gce_spark._counts.company import Company
+from gce_spark._counts.baskets import BasketSpec
 from gce_spark._counts.pairs import Pairs
 from gce_spark._counts.record import Counted, Guard, check_total, no_rows
-from gce_spark._spark.columns import printed
+from gce_spark._spark.columns import print_cells
 from gce_spark._spark.runtime.transfer import to_arrow
 from gce_spark._values.keys import as_list
-from gce_spark._values.vocabulary import Limits, Vocabulary, fold, offsets_of, text_array
+from gce_spark._values.vocabulary import (
+    Limits,
+    Vocabulary,
+    build_vocabulary,
+    offsets_of,
+    text_array,
+)
 from gce_spark._values.wire import Wire
 from gce_spark.errors import InputError, SettingsError
 
@@ -30,14 +36,14 @@ _PAIRS = pa.schema({"i": pa.int64(), "j": pa.int64(), "n": pa.int64()})
 
 
 def count_explode(
-    df: DataFrame, wire: Wire, limits: Limits, guard: Guard, company: Company | None
+    df: DataFrame, wire: Wire, limits: Limits, guard: Guard, basket_spec: BasketSpec | None
 ) -> Counted:
-    if company:
+    if basket_spec:
         raise SettingsError(
             "The explode engine counts plain rows: no group_by, weight, half_life or arrays. "
             "Drop --count-engine."
         )
-    cells = df.select(F.array(*printed(wire)).alias("cells"))
+    cells = df.select(F.array(*print_cells(wire)).alias("cells"))
     first = cells.select("cells", F.posexplode("cells").alias("a", "x"))
     distinct = first.groupBy("a", F.col("x").cast("binary").alias("x")).count()
     raw = to_arrow(distinct.limit(_MOST_RAW_VALUES + 1), _VALUES)
@@ -79,7 +85,9 @@ def _number(
         values = raw.filter(pc.equal(raw["a"], at))
         text = values["x"].combine_chunks()
         keys = wire.keys(at, text)
-        vocabulary = fold(name, text_array(keys), values["count"].to_numpy(), rows, limits)
+        vocabulary = build_vocabulary(
+            name, text_array(keys), values["count"].to_numpy(), rows, limits
+        )
         nodes = offsets_of(vocabularies)[-1] + vocabulary.find(keys, vocabulary.rare)
         vocabularies.append(vocabulary)
         numbering += [
@@ -98,9 +106,9 @@ def _collect(pairs: DataFrame, vocabularies: Sequence[Vocabulary], max_pairs: in
     found = collected(pairs.limit(max_pairs + 1))
     if found.size <= max_pairs:
         check_total(int(found.counts.sum()), vocabularies)
-        return sparse.summed([found])
+        return sparse.sum_pairs([found])
     mirrored = pairs.selectExpr("stack(2, i, j, j, i) AS (i, j)", "n")
     rank = F.row_number().over(Window.partitionBy("i").orderBy(F.desc("n"), "j"))
     keep = sparse.edges_per_node(vocabularies, max_pairs)
     strongest = mirrored.withColumn("rank", rank).where(F.col("rank") <= keep).drop("rank")
-    return sparse.unmirrored(collected(strongest), max_pairs)
+    return sparse.unmirror(collected(strongest), max_pairs)

@@ -1,4 +1,4 @@
-"""Sum a label over cells on the executors, in one pass."""
+"""Sum a label over combinations on the executors, in one pass."""
 
 from __future__ import annotations
 
@@ -8,8 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyspark.sql import DataFrame
 
-from gce_spark._counts.label_kernel import Reduced, cell_layout, joined_records
-from gce_spark._counts.label_sums import Supervision
+from gce_spark._counts.label_kernel import Reduced, combination_layout, joined_records
+from gce_spark._counts.label_sums import TargetSpec
 from gce_spark._spark.columns import wire_of
 from gce_spark._spark.count.parquet import with_cells
 from gce_spark._spark.runtime.shipping import ship_package
@@ -26,41 +26,41 @@ _RESULT = pa.schema(
 
 
 def sum_labels(
-    df: DataFrame, columns: Sequence[str], supervision: Supervision, expected: int
+    df: DataFrame, columns: Sequence[str], target_spec: TargetSpec, expected: int
 ) -> Reduced:
     """`expected` is about how many entries there will be, which sets the number of reducers."""
     ship_package(df.sparkSession)
-    wire = wire_of(df, [*columns, supervision.label, *supervision.fold_by])
+    wire = wire_of(df, [*columns, target_spec.label, *target_spec.fold_by])
     return with_cells(
         df,
         wire,
-        lambda rows, source: _summed(rows, source, columns, supervision, expected),
+        lambda rows, source: _sum_on_executors(rows, source, columns, target_spec, expected),
         lambda found: found.rows,
     )
 
 
-def _summed(
+def _sum_on_executors(
     rows: DataFrame,
     wire: CellSource,
     columns: Sequence[str],
-    supervision: Supervision,
+    target_spec: TargetSpec,
     expected: int,
 ) -> Reduced:
-    if supervision.classes is None:
+    if target_spec.classes is None:
         wire = wire.as_numbers(len(columns))
     reducers = min(expected // _ENTRIES_A_REDUCER + 1, _MOST_REDUCERS)
     shards = reducers * _SHARDS_A_REDUCER
-    quota = supervision.budget / shards
+    quota = target_spec.budget / shards
     reduced = (
         rows.mapInArrow(
-            lambda batches: tasks.tally(batches, wire, columns, supervision, shards), tasks.SCHEMA
+            lambda batches: tasks.tally(batches, wire, columns, target_spec, shards), tasks.SCHEMA
         )
         .repartition(reducers, "shard")
-        .mapInArrow(lambda batches: tasks.reduce(batches, supervision, quota), tasks.SCHEMA)
+        .mapInArrow(lambda batches: tasks.reduce(batches, target_spec, quota), tasks.SCHEMA)
     )
     result = to_arrow(reduced, _RESULT)
     blobs = [bytes_of(chunk) for chunk in result["records"].chunks if len(chunk)]
     floor = pc.max(result["shard"]).as_py() or 1
     return Reduced(
-        joined_records(blobs, cell_layout(supervision)), list(tasks.keys_in(result)), floor
+        joined_records(blobs, combination_layout(target_spec)), list(tasks.keys_in(result)), floor
     )

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from pyspark.sql import DataFrame
 
 from gce_spark._host.progress import note, say
-from gce_spark._spark.columns import column, joined
+from gce_spark._spark.columns import column, join_cells
 from gce_spark._spark.runtime.fallback import UnsupportedError, falling_back
 from gce_spark._spark.runtime.java import Java
 from gce_spark._spark.runtime.listing import scanned_files
@@ -47,7 +47,7 @@ def with_cells(
         note("counting", {"engine": "direct", "engine_reason": None})
         return found
     note("counting", {"engine": "spark", "engine_reason": reason})
-    return job(df.select(joined(wire).alias("row")), wire)
+    return job(df.select(join_cells(wire).alias("row")), wire)
 
 
 def parquet_splits(df: DataFrame, wire: Wire) -> tuple[DataFrame, ParquetCells]:

@@ -12,7 +12,7 @@ from pyspark.errors import PySparkException
 from pyspark.sql import DataFrame, SparkSession
 
 from gce_spark._spark.addresses import Address
-from gce_spark._spark.columns import column, quoted, verbatim
+from gce_spark._spark.columns import column, quote_name, verbatim
 from gce_spark._spark.delta import log, tables
 from gce_spark._spark.delta.plan import Plan
 from gce_spark._spark.runtime.failures import from_spark
@@ -86,11 +86,11 @@ def _commit(df: DataFrame, plan: Plan, note: dict[str, Any], files: Files | None
     else:
         writer.saveAsTable(address.text)
     if plan.clustering and not settings.is_partial:  # No writer can keep it with a new schema.
-        columns = ", ".join(map(quoted, plan.clustering))
+        columns = ", ".join(map(quote_name, plan.clustering))
         tables.query(df.sparkSession, f"ALTER TABLE {address.sql} CLUSTER BY ({columns})")
 
 
-def take_back(spark: SparkSession, address: Address, version: int) -> bool:
+def revert(spark: SparkSession, address: Address, version: int) -> bool:
     """Undo the latest commit. Once another has followed it, that would be lost too."""
     if version == 0 or log.latest_version(spark, address) != version:
         return False

@@ -19,8 +19,8 @@ from gce_spark._spark.addresses import Address, address_of
 from gce_spark._spark.columns import column, verbatim
 from gce_spark._spark.delta import log, tables
 from gce_spark._spark.delta.log import Commit
-from gce_spark._spark.delta.standing import mark_standing
-from gce_spark._spark.runtime.failures import explained
+from gce_spark._spark.delta.restores import mark_standing
+from gce_spark._spark.runtime.failures import explain_errors
 from gce_spark.errors import StorageError
 
 _NOTED_STEPS = 100
@@ -30,7 +30,7 @@ def note_of(model: ModelRecord, settings: ForWrite) -> dict[str, Any]:
     return {
         "model_id": model.whole_id,
         "space_id": model.space_id,
-        "line": model.line[-_NOTED_STEPS:],
+        "line": model.lineage[-_NOTED_STEPS:],
         "allow_sibling": settings.allow_sibling,
         "replace_where": settings.replace_where,
         "is_whole": not settings.is_partial,
@@ -40,40 +40,40 @@ def note_of(model: ModelRecord, settings: ForWrite) -> dict[str, Any]:
     }
 
 
-def check_line(
+def check_lineage(
     spark: SparkSession, address: Address, model: ModelRecord, settings: ForWrite, version: int
 ) -> None:
     """Refuse to leave rows of a sibling, as of `version`, beside this model's."""
-    fit, line = model.space_id[:SHORT_ID], model.line
-    if not settings.is_partial or settings.allow_sibling or line[-1] == fit:
+    fit, lineage = model.space_id[:SHORT_ID], model.lineage
+    if not settings.is_partial or settings.allow_sibling or lineage[-1] == fit:
         return
     history = log.newest_first(spark, address, whole_history=True)
     marked = mark_standing(spark, address, (c for c in history if c.version <= version))
-    for commit in _unreplaced((c for c, stands in marked if stands), settings.replace_where):
+    for commit in _skip_replaced((c for c, stands in marked if stands), settings.replace_where):
         if commit.note.get("space_id") != model.space_id:
             continue
         theirs = commit.note.get("line") or [commit.note["model_id"][:SHORT_ID]]
-        if "line" in commit.note and line[-1] in theirs:
+        if "line" in commit.note and lineage[-1] in theirs:
             return  # It was checked against all before it.
-        if theirs[-1] in (fit, *line):
+        if theirs[-1] in (fit, *lineage):
             if commit.note.get("allow_sibling") and theirs[-1] != fit:
                 return
             continue
         # Release 0.1.0 recorded no lines, so of its models too little may be known to tell.
-        is_known = "line" in commit.note or bool(model.recorded_line)
-        has_forked = line[0] == fit or bool(set(line) & set(theirs))
+        is_known = "line" in commit.note or bool(model.recorded_lineage)
+        has_forked = lineage[0] == fit or bool(set(lineage) & set(theirs))
         if is_known and has_forked and _has_rows(spark, address, commit, settings, version):
             raise StorageError(
                 f"Version {commit.version} of {address} was written by model {theirs[-1]}, and "
-                f"this one, {line[-1]}, is on another line of extensions, so they may place a new "
-                "value differently. Extend the table's model, or first replace its rows with a "
-                "model that both come from. --allow-sibling writes all the same."
+                f"this one, {lineage[-1]}, is on another line of extensions, so they may place a "
+                "new value differently. Extend the table's model, or first replace its rows with "
+                "a model that both come from. --allow-sibling writes all the same."
             )
 
 
 def writes_of(spark: SparkSession, table: str | os.PathLike[str]) -> list[dict[str, Any]]:
     address = address_of(spark, table)
-    with explained(f"Opening {address}", StorageError):
+    with explain_errors(f"Opening {address}", StorageError):
         if not address.is_path and not spark.catalog.tableExists(address.text):
             raise StorageError(
                 f"There is no model or counts folder, and no table, named {address}."
@@ -85,7 +85,7 @@ def writes_of(spark: SparkSession, table: str | os.PathLike[str]) -> list[dict[s
         ]
 
 
-def _unreplaced(commits: Iterable[Commit], replacing: str | None) -> Iterator[Commit]:
+def _skip_replaced(commits: Iterable[Commit], replacing: str | None) -> Iterator[Commit]:
     """Newest first, without those whose rows a later commit has plainly removed."""
     replaced = {replacing}
     for commit in commits:
@@ -104,7 +104,7 @@ def _has_rows(
     """Whether its model's rows would outlast this write. Only a model column can deny that."""
     if not settings.model_column:
         return True
-    rows = tables.pinned(spark, address, version)
+    rows = tables.read_version(spark, address, version)
     rows = rows.where(column(settings.model_column) == commit.note["model_id"])
     if settings.replace_where:
         rows = rows.where(

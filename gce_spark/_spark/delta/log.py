@@ -69,14 +69,14 @@ def _last(spark: SparkSession, address: Address, most: int) -> list[Commit]:
 def _commit(row: Row) -> Commit:
     note, parameters = row["userMetadata"], row["operationParameters"] or {}
     if row["version"] == 0 and note is None:
-        note = _parsed(parameters.get("properties")).get(CREATION_NOTE)
+        note = _parse_note(parameters.get("properties")).get(CREATION_NOTE)
     rows = (row["operationMetrics"] or {}).get("numOutputRows")
     restored = parameters if row["operation"] == "RESTORE" else {}
     return Commit(
         row["version"],
         row["operation"],
         parameters.get("mode"),
-        _parsed(note),
+        _parse_note(note),
         rows and int(rows),
         row["timestamp"].astimezone(timezone.utc),
         int(restored["version"]) if str(restored.get("version")).isdecimal() else None,
@@ -84,7 +84,7 @@ def _commit(row: Row) -> Commit:
     )
 
 
-def _parsed(text: str | None) -> dict[str, Any]:
+def _parse_note(text: str | None) -> dict[str, Any]:
     with suppress(ValueError, TypeError):  # Other writers put there what they like.
         return dict(json.loads(text or ""))
     return {}

@@ -11,9 +11,9 @@ from pyspark.sql import DataFrame, SparkSession
 from gce_spark._options.groups import Writing
 from gce_spark._spark.addresses import Address, comparable, literal_glob
 from gce_spark._spark.delta import log, tables
-from gce_spark._spark.delta.standing import find_run
+from gce_spark._spark.delta.restores import find_run
 from gce_spark._spark.delta.tables import Table
-from gce_spark._spark.runtime.failures import explained
+from gce_spark._spark.runtime.failures import explain_errors
 from gce_spark._spark.runtime.session import is_connect
 from gce_spark._spark.sources import source_of
 from gce_spark.errors import StorageError
@@ -47,7 +47,7 @@ def plan_write(
     df: DataFrame, address: Address, settings: Writing, *, whole_history: bool = False
 ) -> Plan:
     spark = df.sparkSession
-    with explained(f"Opening {address}", StorageError):
+    with explain_errors(f"Opening {address}", StorageError):
         if not _holds_table(df, address):
             return Plan(address, settings, None, None, _is_input(df, address, None))
         version = log.latest_version(spark, address)  # First, so that no later commit is missed.
@@ -67,7 +67,7 @@ def plan_write(
         return plan
 
 
-def refreshed(plan: Plan, df: DataFrame) -> Plan:
+def refresh_plan(plan: Plan, df: DataFrame) -> Plan:
     """The same plan, unless another writer has committed since it was made."""
     if plan.table and log.latest_version(df.sparkSession, plan.address) == plan.version:
         return plan

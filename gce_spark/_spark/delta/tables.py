@@ -66,7 +66,7 @@ def describe(spark: SparkSession, address: Address) -> Table:
     )
 
 
-def pinned(spark: SparkSession, address: Address, version: int) -> DataFrame:
+def read_version(spark: SparkSession, address: Address, version: int) -> DataFrame:
     reader = spark.read.format("delta").option("versionAsOf", version)
     df = reader.load(address.text) if address.is_path else reader.table(address.text)
     _ = df.schema  # Connect checks a plan only when asked.

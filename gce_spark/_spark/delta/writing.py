@@ -18,15 +18,15 @@ from gce_spark._spark.addresses import Address
 from gce_spark._spark.columns import column, verbatim
 from gce_spark._spark.delta import checks, lineage, row_checks, streams
 from gce_spark._spark.delta.commit import Files
+from gce_spark._spark.delta.commit_retry import commit_with_retries
 from gce_spark._spark.delta.direct.staging import Staging
-from gce_spark._spark.delta.landing import land
 from gce_spark._spark.delta.plan import Plan, plan_write
 from gce_spark._spark.delta.report import WriteReport
 from gce_spark._spark.encoding import Fingerprints, Survey
-from gce_spark._spark.runtime.failures import explained
+from gce_spark._spark.runtime.failures import explain_errors
 from gce_spark._spark.runtime.fallback import UnsupportedError, falling_back
-from gce_spark._spark.runtime.holding import held, is_reshuffled
-from gce_spark._spark.runtime.watching import watched
+from gce_spark._spark.runtime.persist import is_reshuffled, persist_rows
+from gce_spark._spark.runtime.progress import track_progress
 from gce_spark._spark.sources import source_of
 from gce_spark._workers.encoding import CHANGED
 from gce_spark.errors import DataCheckError, SettingsError
@@ -54,79 +54,83 @@ def prepare(df: DataFrame, address: Address, settings: ForWrite) -> Write:
     return Write(df, plan, kept, settings)
 
 
-def carry_out(
+def execute_write(
     write: Write, model: ModelRecord, before_commit: Callable[[], None] = lambda: None
 ) -> WriteReport:
     """`before_commit` is called once every check has passed."""
     plan = write.plan
     if plan.written_as is None:
-        report = _by_either(write, model, cache(before_commit))
+        report = _write_by_any_engine(write, model, cache(before_commit))
     else:
-        report = skipped(plan, model.whole_id)
+        report = report_skipped(plan, model.whole_id)
     if report.skipped:
         streams.consume(write.df, write.settings)
     streams.note_done(write.df.sparkSession, plan.address, write.settings)
     return report
 
 
-def _by_either(write: Write, model: ModelRecord, before_commit: Callable[[], None]) -> WriteReport:
+def _write_by_any_engine(
+    write: Write, model: ModelRecord, before_commit: Callable[[], None]
+) -> WriteReport:
     encoded = encoding.encode(write.df, model, write.kept, write.settings)
     checks.check_schema(write.plan, encoded.schema)
     if write.plan.version is not None:
-        _check_line(write, model, write.plan.version)
+        _check_lineage(write, model, write.plan.version)
     try:
-        report, engine, reason = _directly(write, model, encoded, before_commit), "direct", None
-    except UnsupportedError as unfit:
+        report, engine, reason = _write_direct(write, model, encoded, before_commit), "direct", None
+    except UnsupportedError as unsupported:
         if write.settings.write_engine == "direct":
-            if unfit.__cause__:
-                raise unfit.__cause__ from unfit.__cause__.__cause__
+            if unsupported.__cause__:
+                raise unsupported.__cause__ from unsupported.__cause__.__cause__
             raise SettingsError(
-                f"The direct engine cannot write {write.plan.address}, since {unfit}. "
+                f"The direct engine cannot write {write.plan.address}, since {unsupported}. "
                 "Drop --write-engine, and Spark's writer is used."
             ) from None
-        engine, reason = "spark", str(unfit)
+        engine, reason = "spark", str(unsupported)
     if reason:
-        report = _by_spark(write, model, before_commit)
+        report = _write_by_spark(write, model, before_commit)
     return report if report.skipped else replace(report, engine=engine, engine_reason=reason)
 
 
-def _directly(
+def _write_direct(
     write: Write, model: ModelRecord, encoded: DataFrame, before_commit: Callable[[], None]
 ) -> WriteReport:
     """One pass, whose files are committed if what it saw passes the checks."""
     with falling_back():
         staging = Staging(write.df, encoded, model, write.kept, write.plan, write.settings)
     faults = row_checks.faults_of(write.df, write.plan)
-    with staging.tidied(), watched(write.df.sparkSession, "Writing"):
+    with staging.cleaning_up(), track_progress(write.df.sparkSession, "Writing"):
         survey, met = staging.write(faults.conditions)
         faults.judge(met)
         row_checks.check_survey(write.plan, model, survey, write.settings.cross_fit)
         before_commit()
-        return _landed(write, model, encoded, survey, staging)
+        return _commit_rows(write, model, encoded, survey, staging)
 
 
-def _by_spark(write: Write, model: ModelRecord, before_commit: Callable[[], None]) -> WriteReport:
+def _write_by_spark(
+    write: Write, model: ModelRecord, before_commit: Callable[[], None]
+) -> WriteReport:
     """One pass to check, and one to write, which must see the same rows."""
     df, first = write.df, None
     if not is_reshuffled(df):
-        first = _checked(write, model)
+        first = _check_rows(write, model)
         before_commit()
         try:
-            return _written(write, model, first, first.fingerprints)
+            return _write_checked(write, model, first, first.fingerprints)
         except DataCheckError as error:
             # Or else the rows are the same, and Spark has only split them differently.
             if str(error) != CHANGED:
                 raise
-    with held(df) as steady:
-        survey = _checked(write, model)
+    with persist_rows(df) as steady:
+        survey = _check_rows(write, model)
         if first is None:
             before_commit()
         elif (first.rows, first.rates) != (survey.rows, survey.rates):
             raise DataCheckError(CHANGED)
-        return _written(write, model, survey, survey.fingerprints if steady else None)
+        return _write_checked(write, model, survey, survey.fingerprints if steady else None)
 
 
-def skipped(plan: Plan, model_id: str) -> WriteReport:
+def report_skipped(plan: Plan, model_id: str) -> WriteReport:
     if plan.settings.mode == "ignore":
         say(f"Skipped: {plan.address} exists.")
     else:
@@ -138,9 +142,9 @@ def skipped(plan: Plan, model_id: str) -> WriteReport:
     return WriteReport(str(plan.address), plan.written_as, 0, True, model_id)
 
 
-def _checked(write: Write, model: ModelRecord) -> Survey:
+def _check_rows(write: Write, model: ModelRecord) -> Survey:
     df, faults = write.df, row_checks.faults_of(write.df, write.plan)
-    with watched(df.sparkSession, "Checking values"):
+    with track_progress(df.sparkSession, "Checking values"):
         if faults.conditions:
             faults.judge(df.select(list(map(F.max, faults.conditions))).collect()[0])
         survey = encoding.survey(df, model, write.settings)
@@ -148,40 +152,40 @@ def _checked(write: Write, model: ModelRecord) -> Survey:
     return survey
 
 
-def _written(
+def _write_checked(
     write: Write, model: ModelRecord, survey: Survey, checked: Fingerprints | None
 ) -> WriteReport:
     encoded = encoding.encode(write.df, model, write.kept, write.settings, checked)
-    with watched(write.df.sparkSession, "Writing"):
-        return _landed(write, model, encoded, survey, None)
+    with track_progress(write.df.sparkSession, "Writing"):
+        return _commit_rows(write, model, encoded, survey, None)
 
 
-def _landed(
+def _commit_rows(
     write: Write, model: ModelRecord, encoded: DataFrame, survey: Survey, files: Files | None
 ) -> WriteReport:
     settings, rows = write.settings, survey.rows
     note = lineage.note_of(model, settings) | {"source": source_of(write.df)}
-    check = partial(_check_line, write, model)
-    plan, landed = land(encoded, write.plan, note, rows, check, files)
-    if plan.written_as is None and landed is None and rows and settings.is_repeatable:
+    check = partial(_check_lineage, write, model)
+    plan, committed = commit_with_retries(encoded, write.plan, note, rows, check, files)
+    if plan.written_as is None and committed is None and rows and settings.is_repeatable:
         # Delta knows the run from before the recent commits, but not whether it was undone since.
         whole = plan_write(encoded, plan.address, settings, whole_history=True)
         if whole.written_as is None and whole.run_attempt != plan.run_attempt:
-            plan, landed = land(encoded, whole, note, rows, check, files)
-        if landed is None:
-            return skipped(whole, model.whole_id)
+            plan, committed = commit_with_retries(encoded, whole, note, rows, check, files)
+        if committed is None:
+            return report_skipped(whole, model.whole_id)
     if plan.written_as is not None:
-        return skipped(plan, model.whole_id)
-    version = landed.version if landed else None
+        return report_skipped(plan, model.whole_id)
+    version = committed.version if committed else None
     return WriteReport(str(plan.address), version, rows, False, model.whole_id, survey.rates)
 
 
-def _check_line(write: Write, model: ModelRecord, version: int) -> None:
-    lineage.check_line(write.df.sparkSession, write.plan.address, model, write.settings, version)
+def _check_lineage(write: Write, model: ModelRecord, version: int) -> None:
+    lineage.check_lineage(write.df.sparkSession, write.plan.address, model, write.settings, version)
 
 
 def _check_predicate(kept: DataFrame, predicate: str) -> None:
-    with explained("--replace-where", SettingsError, "It can only use columns that are kept."):
+    with explain_errors("--replace-where", SettingsError, "It can only use columns that are kept."):
         _ = (
             kept.select(F.expr(verbatim(kept.sparkSession, predicate)).alias("holds"))
             .where("holds")

@@ -15,7 +15,7 @@ from gce_spark._host.messages import warn
 from gce_spark._host.progress import say
 from gce_spark._spark.columns import column
 from gce_spark._spark.read.files import Files
-from gce_spark._spark.read.partitions import partition_types, retyped, with_partitions
+from gce_spark._spark.read.partitions import partition_types, retype, with_partitions
 from gce_spark._spark.runtime.transfer import to_spark
 from gce_spark._values import names
 from gce_spark._values.cells import arrow_cells
@@ -42,7 +42,7 @@ def read_columnar(files: Files, kind: str) -> DataFrame:
         return _read_awkward(files)
     if '"time(' in schema.json():  # Spark 4.1 infers times of day, and then refuses any query.
         return _read_awkward(files)
-    wanted = retyped(schema, partition_types(files))
+    wanted = retype(schema, partition_types(files))
     return df if wanted == schema else reader.schema(wanted).load(files.pattern)
 
 
@@ -65,7 +65,7 @@ def _read_awkward(files: Files) -> DataFrame:
     awkward = [name for name, kinds in types.items() if kinds != [_readable(kinds[0])]]
     if size <= MOST_BYTES:
         say(f"Parquet: converted on the driver, for the sake of {names.listing(awkward)}")
-        df = to_spark(files.spark, _converted(files, types))
+        df = to_spark(files.spark, _convert(files, types))
         return df.withColumns({name: column(name).cast(kind) for name, kind in partitions.items()})
     for name in awkward:
         warn(
@@ -79,7 +79,7 @@ def _read_awkward(files: Files) -> DataFrame:
     return files.spark.read.schema(schema).parquet(files.pattern)
 
 
-def _converted(files: Files, types: dict[str, list[pa.DataType]]) -> pa.Table:
+def _convert(files: Files, types: dict[str, list[pa.DataType]]) -> pa.Table:
     tables = []
     for path in files.paths:
         with files.random_access(path) as stream:
@@ -91,7 +91,7 @@ def _converted(files: Files, types: dict[str, list[pa.DataType]]) -> pa.Table:
             _for_spark(name, table[name]) if name in table.column_names else pa.nulls(len(table))
             for table in tables
         ]
-        if (merged := _merged(name, parts)) is not None:
+        if (merged := _merge(name, parts)) is not None:
             columns[name] = merged
     return pa.table(columns)
 
@@ -109,7 +109,7 @@ def _for_spark(name: str, cells: pa.ChunkedArray) -> pa.Array:
         return cells.cast(kind, safe=False)
 
 
-def _merged(name: str, parts: list[pa.Array]) -> pa.ChunkedArray | None:
+def _merge(name: str, parts: list[pa.Array]) -> pa.ChunkedArray | None:
     """One type that holds every file's values exactly, or else their keys."""
     tables = [pa.table({name: part}) for part in parts]
     narrow = {pa.float32()} < {part.type for part in parts} - {pa.null()}  # Widening changes keys.

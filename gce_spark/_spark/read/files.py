@@ -53,7 +53,7 @@ class Files:
     def content(self, path: str, most: int) -> bytes:
         """Up to `most` bytes of a file, decompressed."""
         try:
-            with self._open(path, most) as raw, _decompressed(raw, path) as stream:
+            with self._open(path, most) as raw, _decompress(raw, path) as stream:
                 return stream.read(most)
         except Exception as error:  # Every decompressor has errors of its own.
             if isinstance(error, InputError) or from_spark(error):
@@ -117,7 +117,7 @@ def shown(path: str) -> str:
     return local_path(path) or path if path.startswith("file:") else path
 
 
-def _decompressed(raw: IO[bytes], path: str) -> Any:
+def _decompress(raw: IO[bytes], path: str) -> Any:
     if raw.read(4) != b"PK\x03\x04":
         raw.seek(0)
         return xopen(raw, "rb", threads=0)

@@ -8,7 +8,7 @@ from pyspark.sql import types as T
 
 from gce_spark._spark.columns import column
 from gce_spark._spark.read.files import MOST_LINE_BYTES, Files, too_long
-from gce_spark._spark.read.partitions import partition_types, retyped
+from gce_spark._spark.read.partitions import partition_types, retype
 from gce_spark.errors import InputError
 
 DEEPEST = 64
@@ -25,10 +25,10 @@ def read_json(files: Files) -> DataFrame:
         T.StructField(name, kind) for name, kind in {_LINE: T.StringType(), **partitions}.items()
     ]
     lines = files.spark.read.schema(T.StructType(fields)).text(files.pattern)
-    found = _checked(lines, files)
-    schema = retyped(_inferred(files), partitions)
+    found = _check_lines(lines, files)
+    schema = retype(_infer_schema(files), partitions)
     if found["long_integers"]:
-        schema = retyped(schema, dict.fromkeys(_rounded(files, schema), T.StringType()))
+        schema = retype(schema, dict.fromkeys(_find_rounded_columns(files, schema), T.StringType()))
     if not found["spare_zeros"]:
         return files.spark.read.schema(schema).json(files.pattern)
     # In a column of text, Spark keeps a number as it was typed, and 4.0 would differ from 4.
@@ -38,7 +38,7 @@ def read_json(files: Files) -> DataFrame:
     return rows.select(*map(column, schema.names))
 
 
-def _checked(lines: DataFrame, files: Files) -> Row:
+def _check_lines(lines: DataFrame, files: Files) -> Row:
     """Refuse what Spark would crash on or drop, and find what needs care."""
     bare = F.regexp_replace(_LINE, _STRING, '""')
     shapes = lines.where(F.trim(_LINE) != "").select(
@@ -90,7 +90,7 @@ def _shape(brackets: Column) -> Column:
     ).otherwise(shape(zero, F.lit(1), F.lit(1)))
 
 
-def _inferred(files: Files) -> T.StructType:
+def _infer_schema(files: Files) -> T.StructType:
     reader = files.spark.read.option("columnNameOfCorruptRecord", _CORRUPT)
     schema = reader.json(files.pattern).schema
     if _CORRUPT not in schema.names:
@@ -104,12 +104,12 @@ def _inferred(files: Files) -> T.StructType:
     )
 
 
-def _rounded(files: Files, schema: T.StructType) -> list[str]:
+def _find_rounded_columns(files: Files, schema: T.StructType) -> list[str]:
     """The columns of doubles that hold integers which a double cannot."""
     doubles = [field.name for field in schema.fields if isinstance(field.dataType, T.DoubleType)]
     if not doubles:
         return []
-    texts = files.spark.read.schema(retyped(schema, dict.fromkeys(doubles, T.StringType())))
+    texts = files.spark.read.schema(retype(schema, dict.fromkeys(doubles, T.StringType())))
     long = [F.max(column(name).rlike(r"^-?\d{16,}$")) for name in doubles]
     found = texts.json(files.pattern).select(long).collect()[0]
     return [name for name, has_long in zip(doubles, found, strict=True) if has_long]

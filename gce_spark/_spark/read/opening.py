@@ -20,7 +20,7 @@ from gce_spark._spark.read.columnar import read_columnar
 from gce_spark._spark.read.csv.on_spark import read_csv
 from gce_spark._spark.read.files import Files, list_files
 from gce_spark._spark.read.json_lines import read_json
-from gce_spark._spark.runtime.failures import explain, explained
+from gce_spark._spark.runtime.failures import explain, explain_errors
 from gce_spark._spark.sources import note_source
 from gce_spark.errors import InputError, SettingsError
 
@@ -30,10 +30,10 @@ _CSV_OPTIONS = ("delimiter", "encoding", "escape", "header", "names", "skip_rows
 def read(spark: SparkSession, source: str | os.PathLike[str], settings: Reading) -> DataFrame:
     is_table = None if settings.format in (None, "delta") else settings.format == "table"
     address = address_of(spark, source, is_table)
-    with explained(f"Reading {address}", InputError):
+    with explain_errors(f"Reading {address}", InputError):
         df, record = _open(spark, address, settings)
     if settings.where:
-        with explained("The filter (--where)", SettingsError):
+        with explain_errors("The filter (--where)", SettingsError):
             df = df.where(verbatim(spark, settings.where))
             _ = df.schema  # Connect checks a plan only when asked.
     note_source(df, {"input": str(address), **record, "where": settings.where})
@@ -71,7 +71,7 @@ def _open_delta(
 ) -> tuple[DataFrame, dict[str, Any]]:
     try:
         version = log.latest_version(spark, address) if asked is None else asked
-        return tables.pinned(spark, address, version), {"format": "delta", "version": version}
+        return tables.read_version(spark, address, version), {"format": "delta", "version": version}
     except AnalysisException as error:
         # A table with row filters or masks allows no time travel.
         if asked is not None or address.is_path:

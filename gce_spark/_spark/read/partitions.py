@@ -26,7 +26,7 @@ def partition_types(files: Files) -> dict[str, T.DataType]:
     return types
 
 
-def retyped(schema: T.StructType, types: dict[str, T.DataType]) -> T.StructType:
+def retype(schema: T.StructType, types: dict[str, T.DataType]) -> T.StructType:
     return T.StructType(
         [T.StructField(f.name, types[f.name]) if f.name in types else f for f in schema.fields]
     )

@@ -21,7 +21,7 @@ _BAD_INPUT = (
     "Malformed ORC file",
     "Unexpected end of input stream",
 )
-_MENDS = {
+_FIXES = {
     "OutOfMemoryError": "Give Spark more memory (--driver-memory, spark.executor.memory).",
     "maxResultSize": "Lower max_pairs or max_values, or raise spark.driver.maxResultSize.",
     "ModuleNotFoundError": "The executors' Python needs numpy, pandas and pyarrow.",
@@ -35,8 +35,8 @@ def from_spark(error: BaseException) -> bool:
 
 
 @contextmanager
-def explained(
-    doing: str, kind: type[errors.GceError] | None = None, mend: str = ""
+def explain_errors(
+    doing: str, kind: type[errors.GceError] | None = None, fix: str = ""
 ) -> Iterator[None]:
     """Say what failed and why. The original stays attached as the cause."""
     try:
@@ -44,19 +44,19 @@ def explained(
     except Exception as error:
         if not from_spark(error):
             raise
-        raise explain(error, doing, kind, mend) from error
+        raise explain(error, doing, kind, fix) from error
 
 
 def explain(
-    error: BaseException, doing: str, kind: type[errors.GceError] | None = None, mend: str = ""
+    error: BaseException, doing: str, kind: type[errors.GceError] | None = None, fix: str = ""
 ) -> errors.GceError:
     text = str(error)
     if ours := _OURS.search(text):  # Raised on an executor, with its message written already.
         return getattr(errors, ours[1])(ours[2])
     if any(sign in text for sign in _BAD_INPUT):
         kind = errors.InputError
-    mend = next((advice for sign, advice in _MENDS.items() if sign in text), mend)
-    return (kind or errors.GceError)(f"{doing} failed: {_reason(text)} {mend}".strip())
+    fix = next((advice for sign, advice in _FIXES.items() if sign in text), fix)
+    return (kind or errors.GceError)(f"{doing} failed: {_reason(text)} {fix}".strip())
 
 
 def _reason(text: str) -> str:

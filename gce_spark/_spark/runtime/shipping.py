@@ -17,14 +17,20 @@ from pyspark.sql import SparkSession
 
 from gce_spark._model.lookup import Lookup
 from gce_spark._spark.runtime.session import is_connect, scratch
-from gce_spark._workers.parcels import CONTENT, Artifact, Inline, Parcel, pack
+from gce_spark._workers.broadcast import (
+    CONTENT,
+    ArtifactBroadcast,
+    Broadcast,
+    InlineBroadcast,
+    pack,
+)
 
 # A closure is sent again with every query and task; an artifact once a session.
 _INLINE_BYTES = 1 << 20
 
 _equipping = threading.Lock()
 _equipped: WeakSet[Any] = WeakSet()
-_lookups: WeakKeyDictionary[Lookup, WeakKeyDictionary[Any, Parcel]] = WeakKeyDictionary()
+_lookups: WeakKeyDictionary[Lookup, WeakKeyDictionary[Any, Broadcast]] = WeakKeyDictionary()
 
 
 def ship_package(spark: SparkSession) -> None:
@@ -39,16 +45,16 @@ def ship_package(spark: SparkSession) -> None:
         _equipped.add(owner)
 
 
-def ship(spark: SparkSession, value: Any) -> Parcel:
+def ship(spark: SparkSession, value: Any) -> Broadcast:
     """By broadcast on classic Spark; on Connect in the closure, or as an artifact if large."""
     ship_package(spark)
     packed = pack(value)
     if not is_connect(spark):
         return spark.sparkContext.broadcast(packed)
     if len(packed.data) <= _INLINE_BYTES:
-        return Inline(packed)
+        return InlineBroadcast(packed)
     # As a package, like the code: SparkFiles does not work on all of Databricks' compute.
-    package = f"gce_spark_parcel_{uuid.uuid4().hex}"
+    package = f"gce_spark_broadcast_{uuid.uuid4().hex}"
     path = scratch() / f"{package}.zip"
     try:
         with zipfile.ZipFile(path, "w") as archive:
@@ -57,20 +63,20 @@ def ship(spark: SparkSession, value: Any) -> Parcel:
         spark.addArtifacts(str(path), pyfile=True)
     finally:
         path.unlink()
-    return Artifact(package)
+    return ArtifactBroadcast(package)
 
 
-def ship_lookup(spark: SparkSession, lookup: Lookup) -> Parcel:
+def ship_lookup(spark: SparkSession, lookup: Lookup) -> Broadcast:
     """Once for each model and session, however often it encodes."""
-    parcels, owner = _lookups.setdefault(lookup, WeakKeyDictionary()), _owner(spark)
-    if owner not in parcels:
-        parcels[owner] = ship(spark, lookup)
-    return parcels[owner]
+    broadcasts, owner = _lookups.setdefault(lookup, WeakKeyDictionary()), _owner(spark)
+    if owner not in broadcasts:
+        broadcasts[owner] = ship(spark, lookup)
+    return broadcasts[owner]
 
 
-def release(parcel: Parcel) -> None:
-    if not isinstance(parcel, Inline | Artifact):
-        parcel.destroy()  # type: ignore[attr-defined]
+def release(broadcast: Broadcast) -> None:
+    if not isinstance(broadcast, InlineBroadcast | ArtifactBroadcast):
+        broadcast.destroy()  # type: ignore[attr-defined]
 
 
 def _owner(spark: SparkSession) -> Any:

@@ -17,12 +17,12 @@ from gce_spark._model.folds import FoldTally
 from gce_spark._model.record import ModelRecord
 from gce_spark._options.calls import ForWrite
 from gce_spark._spark.columns import column
-from gce_spark._spark.delta.direct.fitness import check_fit, check_table
+from gce_spark._spark.delta.direct.eligibility import check_supported, check_table
 from gce_spark._spark.delta.direct.inputs import Inputs
 from gce_spark._spark.delta.direct.transaction import DeltaFolder
 from gce_spark._spark.delta.plan import NULL_PARTITIONS, Plan
 from gce_spark._spark.encoding import Survey, rates_of
-from gce_spark._spark.runtime.failures import explained
+from gce_spark._spark.runtime.failures import explain_errors
 from gce_spark._spark.runtime.fallback import UnsupportedError, falling_back
 from gce_spark._spark.runtime.shipping import ship_lookup
 from gce_spark._values import names
@@ -47,7 +47,7 @@ class Staging:
         self._lookup = model.lookup_for(settings.cross_fit)
         self._cells = self._lookup.input_columns
         self._read = list(dict.fromkeys([*kept, *names.resolve(self._cells, df.columns)]))
-        check_fit(df, self._read, encoded.schema, plan, settings)
+        check_supported(df, self._read, encoded.schema, plan, settings)
         self._columns, self._spelling = encoded.columns, _spelling(encoded.columns, plan)
         self._folder = folder = DeltaFolder(df.sparkSession, plan.address)
         if folder.scheme not in ("file", "s3a"):
@@ -59,7 +59,7 @@ class Staging:
         self._files: list[Mapping[str, Any]] = []
 
     @contextmanager
-    def tidied(self) -> Iterator[None]:
+    def cleaning_up(self) -> Iterator[None]:
         """Files that no commit can name are deleted. A kill leaves them to VACUUM."""
         try:
             with falling_back(lambda: self._folder.has_tried):
@@ -74,7 +74,7 @@ class Staging:
         """What the rows held, and whether any met each of the conditions."""
         rows, job = self._job(faults)
         try:
-            with explained(f"Writing {self._plan.address}", WriteError):
+            with explain_errors(f"Writing {self._plan.address}", WriteError):
                 self._folder.touch(self._destination.probe)
                 found = rows.mapInArrow(lambda batches: job.run(batches), RESULT_SCHEMA).collect()
         except StorageError as error:

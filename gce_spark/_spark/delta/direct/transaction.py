@@ -17,7 +17,7 @@ from pyspark.sql import DataFrame, SparkSession
 from gce_spark._spark.addresses import Address, literal_glob
 from gce_spark._spark.columns import verbatim
 from gce_spark._spark.delta import tables
-from gce_spark._spark.delta.direct.fitness import check_table
+from gce_spark._spark.delta.direct.eligibility import check_table
 from gce_spark._spark.delta.plan import Plan
 from gce_spark._spark.runtime.fallback import UnsupportedError
 from gce_spark._spark.runtime.java import Java

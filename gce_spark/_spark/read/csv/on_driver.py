@@ -12,8 +12,8 @@ from pyspark.sql import DataFrame
 from gce_spark._host.progress import say
 from gce_spark._options.groups import Reading
 from gce_spark._spark.read.csv.dialect import below, line_of
-from gce_spark._spark.read.csv.sniffing import Form, malformed, sniff
-from gce_spark._spark.read.csv.text import decoded, encoding_of, warn_of_guesses
+from gce_spark._spark.read.csv.sniffing import Form, malformed_row_error, sniff
+from gce_spark._spark.read.csv.text import decode, encoding_of, warn_of_guesses
 from gce_spark._spark.read.files import HEAD_BYTES, MOST_LINE_BYTES, Files, shown, too_long
 from gce_spark._spark.read.partitions import with_partitions
 from gce_spark._spark.runtime.transfer import to_spark
@@ -37,7 +37,7 @@ def form_of(files: Files, settings: Reading) -> tuple[str, Form]:
         head = files.head(path, 2 * MOST_LINE_BYTES)
     # Of whole lines, since the head may end in the middle of a character.
     encoding = settings.encoding or encoding_of(head[: head.rfind(b"\n") + 1] or head)
-    return path, _sniff(decoded(head, encoding, shown(path), whole=False), encoding, settings, path)
+    return path, _sniff(decode(head, encoding, shown(path), whole=False), encoding, settings, path)
 
 
 def convert(files: Files, settings: Reading) -> DataFrame:
@@ -58,7 +58,7 @@ def convert(files: Files, settings: Reading) -> DataFrame:
         if not data.strip():
             continue
         encoding = settings.encoding or encoding_of(data)
-        text = decoded(data, encoding, shown(path), whole=True)
+        text = decode(data, encoding, shown(path), whole=True)
         guesses.setdefault(encoding, shown(path))
         form = _sniff(text, encoding, settings, path)
         if first is None:
@@ -104,7 +104,7 @@ def _rows(text: str, form: Form, file: str) -> Iterator[list[str]]:
         else:
             yield cells
             continue
-        raise malformed(file, line, line_of(text, line), fault)
+        raise malformed_row_error(file, line, line_of(text, line), fault)
 
 
 def _table(rows: Iterator[list[str]], form: Form) -> pa.Table:

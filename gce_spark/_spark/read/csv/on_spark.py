@@ -15,7 +15,7 @@ from gce_spark._options.groups import Reading
 from gce_spark._spark.columns import column, is_garbled
 from gce_spark._spark.read.csv.dialect import BLANKS, Dialect
 from gce_spark._spark.read.csv.on_driver import TooLargeError, convert, form_of
-from gce_spark._spark.read.csv.sniffing import Form, malformed
+from gce_spark._spark.read.csv.sniffing import Form, malformed_row_error
 from gce_spark._spark.read.files import MOST_LINE_BYTES, Files, too_long
 from gce_spark.errors import InputError
 
@@ -43,7 +43,7 @@ def read_csv(files: Files, settings: Reading) -> DataFrame:
 def _read_plain(files: Files, form: Form, settings: Reading) -> DataFrame:
     odd = _odd_file(files, form)
     if odd is None:
-        return _parsed(files, form, multiline=False)
+        return _parse(files, form, multiline=False)
     if odd["longest"] > MOST_LINE_BYTES:
         raise too_long(odd["file"])
     with suppress(TooLargeError):  # The driver copes with more, and can name the faulty line.
@@ -56,8 +56,8 @@ def _read_plain(files: Files, form: Form, settings: Reading) -> DataFrame:
             "Each file needs the same header, once."
         )
     if odd["quotes"] % 2:  # Spark would take the rest of the file for one cell.
-        raise malformed(odd["file"], None, odd["bad"], "has a quote that is not closed")
-    return _parsed(files, form, multiline=True)
+        raise malformed_row_error(odd["file"], None, odd["bad"], "has a quote that is not closed")
+    return _parse(files, form, multiline=True)
 
 
 def _odd_file(files: Files, form: Form) -> Row | None:
@@ -96,7 +96,7 @@ def _without_quoted(line: Column, dialect: Dialect) -> Column:
     return F.regexp_replace(F.regexp_replace(line, empty, ""), dialect.quoted_cell("*+"), "x")
 
 
-def _parsed(files: Files, form: Form, *, multiline: bool) -> DataFrame:
+def _parse(files: Files, form: Form, *, multiline: bool) -> DataFrame:
     """Line breaks in cells need `multiline`, under which one task reads a whole file."""
     names, partitions = list(form.names), files.partition_columns
     fields = [
@@ -120,7 +120,7 @@ def _parsed(files: Files, form: Form, *, multiline: bool) -> DataFrame:
     cells = [F.btrim(column(name), F.lit(BLANKS)) for name in names]
     df = df.where(F.concat_ws("", *cells) != "")  # Spreadsheets save empty rows as separators.
     if multiline and (bad := df.where(F.col(_CORRUPT).isNotNull()).first()):
-        raise malformed(
+        raise malformed_row_error(
             str(files.address), None, bad[_CORRUPT].rstrip(), f"does not have {len(names)} cells"
         )
     return df.select(*cells, *map(column, partitions)).toDF(*names, *partitions)

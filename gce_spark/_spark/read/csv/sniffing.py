@@ -11,7 +11,7 @@ from clevercsv import Detector
 
 from gce_spark._options.groups import Reading
 from gce_spark._spark.read.csv.dialect import Dialect, below, line_of
-from gce_spark._spark.read.csv.heading import has_header, odd_rows, title_rows
+from gce_spark._spark.read.csv.header import has_header, odd_rows, title_rows
 from gce_spark._values import names as column_names
 from gce_spark.errors import InputError
 
@@ -54,7 +54,7 @@ def sniff(text: str, encoding: str, settings: Reading, file: str) -> Form:
     titles, doubts = title_rows(records) if settings.skip_rows is None else (0, [])
     first, *rest = records[titles:]
     if first.cells is None:
-        raise malformed(
+        raise malformed_row_error(
             file, first.line, line_of(text, first.line), "has a quote that is not closed"
         )
     header, unsettled = has_header(first, rest, settings)
@@ -77,11 +77,11 @@ def sniff(text: str, encoding: str, settings: Reading, file: str) -> Form:
     )
 
 
-def malformed(file: str, line: int | None, text: str, fault: str) -> InputError:
+def malformed_row_error(file: str, line: int | None, text: str, fault: str) -> InputError:
     where = f"Line {line} of {file}" if line else f"A row of {file}"
     return InputError(
         f"{where} {fault}: {text[:200]!r}. "
-        "Mend the row, or set --delimiter, --escape or --skip-rows."
+        "Fix the row, or set --delimiter, --escape or --skip-rows."
     )
 
 

@@ -21,7 +21,7 @@ def encoding_of(data: bytes) -> str:
     return "utf-8" if name in _READ_AS_UTF8 else name
 
 
-def decoded(data: bytes, encoding: str, file: str, *, whole: bool) -> str:
+def decode(data: bytes, encoding: str, file: str, *, whole: bool) -> str:
     """With every line ending as \\n. Unless it is `whole`, the data may end mid-character."""
     try:
         text = codecs.getincrementaldecoder(encoding)().decode(data, final=whole)

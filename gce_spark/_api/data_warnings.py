@@ -1,0 +1,96 @@
+"""Warnings about what counting found."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import combinations
+
+import pyarrow.compute as pc
+
+from gce_spark._api.column_selection import FEWEST_ROWS_TO_JUDGE, ID_LIKE
+from gce_spark._counts.duplicate_columns import repeated_columns
+from gce_spark._counts.fingerprints import fingerprint_labels, fingerprint_values
+from gce_spark._counts.label_sums import LabelSums
+from gce_spark._counts.record import CountsRecord
+from gce_spark._host.messages import warn
+from gce_spark._learn.repeated_rows import overlaps
+from gce_spark._values.classes import warn_of_lookalike_classes
+from gce_spark._values.spelling import find_lookalikes
+from gce_spark._values.vocabulary import Vocabulary
+
+
+def warn_about_counts(counts: CountsRecord) -> None:
+    for vocabulary in counts.vocabularies:
+        name = vocabulary.name
+        if len(vocabulary) == 1 and vocabulary.has_missing:
+            warn(f"Column {name!r} is empty: every cell is missing. Later values will be unseen.")
+        elif _is_id_like(vocabulary):
+            warn(
+                f"Column {name!r} is id-like: nearly every row has a value of its own, and such "
+                "values teach little. Leave it out, or fold them with min_count 2."
+            )
+        elif twins := find_lookalikes(vocabulary.values):
+            warn(
+                f"Column {name!r} has values that differ only in case, spacing or a final period, "
+                f"such as {twins[0][:60]!r} and {twins[1][:60]!r}. Each gets its own vector."
+            )
+        elif pc.all(pc.match_substring_regex(vocabulary.values, r"^-?\d+\.0+$")).as_py():
+            warn(
+                f"Column {name!r} is text such as {vocabulary.values[0].as_py()!r}, which does not "
+                "match the same number without its point. Save it as integers."
+            )
+    for a, b in repeated_columns(counts):
+        warn(
+            f"Column {counts.columns[b]!r} merely repeats {counts.columns[a]!r}: their values "
+            "match one to one. Their pairs with each other are left out of the graph."
+        )
+    if counts.sums:
+        _warn_about_sums(counts.sums, counts.columns)
+    if counts.dropped_share:
+        warn(
+            f"Pruning to max_pairs kept {counts.pairs.size:,} pairs and dropped "
+            f"{counts.dropped_share:.1%} of the count. Raise max_pairs to keep more."
+        )
+
+
+def warn_of_twins(parts: Sequence[CountsRecord]) -> None:
+    """Among counts that are about to be added up."""
+    if len(parts) < 2:
+        return
+    with_pairs, labelled = all(p.has_pairs for p in parts), [p.sums for p in parts if p.sums]
+    fingerprints = {
+        (
+            fingerprint_values(part, with_pairs=with_pairs),
+            len(labelled) == len(parts) and fingerprint_labels(part),
+        )
+        for part in parts
+    }
+    if len(fingerprints) < len(parts):
+        warn("Two of the counts are identical. If one was named twice, its rows count double.")
+    elif any(overlaps(a, b) for a, b in combinations(labelled, 2)):
+        warn("Two of the counts have rows in common, going by fold_by. Those count double.")
+
+
+def _is_id_like(vocabulary: Vocabulary) -> bool:
+    kept = vocabulary.counts[: len(vocabulary.values)]
+    rare = int(vocabulary.counts[vocabulary.rare :].sum())
+    # No folded value is more frequent than the last that was kept.
+    folded = max(len(vocabulary.folded), rare / kept[-1] if len(kept) else rare)
+    filled = kept.sum() + rare
+    return bool(filled >= FEWEST_ROWS_TO_JUDGE and len(kept) + folded > ID_LIKE * filled)
+
+
+def _warn_about_sums(sums: LabelSums, columns: list[str]) -> None:
+    target_spec = sums.target_spec
+    warn_of_lookalike_classes(target_spec.label, target_spec.classes or ())
+    if sums.floor > 1:
+        warn(
+            f"To stay within max_cells, cells of under {sums.floor:,} rows were dropped, and get "
+            f"the overall rate. {sums.cells:,} are left. Raise max_cells to keep more."
+        )
+    deciding = set(map(str.lower, target_spec.fold_by or columns))
+    if len(columns) == 1 and deciding == {columns[0].lower()}:
+        warn(
+            f"The folds are a hash of {columns[0]!r} itself, so its cross-fitted rate is the same "
+            "in every row. Name an id of the row in --fold-by."
+        )

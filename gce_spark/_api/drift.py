@@ -1,0 +1,53 @@
+"""drift."""
+
+from __future__ import annotations
+
+import os
+
+import pandas as pd
+from typing_extensions import Unpack
+
+from gce_spark._api.inspecting import write_page
+from gce_spark._api.loading import ModelLike, open_model
+from gce_spark._api.recounting import has_labels, inherit_settings, new_rows, recount
+from gce_spark._frames.frame import AnyFrame
+from gce_spark._host.progress import say
+from gce_spark._inspect.drift.verdict import measure_drift
+from gce_spark._inspect.page import render_drift
+from gce_spark._options.calls import ForCount, ForDrift
+from gce_spark._options.documenting import lists_options
+from gce_spark._options.keywords import DriftOptions
+from gce_spark._options.resolving import resolve_options
+
+
+@lists_options(ForDrift)
+def drift(
+    df: AnyFrame,
+    model: ModelLike,
+    *,
+    html: str | os.PathLike[str] | None = None,
+    **options: Unpack[DriftOptions],
+) -> pd.DataFrame:
+    """Compare new rows, or Counts, with a model's: a row for each column.
+
+    `unseen` is the share of cells that the model does not know, and `distance` the Jensen-Shannon
+    distance between the frequencies then and now. `shift`, `pairs` and `label_shift` allow for
+    chance, and decide the column's `verdict`: keep, extend or refit. The worst of those is printed,
+    and stands in `attrs["verdict"]`. A label shift under five standard errors decides nothing, and
+    has `label_shift_uncertain` set. With `html`, a page is written too.
+
+    Example:
+        verdict = gce.drift(this_week, "models/sales").attrs["verdict"]
+    """
+    with resolve_options(ForDrift, options) as limits:
+        record, rows = open_model(model), new_rows(df)
+        with_labels = record.sums is not None and has_labels(rows, record.sums)
+        counts = recount(
+            rows, record, inherit_settings(ForCount(), record), with_labels=with_labels
+        )
+        found = measure_drift(record, counts, limits)
+        if html is not None:
+            write_page(html, render_drift(found, record, counts))
+        say(found.sentence)
+        found.table.attrs.update(verdict=found.verdict, reasons=found.reasons)
+        return found.table

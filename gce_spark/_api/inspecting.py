@@ -1,0 +1,96 @@
+"""diff and inspect: what can be told of models, and of the tables that they wrote."""
+
+from __future__ import annotations
+
+import os
+import re
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+import pyarrow as pa
+from typing_extensions import Unpack
+
+from gce_spark._api.counting import any_session
+from gce_spark._api.loading import ModelLike, open_model
+from gce_spark._api.model import Model
+from gce_spark._host.messages import printable
+from gce_spark._inspect.diff import differences
+from gce_spark._inspect.page import render
+from gce_spark._inspect.text import describe, describe_writes
+from gce_spark._options.calls import ForDiff
+from gce_spark._options.documenting import lists_options
+from gce_spark._options.groups import Output
+from gce_spark._options.keywords import DiffOptions, Quiet
+from gce_spark._options.resolving import resolve_options
+from gce_spark._store import files
+from gce_spark._store.manifests import MANIFEST
+from gce_spark.errors import SettingsError
+
+if TYPE_CHECKING:
+    from pyspark.sql import SparkSession
+
+_IN_CATALOG = re.compile(r"(\w+|`[^`]+`)(\.(\w+|`[^`]+`)){1,2}")
+
+
+@lists_options(ForDiff)
+def diff(a: ModelLike, b: ModelLike, **options: Unpack[DiffOptions]) -> pd.DataFrame:
+    """For each column, the values that `b` added and lost, and how far the shared ones moved.
+
+    Shifts are Euclidean distances, as a downstream model would see them. With `align`, each
+    column's axes are matched first, so that two fits differ only in what they have learned.
+
+    Example:
+        gce.diff("models/january", "models/february", align=True)
+    """
+    with resolve_options(ForDiff, options) as settings:
+        return differences(open_model(a), open_model(b), align=settings.align)
+
+
+def inspect(
+    model: ModelLike,
+    *,
+    html: str | os.PathLike[str] | None = None,
+    spark: SparkSession | None = None,
+    **options: Unpack[Quiet],
+) -> str:
+    """Describe a model in text. With `html`, also write a self-contained page to that file.
+
+    Given a Delta path or a `schema.table`, list which model wrote which of its versions.
+    """
+    with resolve_options(Output, options):
+        if not isinstance(model, Model) and is_table(model):
+            if html is not None:
+                raise SettingsError("A table has no page. Drop html, or inspect its model.")
+            return printable(describe_writes(table_writes(model, spark)))
+        record = open_model(model)
+        if html is not None:
+            write_page(html, render(record))
+        return printable(describe(record))
+
+
+def is_table(where: object) -> bool:
+    if not isinstance(where, str | os.PathLike):
+        return False
+    path = os.fspath(where)
+    with files.Directory(path).errors("read"):
+        if files.exists(f"{path}/_delta_log"):
+            return not files.exists(f"{path}/{MANIFEST}")
+        return (
+            isinstance(where, str) and bool(_IN_CATALOG.fullmatch(path)) and not files.exists(path)
+        )
+
+
+def table_writes(table: str | os.PathLike[str], spark: SparkSession | None) -> list[dict[str, Any]]:
+    spark = spark or any_session(table)
+    from gce_spark._spark.delta.lineage import writes_of
+
+    return writes_of(spark, table)
+
+
+def write_page(path: str | os.PathLike[str], page: str) -> None:
+    def is_page(file: pa.NativeFile) -> bool:
+        start = file.read(1_000)
+        return start.lstrip().startswith(b"<!doctype html>") and b"<title>gce_spark " in start
+
+    files.check_file(path, "a page", is_page)
+    files.write_file(path, page.encode())

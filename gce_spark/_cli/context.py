@@ -1,0 +1,87 @@
+"""One run of a command: its options, its Spark, its timings and its report."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import gce_spark as gce
+from gce_spark._api.loading import as_model
+from gce_spark._cli.arguments import Common, Job
+from gce_spark._frames.frame import frame_of
+from gce_spark._host.extras import require
+from gce_spark._host.messages import warn
+from gce_spark._options.groups import OptionGroup, Reading, Session
+from gce_spark._options.resolving import G, build, own
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame, SparkSession
+
+
+class Run:
+    def __init__(self, options: dict[str, Any], report: dict[str, Any], stack: ExitStack) -> None:
+        self.job = build(Job, options)
+        self.report = report
+        self._options = options
+        self._stack = stack
+        # Spark otherwise starts once the cheap checks have passed. But paths may need its S3
+        # settings, and YARN fails a submitted job that never makes a context.
+        properties = build(Session, options).spark_conf if report["command"] != "inspect" else {}
+        if "PYSPARK_GATEWAY_PORT" in os.environ or any("fs.s3a." in key for key in properties):
+            _ = self.spark
+
+    def options(self, *groups: type[OptionGroup]) -> dict[str, Any]:
+        return own(self._options, *groups)
+
+    def settings(self, call: type[G]) -> G:
+        return build(call, self._options)
+
+    @contextmanager
+    def timed(self, name: str) -> Iterator[None]:
+        started = time.perf_counter()
+        yield
+        self.report["seconds"][name] = round(time.perf_counter() - started, 2)
+
+    @cached_property
+    def spark(self) -> SparkSession:
+        require("pyspark", "local", "This command")
+        from gce_spark._spark.addresses import is_name
+        from gce_spark._spark.runtime.session import session
+
+        inspected = self.job.model if self.report["command"] == "inspect" else None
+        catalog = any(map(is_name, filter(None, (self.job.input, self.job.output, inspected))))
+        verbose = build(Common, self._options).debug
+        with self.timed("start"):
+            started = session(build(Session, self._options), catalog=catalog, verbose=verbose)
+            return self._stack.enter_context(started)
+
+    def read(self) -> DataFrame:
+        spark = self.spark
+        with self.timed("read"):
+            df = gce.read(str(self.job.input), spark=spark, **self.options(Reading))
+        self.report["source"] = frame_of(df).source
+        return df
+
+    def model(self) -> gce.Model:
+        model = as_model(str(self.job.model), self.job.version)
+        return model if self.job.select is None else model.select(self.job.select)
+
+    def new_rows(self) -> DataFrame | list[str]:
+        """The input, or the folders of counts that stand in for it."""
+        if self.job.input:
+            return self.read()
+        for key in self.options(Reading):
+            warn(f"Counts are taken as they are, so {key} has no say.")
+        return self.job.counts
+
+    def identity(self, model: gce.Model) -> dict[str, object]:
+        return {
+            "path": self.job.model,
+            "id": model.id,
+            "space_id": model.space_id,
+            "width": model.width,
+        }

@@ -1,0 +1,41 @@
+"""What the commands that make a model share: checking its folder, saving it and reporting it."""
+
+from __future__ import annotations
+
+from gce_spark._api.model import Model
+from gce_spark._api.saving import check_model_folder
+from gce_spark._cli.context import Run
+from gce_spark._options.groups import (
+    Training,
+)
+
+_REPORTED = ("rows", "pairs", "dropped_share", "training", "statistics")
+_STAGES = {"Sampling": "sample", "Counting": "count", "Summing": "sum", "Training": "train"}
+
+
+def check_folder(run: Run) -> None:
+    job = run.job
+    check_model_folder(
+        str(job.model), run.settings(Training), job.columns, overwrite=job.overwrite_model
+    )
+
+
+def report_stages(run: Run, seconds: dict[str, float]) -> None:
+    for name, spent in seconds.items():
+        run.report["seconds"][_STAGES[name.split()[0]]] = round(spent, 2)
+
+
+def save_and_report(run: Run, model: Model) -> None:
+    save(run, model)
+    report_model(run, model)
+
+
+def save(run: Run, model: Model) -> None:
+    job = run.job
+    model.save(str(job.model), overwrite=job.overwrite_model, keep_versions=job.keep_versions)
+
+
+def report_model(run: Run, model: Model) -> None:
+    info = model.info
+    run.report |= {key: info[key] for key in _REPORTED if key in info}
+    run.report |= {"values": model.sizes, "model": run.identity(model)}

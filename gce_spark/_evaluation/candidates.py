@@ -1,0 +1,218 @@
+"""The encoders under comparison. Each is fitted on a fold's training rows alone."""
+
+from __future__ import annotations
+
+import shlex
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import scipy.sparse as sp
+from numpy.typing import NDArray
+from sklearn.model_selection import KFold
+from sklearn.preprocessing import TargetEncoder
+
+from gce_spark._counts.in_memory import count_cells
+from gce_spark._counts.record import CountsRecord
+from gce_spark._host.extras import version_of
+from gce_spark._learn.labels import Labels
+from gce_spark._learn.learning import learn
+from gce_spark._learn.outputs import width_of
+from gce_spark._learn.training_io import TrainingInput, nodes_of
+from gce_spark._model.record import ModelRecord
+from gce_spark._options.calls import ForEvaluate, ForFit
+from gce_spark._values.cells import pandas_cells
+from gce_spark._values.keys import as_list
+from gce_spark._values.vocabulary import Limits, Vocabulary, offsets_of, vocabulary_of
+
+Features = tuple[Any, Any]  # of the training rows and of the test rows; dense or sparse
+
+FitStatistics = Callable[[pd.DataFrame, Sequence[str], ForFit], ModelRecord]
+
+NATIVE, STATISTICS = "native", "statistics"
+
+
+@dataclass(frozen=True)
+class Fold:
+    train: pd.DataFrame
+    test: pd.DataFrame
+    labels: Labels  # of the training rows
+    columns: Sequence[str]
+    limits: Limits
+    seed: int
+    # What two candidates share, with the seconds that it took.
+    done: dict[str, tuple[Features, float]] = field(default_factory=dict)
+
+    @cached_property
+    def vocabularies(self) -> list[Vocabulary]:
+        columns = zip(self.columns, pandas_cells(self.train, self.columns), strict=True)
+        return [vocabulary_of(*column, self.limits) for column in columns]
+
+    @cached_property
+    def nodes(self) -> tuple[NDArray[np.int32], ...]:
+        return tuple(nodes_of(rows, self.vocabularies) for rows in (self.train, self.test))
+
+    def gather(self, tables: Sequence[NDArray[Any]]) -> Features:
+        """Each table has a row for each node, and then one for unseen values."""
+        train, test = (
+            np.hstack([table[column] for table, column in zip(tables, nodes.T, strict=True)])
+            for nodes in self.nodes
+        )
+        return train, test
+
+
+@dataclass(frozen=True)
+class Candidate:
+    name: str
+    role: str  # method, statistics, control or baseline
+    encode: Callable[[Fold], Features]
+    control: str | None = None
+    flags: str = ""  # that fit these features
+
+    def features(self, fold: Fold) -> tuple[Features, float]:
+        if self.name not in fold.done:
+            started = time.perf_counter()
+            found = self.encode(fold)
+            fold.done[self.name] = found, time.perf_counter() - started
+        return fold.done[self.name]
+
+
+def list_candidates(
+    fits: Sequence[ForFit], fit: FitStatistics | None, settings: ForEvaluate
+) -> list[Candidate]:
+    def named(name: str, fit_settings: ForFit) -> str:
+        return f"{name} (dim {fit_settings.dim})" if settings.dims else name
+
+    methods = [
+        Candidate(named(c.method, c), "method", partial(_method, c), named("random", c), _flags(c))
+        for c in fits
+    ]
+    statistics = []
+    if fit:
+        flags = f"--label {shlex.quote(str(settings.label))} --fold-by "
+        flags += shlex.quote(",".join(settings.fold_by) or "ROW_ID")
+        alone = Candidate(
+            STATISTICS,
+            STATISTICS,
+            partial(_statistics, fit, settings),
+            None,
+            f"--features statistics {flags}",
+        )
+        statistics = [alone] + [
+            Candidate(
+                f"{method.name}+statistics",
+                STATISTICS,
+                partial(_together, method, alone),
+                None,
+                f"--features vectors,statistics {method.flags} {flags}",
+            )
+            for method, fit_settings in zip(methods, fits, strict=True)
+            if fit_settings.entry.learns_from == "counts"
+        ]
+    controls = {named("random", fit_settings): fit_settings for fit_settings in fits}
+    return [
+        *methods,
+        *statistics,
+        *(Candidate(name, "control", partial(_random, c)) for name, c in controls.items()),
+        Candidate("one-hot", "baseline", _one_hot),
+        Candidate("label", "baseline", _label),
+        Candidate("target", "baseline", _target),
+        Candidate(NATIVE, "baseline", _native),
+    ]
+
+
+def _flags(settings: ForFit) -> str:
+    dim = settings.dim
+    dims = ",".join(f"{name}={n}" for name, n in dim.items()) if isinstance(dim, dict) else str(dim)
+    return f"--method {settings.method} --dim {shlex.quote(dims)}"
+
+
+def _statistics(fit: FitStatistics, settings: ForFit, fold: Fold) -> Features:
+    """Cross-fitted. Unless `fold_by` says otherwise, each row has a fold of its own drawing."""
+    rows, fold_by = fold.train, settings.fold_by
+    if not fold_by:
+        fold_by = ["row" + "_" * max(map(len, rows.columns))]
+        rows = rows.assign(**{fold_by[0]: np.arange(len(rows))})
+    chosen = {
+        "features": [STATISTICS],
+        "fold_by": fold_by,
+        "task": _task(fold),
+        "min_count": fold.limits.min_count,
+    }
+    model = fit(rows, fold.columns, settings.model_copy(update=chosen))
+    train = model.lookup_for(cross_fit=True).encode(pandas_cells(rows, [*fold.columns, *fold_by]))
+    return train, model.lookup.encode(pandas_cells(fold.test, fold.columns))
+
+
+def _together(vectors: Candidate, statistics: Candidate, fold: Fold) -> Features:
+    train, test = map(
+        np.hstack, zip(vectors.features(fold)[0], statistics.features(fold)[0], strict=True)
+    )
+    return train, test
+
+
+def _task(fold: Fold) -> str:
+    """It was decided on all rows; a fold must not decide otherwise."""
+    return "classification" if fold.labels.classes else "regression"
+
+
+def _method(settings: ForFit, fold: Fold) -> Features:
+    train, test = (pandas_cells(rows, fold.columns) for rows in (fold.train, fold.test))
+    vocabularies, pairs, rows, _ = count_cells(fold.columns, train, settings.limits)
+    counts = CountsRecord(tuple(vocabularies), pairs, rows, {"settings": {}, "source": None})
+    lookup = learn(
+        TrainingInput(counts, settings.model_copy(update={"task": _task(fold)}), rows=fold.train)
+    ).lookup
+    return lookup.encode(train), lookup.encode(test)
+
+
+def _random(settings: ForFit, fold: Fold) -> Features:
+    """Vectors as wide as the method's that know nothing but which value is which."""
+    random, tables = np.random.default_rng(fold.seed), []
+    for vocabulary, dim in zip(fold.vocabularies, settings.dims_of(fold.columns), strict=True):
+        width = dim if settings.pad else width_of(vocabulary, dim)
+        table = random.standard_normal((len(vocabulary), width), np.float32)
+        tables.append(np.vstack([table, table.mean(axis=0)]))
+    return fold.gather(tables)
+
+
+def _one_hot(fold: Fold) -> Features:
+    offsets = offsets_of(fold.vocabularies)
+
+    def indicators(nodes: NDArray[np.int32]) -> sp.csr_matrix:
+        rows, columns = np.nonzero(nodes < np.diff(offsets))
+        ones = np.ones(len(rows), np.float32)
+        at = (rows, offsets[columns] + nodes[rows, columns])
+        return sp.csr_matrix((ones, at), shape=(len(nodes), offsets[-1]))
+
+    return indicators(fold.nodes[0]), indicators(fold.nodes[1])
+
+
+def _label(fold: Fold) -> Features:
+    """Values numbered in alphabetical order, as scikit-learn's OrdinalEncoder does."""
+    tables = []
+    for vocabulary in fold.vocabularies:
+        ranks = np.argsort(np.argsort(np.array(as_list(vocabulary.values), object)))
+        special = np.arange(len(ranks), len(vocabulary))
+        tables.append(np.concatenate([ranks, special, [-1]]).astype(np.float32)[:, None])
+    return fold.gather(tables)
+
+
+def _target(fold: Fold) -> Features:
+    """Cross-fitted: no training row's encoding has seen its own label."""
+    (train, test), target = fold.nodes, fold.labels
+    folds = min(5, len(train))
+    splitting: dict[str, Any] = {"cv": KFold(folds, shuffle=True, random_state=fold.seed)}
+    if version_of("scikit-learn") < (1, 9):  # All that Python 3.10 can have. It stratifies.
+        splitting = {"cv": folds, "random_state": fold.seed}
+    encoder = TargetEncoder(target_type="auto" if target.classes else "continuous", **splitting)
+    return encoder.fit_transform(train, target.values), encoder.transform(test)
+
+
+def _native(fold: Fold) -> Features:
+    """Node numbers, which LightGBM is told are categories."""
+    return fold.gather([np.append(np.arange(len(v)), np.nan)[:, None] for v in fold.vocabularies])

@@ -1,1 +1,0 @@
-"""The public classes, each a face over a plain record."""

@@ -1,0 +1,43 @@
+"""Have two passes over a frame see the same rows, in the same partitions."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from pyspark import StorageLevel
+from pyspark.sql import DataFrame
+
+from gce_spark._spark.runtime.failures import from_spark
+from gce_spark._spark.runtime.session import is_connect
+
+
+def is_reshuffled(df: DataFrame) -> bool:
+    """Whether each pass may deal the rows out anew. `explain` can only print the plan."""
+    frame: Any = df
+    if is_connect(df.sparkSession):
+        plan = frame._explain_string()
+    else:
+        plan = frame._jdf.queryExecution().executedPlan().toString()
+    return bool(re.search(r"\b(Exchange|CollectLimit|TakeOrderedAndProject)\b", plan))
+
+
+@contextmanager
+def persist_rows(df: DataFrame) -> Iterator[bool]:
+    """Keep the rows on the executors' disks. Yields False where Spark cannot, as on serverless."""
+    try:
+        ours = not (df.storageLevel.useDisk or df.storageLevel.useMemory)
+        if ours:
+            df.persist(StorageLevel.DISK_ONLY)
+    except Exception as error:
+        if not from_spark(error):
+            raise
+        yield False
+        return
+    try:
+        yield True
+    finally:
+        if ours:
+            df.unpersist()
