@@ -37,6 +37,9 @@ def spark(new_address, tmp_path_factory):
         "spark.sql.warehouse.dir": new_address(),
         "spark.sql.execution.arrow.maxRecordsPerBatch": "700",
     }
+    if "spark.master" not in conf:
+        conf["spark.python.daemon.module"] = "quick_daemon"
+        conf["spark.executorEnv.PYTHONPATH"] = str(support.ROOT / "tests/worker")
     with (tmp_path_factory.getbasetemp().parent / "spark.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)  # Two JVMs must not fill one Ivy cache at once.
         session = start(Session(master="local[2]", driver_memory="3g", spark_conf=conf))

@@ -80,6 +80,12 @@ def test_statistics_are_extended_where_vectors_are_refitted(sales, model):
     assert list(gce.drift(later.assign(id=0), binned)["verdict"]) == ["extend", "refit"]
 
 
+def test_a_column_of_new_values_is_not_blamed_on_spelling(sales):
+    model = gce.fit(sales, "sku,day", method="spectral")
+    with pytest.warns(gce.errors.GceWarning, match="'day' is unseen. If they are new values"):
+        model.lookup(sales.assign(day=5))
+
+
 def test_a_rare_class_that_vanishes():
     def rows(seed, size):
         return support.sales(size, seed=seed).assign(y=lambda found: found["id"] % 20 == 0)

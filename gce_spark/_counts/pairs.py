@@ -206,8 +206,8 @@ def sum_and_prune(
     while low < size:
         high, total = size, Accumulator(2 * most)
         for pairs in parts():
-            for side in (pairs, pairs.flip()):
-                total.add(side.take((side.codes >= low << 32) & (side.codes < high << 32)))
+            total.add(pairs.take(_between(pairs.first, low, high)))
+            total.add(pairs.take(_between(pairs.second, low, high)).flip())
             if total.size > 2 * most and (held := total.total()).size > most:
                 high = max(low + 1, int(held.codes[most] >> 32))
                 total = Accumulator(2 * most)
@@ -215,6 +215,10 @@ def sum_and_prune(
         kept.append(strongest(total.total(), k))
         low = high
     return unmirror(concatenate(kept), max_pairs)
+
+
+def _between(nodes: Ints, low: int, high: int) -> NDArray[np.intp]:
+    return np.flatnonzero((nodes >= low) & (nodes < high))
 
 
 def expected_pairs(vocabularies: Sequence[Vocabulary], rows: int) -> int:

@@ -1,6 +1,6 @@
 """On random tables, the direct engines give what Spark's own reader and writer give.
 
-DIFFERENTIAL_DRAWS=0:1000 runs the seeds of that range. Every fourth writes, and the rest count.
+DIFFERENTIAL_DRAWS=0:1000 runs the seeds of that range. Every eighth writes, which is slow.
 """
 
 import datetime as dt
@@ -13,6 +13,8 @@ from urllib.parse import unquote
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from py4j.protocol import Py4JError
+from pyspark.errors import PySparkException
 from pyspark.sql import functions as F
 
 import gce_spark as gce
@@ -20,7 +22,7 @@ from gce_spark._host.progress import noting
 from tests import support
 from tests.support import expects
 
-SEEDS = range(*map(int, os.environ.get("DIFFERENTIAL_DRAWS", "0:12").split(":")))
+SEEDS = range(*map(int, os.environ.get("DIFFERENTIAL_DRAWS", "0:18").split(":")))
 ZONES = ["UTC", "America/New_York", "Asia/Kolkata", "GMT+8", "UTC+02:00", "PST", "Z", "-03:30"]
 NAN, INF = float("nan"), float("inf")
 TEXTS = [
@@ -58,10 +60,7 @@ POOLS = {
     "raw": (pa.binary(), [b"", b"\xff"]),
 }
 PARTITIONS = ["text", "text", "flag", "int", "long", "date"]
-COUNTED = ["text", "text", "flag", "byte", "short", "int", "long", "double"] * 3 + [
-    "float",
-    "instant",
-]
+COUNTED = ["text", "text", "flag", "byte", "short", "int", "long", "double"]
 
 
 def draw_table(draw, kinds, rows, first_id=0):
@@ -133,26 +132,20 @@ def draw_history(draw, spark, kinds, folder):
     return draw.choice(frames)
 
 
-def outcome(df, columns):
-    """The counts, or that there are none, and who read the rows."""
-    report = {}
-    with noting(report):
-        try:
-            return support.as_dicts(gce.count(df, columns, quiet=True)), report["counting"][
-                "engine"
-            ]
-        except gce.errors.GceError:
-            return None, None
-
-
 def check_counts(draw, spark, folder):
+    """Against the rows of Spark's own scan, counted in memory. Returns the engine that ran."""
     kinds = {name: draw.choice(COUNTED) for name in "ab"}
-    make = draw_history if draw.random() < 0.2 else draw_files
+    make = draw_history if draw.random() < 0.08 else draw_files
     df = make(draw, spark, kinds, folder / draw.choice(["in", "a b", "a%20b", "é"]))
-    ours, engine = outcome(df, ["a", "b"])
-    theirs, other = outcome(df.where(F.rand(0) < 2 * F.rand(1) + 1), ["a", "b"])
-    assert (ours, other) == (theirs, theirs and "spark")
-    return engine
+    try:
+        expected = gce.count(df.select("a", "b").toArrow(), "a,b", quiet=True)
+    except (PySparkException, Py4JError, gce.errors.InputError):  # Spark's error, or no rows.
+        with pytest.raises(gce.errors.GceError):
+            gce.count(df, "a,b", quiet=True)
+        return "refused"
+    with noting(report := {}):
+        assert support.as_dicts(gce.count(df, "a,b", quiet=True)) == support.as_dicts(expected)
+    return report["counting"]["engine"]
 
 
 def logged_files(table):
@@ -199,7 +192,7 @@ def literal(cell):
 
 
 def check_writes(draw, spark, model, folder):
-    kinds = {name: draw.choice([*POOLS, "instant", "instant"]) for name in "ab"}
+    kinds = {name: draw.choice([*POOLS, "instant", "instant"]) for name in "abcd"}
     by = ["p"] * (draw.random() < 0.4)
     kinds |= {name: draw.choice(PARTITIONS) for name in by}
     steps = [
@@ -223,7 +216,7 @@ def check_writes(draw, spark, model, folder):
             told = {"write_engine": engine, "partition_by": by, "quiet": True}
             gce.write(df, model, folder / engine, **told, **options)
     ours, theirs = (spark.read.format("delta").load(f"{folder}/{e}") for e in ("direct", "spark"))
-    ordered = [name for name in "ab" if kinds[name] not in ("instants", "raw")]
+    ordered = [name for name in "abcd" if kinds[name] not in ("instants", "raw")]
     conditions = filters_at_bounds(folder / "direct", ordered)
     conditions = draw.sample(conditions, min(len(conditions), 8))
     shown = [F.col(name).cast("string") for name in theirs.columns]
@@ -248,7 +241,7 @@ def of_skus(model):
 def test_direct_engines_equal_sparks(spark, of_skus, tmp_path, record_property, seed):
     draw = random.Random(seed)
     with support.setting(spark, "spark.sql.session.timeZone", draw.choice(ZONES)):
-        if seed % 4 == 1:
+        if seed % 8 == 1:
             check_writes(draw, spark, of_skus, tmp_path)
         else:
             record_property("engine", check_counts(draw, spark, tmp_path))

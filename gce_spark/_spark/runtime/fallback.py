@@ -27,14 +27,15 @@ class UnsupportedError(Exception):
 
 
 @contextmanager
-def falling_back(is_too_late: Callable[[], bool] = lambda: False) -> Iterator[None]:
+def falling_back(is_final: Callable[[Exception], bool] = lambda _: False) -> Iterator[None]:
+    """Turn a failure into an UnsupportedError, unless it is a refusal or `is_final` says so."""
     try:
         yield
     except UnsupportedError:
         raise
     except Exception as error:
         failure = explain(error, "it") if from_spark(error) else error
-        if isinstance(failure, _FINAL) or _CANCELLED.search(str(error)) or is_too_late():
+        if isinstance(failure, _FINAL) or _CANCELLED.search(str(error)) or is_final(error):
             raise
         reason = str(failure).strip().partition("\n")[0].rpartition(" failed: ")[2][:400]
         raise UnsupportedError(f"the direct engine failed: {reason.rstrip('.')}") from error

@@ -17,6 +17,7 @@ from gce_spark._model.folds import FoldTally
 from gce_spark._model.record import ModelRecord
 from gce_spark._options.calls import ForWrite
 from gce_spark._spark.columns import column
+from gce_spark._spark.delta.commit import is_conflict
 from gce_spark._spark.delta.direct.eligibility import check_supported, check_table
 from gce_spark._spark.delta.direct.inputs import Inputs
 from gce_spark._spark.delta.direct.transaction import DeltaFolder
@@ -62,7 +63,7 @@ class Staging:
     def cleaning_up(self) -> Iterator[None]:
         """Files that no commit can name are deleted. A kill leaves them to VACUUM."""
         try:
-            with falling_back(lambda: self._folder.has_tried):
+            with falling_back(self._is_final):
                 yield
         finally:
             if not self._folder.has_tried:
@@ -105,6 +106,10 @@ class Staging:
             raise UnsupportedError("the table's columns or partitions changed meanwhile")
         self._inputs.check_unchanged()
         self._folder.commit(df, plan, mode, partitions, options, self._files)
+
+    def _is_final(self, error: Exception) -> bool:
+        """The commit may have succeeded, or other writers have used up the retries."""
+        return self._folder.has_tried or is_conflict(error.__cause__ or error)
 
     def _partitions(self, plan: Plan) -> list[str]:
         return [self._spelling[name] for name in names.resolve(plan.partitions, self._columns)]
