@@ -114,7 +114,7 @@ def test_a_group_may_span_batches(rows, monkeypatch):
         pa.record_batch([pa.array(joined[at : at + 3])], ["row"]) for at in range(0, len(joined), 3)
     ]
     of_two = wire.Wire(("sku", "basket"), ("string", "long"))
-    dealt = counting.shard_company(
+    dealt = counting.shard_baskets(
         batches, of_two, counts.vocabularies, counts.basket_spec, 1, False
     )
     _, sent, _ = counting.reduce_pairs(dealt, None, None, 42, counts.basket_spec)

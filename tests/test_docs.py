@@ -42,11 +42,9 @@ def test_examples_run_and_links_lead_somewhere(
             assert done.code == 0, f"{line}\n{done.err}"
     for target, anchor in re.findall(r"\]\((?!http)([^)#]+)#?([^)]*)\)", text):
         assert (page.parent / target).exists(), target
-        assert (
-            not anchor
-            or f"# {anchor.replace('-', ' ')}\n"
-            in (page.parent / target).read_text("utf-8").lower()
-        )
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", (page.parent / target).read_text("utf-8"), re.M)
+            assert anchor in [heading.lower().replace(" ", "-") for heading in headings], anchor
 
 
 def test_every_option_is_documented_as_it_is():

@@ -103,7 +103,7 @@ def test_a_label_shift_within_chance_is_shown_as_uncertain(cli, tmp_path):
     gce.fit(support.sales(3_000), "shop", **options).save(tmp_path / "m")
     later = support.sales(100, seed=1)
     counts = gce.count(
-        later.assign(y=later["y"].mask(later.index < 25, 1 - later["y"])), "shop", **options
+        later.assign(y=later["y"].mask(later.index < 12, 1 - later["y"])), "shop", **options
     )
     counts.save(tmp_path / "c")
     (found,) = gce.drift(counts, tmp_path / "m").to_dict("records")

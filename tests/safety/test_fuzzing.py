@@ -37,7 +37,7 @@ def parse_csv(data, rng):
         skip_rows=rng.choice([None, None, 0, 2]),
     )
     encoding = text.encoding_of(data)
-    content = text.decoded(data, encoding, "f", whole=True)
+    content = text.decode(data, encoding, "f", whole=True)
     text.show_guess(content, "f")
     form = on_driver._sniff(content, encoding, settings, "f")
     on_driver._table(on_driver._rows(content, form, "f"), form)
