@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 # Two processes, each with one Spark session, which mostly waits on a single thread.
-PYTEST := $(BIN)/python -m pytest -n 2 --dist loadfile
+PYTEST := $(BIN)/python -m pytest -n 2 --dist loadfile --no-loadscope-reorder
 READY := .venv/.ready
 PLATFORMS := $(addsuffix /.ready,.venv-spark35 .venv-executor .venv-client .venv-airflow .venv-s3)
 
@@ -27,7 +27,7 @@ test-safety: $(READY)
 	$(PYTEST) -o addopts=-ra --durations=10 tests/release tests/safety
 
 test-platforms: $(READY) $(PLATFORMS) zip
-	$(PYTEST) --no-loadscope-reorder -o addopts=-ra --durations=10 -m "not whole_suite" tests/platforms
+	$(PYTEST) -o addopts=-ra --durations=10 -m "not whole_suite" tests/platforms
 
 test-writing: $(READY) .venv-executor/.ready .venv-s3/.ready
 	$(BIN)/python -m pytest -o addopts=-ra -m whole_suite tests/platforms

@@ -12,6 +12,13 @@ import gce_spark as gce
 from gce_spark._cli.main import main
 from tests import support
 
+LONGEST = ("test_weeks.py", "test_spark35.py")
+
+
+def pytest_collection_modifyitems(items):
+    """The longest tests come first, so that the other process has the rest to do meanwhile."""
+    items.sort(key=lambda item: item.path.name not in LONGEST)
+
 
 @pytest.fixture(scope="session")
 def new_address(tmp_path_factory):

@@ -38,7 +38,6 @@ def parse_csv(data, rng):
     )
     encoding = text.encoding_of(data)
     content = text.decode(data, encoding, "f", whole=True)
-    text.show_guess(content, "f")
     form = on_driver._sniff(content, encoding, settings, "f")
     on_driver._table(on_driver._rows(content, form, "f"), form)
 

@@ -13,7 +13,7 @@ import gce_spark as gce
 from gce_spark._spark.read import columnar
 from gce_spark._spark.read.csv import on_driver
 from gce_spark.errors import GceWarning, InputError
-from tests.support import keys_by_column, read_delta, rows_of, same_bits, save, stacked
+from tests.support import expects, keys_by_column, read_delta, rows_of, same_bits, save, stacked
 
 
 def parquet(folder, name, **columns):
@@ -88,6 +88,7 @@ def test_nesting_at_the_limit_is_read_and_written(read, tmp_path):
         ("Sales,,,\nwho,item,note,more\nann,pan,,\nbo,pot,,\n", ["who", "item", "note", "more"], 2),
     ],
 )
+@expects("is taken for")
 def test_headers_and_titles(read, tmp_path, text, columns, rows):
     df = read(save(tmp_path, text))
     assert (df.columns, df.count()) == (columns, rows)
@@ -102,12 +103,14 @@ def test_headers_and_titles(read, tmp_path, text, columns, rows):
         ("id,town\n1,Łódź\n2,Gdańsk\n3,Świnoujście\n".encode("cp1250"), "Windows-1252.*--encoding"),
     ],
 )
+@expects("is taken for a header")
 def test_a_guess_that_the_file_does_not_settle_is_named(read, tmp_path, content, message):
     with pytest.warns(GceWarning, match=message):
         read(save(tmp_path, content))
 
 
 @pytest.mark.parametrize("word", ["£5", "3 m²", "Ærø", "Guðrún", "it’s", "São"])
+@expects("Windows-1252")
 def test_windows_1252_is_read_right(read, tmp_path, word):
     assert rows_of(read(save(tmp_path, f"id,a\n1,{word}\n".encode("cp1252")))) == [("1", word)]
 

@@ -7,7 +7,7 @@ import gce_spark as gce
 from gce_spark._spark.delta import commit_retry
 from gce_spark._store import folders
 from gce_spark.errors import GceError, GceWarning, SettingsError, StorageError
-from tests.support import contents, read_delta, versions
+from tests.support import contents, expects, read_delta, versions
 
 RUN = ["run", "sales.csv", "--columns=sku,shop", "--method=spectral", "--model=m", "--output=./t"]
 
@@ -177,6 +177,7 @@ def test_empty_text_in_a_partition_column_is_pointed_out(frame, model, tmp_path)
         )
 
 
+@expects("'shop' is unseen")
 def test_a_sources_defaults_stay_behind(spark, model):
     spark.sql(
         "CREATE TABLE defaulted (sku STRING, shop STRING DEFAULT 'x' COMMENT 'c') USING parquet"

@@ -13,7 +13,7 @@ import pytest
 
 import gce_spark as gce
 from tests import support
-from tests.support import keys_by_column, read_delta, save
+from tests.support import expects, keys_by_column, read_delta, save
 
 WORDS = ["042", "42", "4.0", "1e3", "café", "a,b", 'say "hi"', "x/y=z", "50%", "NA", "東京", "a\\b"]
 POOLS = {  # Each value, and its key.
@@ -63,6 +63,7 @@ class History:
 
 
 @pytest.mark.parametrize("seed", range(2))
+@expects("'sku' is unseen")
 def test_the_table_and_the_model_agree_with_a_simple_model(spark, cli, folder, seed):
     rng, want = random.Random(seed), History()
     sales = support.sales(80, groups=2)
