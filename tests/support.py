@@ -179,7 +179,8 @@ def run(*command, cwd=ROOT, timeout=600, **variables):
         timeout=timeout,
     )
     assert done.returncode == 0, f"{done.stdout[-6000:]}\n{done.stderr[-6000:]}"
-    raise_warnings(done.stderr)
+    if Path(command[0]).name not in ("uv", "git"):  # They print warnings of their own alike.
+        raise_warnings(done.stderr)
     return done
 
 
