@@ -35,7 +35,7 @@ setup(
     description="Graph-based embeddings for the categorical columns of very large Spark tables",
     python_requires=">=3.10",
     packages=find_packages(include=["gce_spark*"]),
-    package_data={"gce_spark": ["py.typed", "_inspect/*.html"]},
+    package_data={"gce_spark": ["py.typed", "_inspect/*.html", "_features/*/*.html"]},
     install_requires=BASE,
     extras_require={
         "local": ["pyspark>=4.1,<4.2", "delta-spark>=4.4,<4.5", "pandas>=2.2,<3", *TRAIN],

@@ -17,7 +17,7 @@ import gce_spark as gce
 from benchmarks import datasets
 from benchmarks.measuring import hardware, median
 from gce_spark._inspect.neighbors import approximate_knn, exact_knn
-from gce_spark._model.vectors import unit_rows
+from gce_spark._model.block import unit_rows
 
 
 def self_join(df: DataFrame) -> pd.DataFrame:

@@ -23,7 +23,7 @@ from benchmarks import datasets
 from benchmarks.measuring import hardware
 from benchmarks.quality import noise, usual, vectors_of
 from gce_spark._inspect.neighbors import exact_knn
-from gce_spark._model.vectors import unit_rows
+from gce_spark._model.block import unit_rows
 
 DIM, K = 32, 20
 

@@ -13,8 +13,8 @@ from gce_spark._api.counts import Counts
 from gce_spark._api.model import Model
 from gce_spark._counts.pairs import Pairs
 from gce_spark._counts.record import CountsRecord
+from gce_spark._features.vectors.part import build_part
 from gce_spark._model.record import ModelRecord
-from gce_spark._model.vectors import vector_blocks
 from gce_spark._spark.delta.report import WriteReport
 from gce_spark._values.vocabulary import Vocabulary
 
@@ -27,9 +27,9 @@ def _become(old: Any, public: type, record: CountsRecord | ModelRecord) -> None:
 class _Model:
     def __setstate__(self, state: dict[str, Any]) -> None:
         vocabularies = state["_vocabularies"]
-        blocks = vector_blocks(vocabularies, state["_lookup"].matrices)
+        part = build_part(vocabularies, state["_lookup"].matrices)
         rest = (state[key] for key in ("_info", "_groups", "_edges", "_space_id", "_parent"))
-        _become(self, Model, ModelRecord(vocabularies, blocks, *rest))
+        _become(self, Model, ModelRecord(vocabularies, {part.family: part}, *rest))
 
 
 class _Counts:

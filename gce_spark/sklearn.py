@@ -17,10 +17,11 @@ from scipy.special import expit, softmax
 
 from gce_spark._api.loading import ModelLike, open_model
 from gce_spark._api.training import fit
+from gce_spark._features.vectors.family import start_from
 from gce_spark._frames.rows import as_arrow, encode_rows
 from gce_spark._host.extras import require
 from gce_spark._learn.labels import Labels, numbers_of
-from gce_spark._learn.learning import check_installed
+from gce_spark._learn.training import check_installed
 from gce_spark._learn.training_io import nodes_of
 from gce_spark._options.calls import ForFit
 from gce_spark._options.kinds import split
@@ -147,7 +148,7 @@ class CategoricalEmbedder(TransformerMixin, _Tabular):
 
     def fit_transform(self, X: Any, y: Any = None) -> NDArray[np.float32]:
         frame, model = self._fit(X, y), open_model(self.model_)
-        return encode_rows(frame, model, cross_fit=model.sums is not None)
+        return encode_rows(frame, model, cross_fit=model.cross_fits)
 
     def _wanted(self) -> list[str]:
         """Asked before the parameters are validated, so it must not fail."""
@@ -249,7 +250,7 @@ class _Entity(_Tabular):
             numbers_of(frame, self.numeric_),
             target,
             settings,
-            start=open_model(self.start) if self.start else None,
+            start=start_from(open_model(self.start)) if self.start else None,
             update=lambda done, total: None,
         )
         self.network_ = self._entity.network

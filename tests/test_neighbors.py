@@ -4,7 +4,7 @@ import pytest
 
 import gce_spark as gce
 from gce_spark._inspect.neighbors import approximate_knn, exact_knn
-from gce_spark._model.vectors import unit_rows
+from gce_spark._model.block import unit_rows
 from gce_spark.errors import SettingsError, StorageError
 from tests.support import read_delta
 from tests.test_baskets import lines

@@ -142,23 +142,26 @@ def test_spark_and_pandas_agree_bit_for_bit(rows, on_spark, label, options, tmp_
 
 def test_blocks_and_compaction_change_nothing(rows, monkeypatch):
     whole = [fit(rows, label).id for label in LABELS]
-    monkeypatch.setattr("gce_spark._counts.in_memory._LABELLED_ROWS", 100)
-    monkeypatch.setattr("gce_spark._counts.label_kernel._BLOCK_ROWS", 200)
-    monkeypatch.setattr("gce_spark._counts.label_kernel._SLACK", 50)
-    monkeypatch.setattr("gce_spark._model.statistics._DIRECT_CODES", 0)
+    monkeypatch.setattr("gce_spark._frames.on_pandas._ROWS_AT_ONCE", 100)
+    monkeypatch.setattr("gce_spark._features.statistics.kernel._BLOCK_ROWS", 200)
+    monkeypatch.setattr("gce_spark._features.statistics.kernel._SLACK", 50)
+    monkeypatch.setattr("gce_spark._features.statistics.block._DIRECT_CODES", 0)
     assert [fit(rows, label).id for label in LABELS] == whole
 
 
 def test_a_class_that_the_sample_lacks_is_found(rows, monkeypatch):
     whole = fit(rows, "kind", groups="none")
-    monkeypatch.setattr("gce_spark._api.target_aggregation._HEAD_ROWS", 1)
+    monkeypatch.setattr("gce_spark._features.labels.HEAD_ROWS", 1)
     assert fit(rows, "kind", groups="none").id == whole.id
 
 
 def test_a_rows_label_is_in_none_of_the_sums_behind_its_features(rows):
     flip = rows.copy()
     flip.loc[1, "flag"] = not rows["flag"][1]
-    own, (before, after) = folds(rows)[1], (model_record(fit(t)).sums for t in (rows, flip))
+    own, (before, after) = (
+        folds(rows)[1],
+        (model_record(fit(t)).parts["statistics"].aggregate for t in (rows, flip)),
+    )
     for a, b in zip(before.groups, after.groups, strict=True):
         assert np.array_equal(np.delete(a.sums, own, axis=1), np.delete(b.sums, own, axis=1))
         assert np.abs(a.sums - b.sums)[:, own].sum() == 2

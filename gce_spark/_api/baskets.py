@@ -7,6 +7,7 @@ import re
 from collections.abc import Sequence
 
 from gce_spark._counts.baskets import BasketSpec
+from gce_spark._features.family import families
 from gce_spark._frames.frame import Frame
 from gce_spark._host.messages import warn
 from gce_spark._options.groups import Counting
@@ -35,10 +36,10 @@ def build_basket_spec(
         warn("Without half_life, time_column has no say in counting.")
         settings = settings.model_copy(update={"time_column": None})
     arrays = frame.arrays(columns)
-    if settings.wants_statistics:
-        refuse_beyond_rows(
-            "Statistics", settings, arrays, but=["group_by"] * settings.wants_vectors
-        )
+    for family in families(settings.features):
+        if family.counts_plain_rows:
+            shared = ["group_by"] * settings.wants_vectors
+            refuse_beyond_rows(family.title.capitalize(), settings, arrays, but=shared)
     if not (arrays or settings.group_by or settings.weight or settings.half_life):
         if "max_group_size" in settings.model_fields_set:
             raise SettingsError("max_group_size is for group_by and for arrays. Drop it.")

@@ -13,12 +13,13 @@ from gce_spark._api.baskets import BASKET_OPTIONS, build_basket_spec, edges_of
 from gce_spark._api.column_selection import Columns, choose_columns
 from gce_spark._api.counts import Counts
 from gce_spark._api.data_warnings import warn_about_counts
-from gce_spark._api.target_aggregation import check_statistics, label_sums, task_of
-from gce_spark._counts.label_sums import TargetSpec
-from gce_spark._counts.pairs import NO_PAIRS
-from gce_spark._counts.record import Counted, CountsRecord, Guard
+from gce_spark._counts.info import CountsInfo
+from gce_spark._counts.record import CountsRecord, Guard
+from gce_spark._features.family import Request, check_counting, families
+from gce_spark._features.labels import task_of
 from gce_spark._frames.frame import AnyFrame, Frame, frame_of
 from gce_spark._host.extras import require
+from gce_spark._model.record import ModelRecord
 from gce_spark._options.calls import ForCount, ForRead
 from gce_spark._options.documenting import lists_options
 from gce_spark._options.groups import Counting, Session
@@ -64,7 +65,7 @@ def count(df: AnyFrame, columns: Columns = None, **options: Unpack[CountOptions]
         gce.count(df, ["sku", "shop"]).save("counts/monday")
     """
     with resolve_options(ForCount, options) as settings:
-        check_statistics(settings)
+        check_counting(settings)
         frame = frame_of(df)
         chosen = choose_columns(frame, columns, settings, fewest=1 + settings.wants_vectors)
         counts = count_frame(frame, chosen, settings, is_whole=False)
@@ -87,21 +88,17 @@ def count_frame(
     settings: Counting,
     guard: Guard = lambda *_: None,
     *,
-    like: TargetSpec | None = None,
+    like: ModelRecord | None = None,
     is_whole: bool = True,
 ) -> CountsRecord:
     basket_spec, edges = build_basket_spec(frame, columns, settings), edges_of(frame, settings)
-    given, found, sums = frame, None, None
-    if settings.wants_statistics:
+    binned = frame.with_bins(edges) if edges else frame
+    if settings.label:
         settings = settings.model_copy(update={"task": task_of(frame, settings)})
-    frame = frame.with_bins(edges) if edges else frame
-    if settings.wants_vectors:
-        found = frame.count(columns, settings, guard, basket_spec)
-    if settings.wants_statistics:
-        known = found.vocabularies if found else None
-        made, sums = label_sums(frame, columns, settings, known, like=like, is_whole=is_whole)
-        found = found or Counted(made, NO_PAIRS, frame.rows)
-    assert found is not None
+    request, found = Request(binned, columns, settings, basket_spec, guard, like, is_whole), None
+    for family in families(settings.features):
+        found = family.aggregate(request, found)
+    found = found or request.count_values()
     if found.totals and not found.totals.units:
         raise InputError("Every row has a weight of 0. Check weight and half_life.")
     recorded = settings.limits._asdict()
@@ -109,17 +106,8 @@ def count_frame(
         recorded |= {
             key: value for key, value in settings.of(Counting).items() if key in BASKET_OPTIONS
         }
-    info = {"settings": recorded, "source": frame.source, "types": given.types(columns)}
+    info: CountsInfo = {"settings": recorded, "source": frame.source, "types": frame.types(columns)}
     if zones := frame.zones(columns):
         info["zones"] = zones
     vocabularies = tuple(replace(v, edges=edges.get(v.name)) for v in found.vocabularies)
-    return CountsRecord(
-        vocabularies,
-        found.pairs,
-        found.rows,
-        info,
-        sums,
-        settings.wants_vectors,
-        basket_spec,
-        found.totals,
-    )
+    return replace(found, vocabularies=vocabularies, info=info)

@@ -50,7 +50,7 @@ class Counts:
     @property
     def info(self) -> dict[str, Any]:
         """The settings and the source, as the manifest records them."""
-        return copy.deepcopy(self._record.info)
+        return copy.deepcopy(dict(self._record.info))
 
     @property
     def id(self) -> str:

@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from itertools import combinations
 
 import pyarrow.compute as pc
 
 from gce_spark._api.column_selection import FEWEST_ROWS_TO_JUDGE, ID_LIKE
 from gce_spark._counts.duplicate_columns import repeated_columns
-from gce_spark._counts.fingerprints import fingerprint_labels, fingerprint_values
-from gce_spark._counts.label_sums import LabelSums
+from gce_spark._counts.fingerprints import fingerprint_values
 from gce_spark._counts.record import CountsRecord
+from gce_spark._features.family import families
+from gce_spark._features.merging import shared_families
 from gce_spark._host.messages import warn
-from gce_spark._learn.repeated_rows import overlaps
-from gce_spark._values.classes import warn_of_lookalike_classes
 from gce_spark._values.spelling import find_lookalikes
 from gce_spark._values.vocabulary import Vocabulary
 
@@ -44,8 +42,8 @@ def warn_about_counts(counts: CountsRecord) -> None:
             f"Column {counts.columns[b]!r} merely repeats {counts.columns[a]!r}: their values "
             "match one to one. Their pairs with each other are left out of the graph."
         )
-    if counts.sums:
-        _warn_about_sums(counts.sums, counts.columns)
+    for family in families(counts.families):
+        family.warn_about(counts)
     if counts.dropped_share:
         warn(
             f"Pruning to max_pairs kept {counts.pairs.size:,} pairs and dropped "
@@ -57,18 +55,16 @@ def warn_of_twins(parts: Sequence[CountsRecord]) -> None:
     """Among counts that are about to be added up."""
     if len(parts) < 2:
         return
-    with_pairs, labelled = all(p.has_pairs for p in parts), [p.sums for p in parts if p.sums]
+    with_pairs, shared = all(part.has_pairs for part in parts), shared_families(parts)
     fingerprints = {
-        (
-            fingerprint_values(part, with_pairs=with_pairs),
-            len(labelled) == len(parts) and fingerprint_labels(part),
-        )
+        (fingerprint_values(part, with_pairs=with_pairs), *(f.fingerprint(part) for f in shared))
         for part in parts
     }
     if len(fingerprints) < len(parts):
         warn("Two of the counts are identical. If one was named twice, its rows count double.")
-    elif any(overlaps(a, b) for a, b in combinations(labelled, 2)):
-        warn("Two of the counts have rows in common, going by fold_by. Those count double.")
+        return
+    for family in shared:
+        family.warn_of_overlap(parts)
 
 
 def _is_id_like(vocabulary: Vocabulary) -> bool:
@@ -78,19 +74,3 @@ def _is_id_like(vocabulary: Vocabulary) -> bool:
     folded = max(len(vocabulary.folded), rare / kept[-1] if len(kept) else rare)
     filled = kept.sum() + rare
     return bool(filled >= FEWEST_ROWS_TO_JUDGE and len(kept) + folded > ID_LIKE * filled)
-
-
-def _warn_about_sums(sums: LabelSums, columns: list[str]) -> None:
-    target_spec = sums.target_spec
-    warn_of_lookalike_classes(target_spec.label, target_spec.classes or ())
-    if sums.floor > 1:
-        warn(
-            f"To stay within max_cells, cells of under {sums.floor:,} rows were dropped, and get "
-            f"the overall rate. {sums.cells:,} are left. Raise max_cells to keep more."
-        )
-    deciding = set(map(str.lower, target_spec.fold_by or columns))
-    if len(columns) == 1 and deciding == {columns[0].lower()}:
-        warn(
-            f"The folds are a hash of {columns[0]!r} itself, so its cross-fitted rate is the same "
-            "in every row. Name an id of the row in --fold-by."
-        )

@@ -9,10 +9,11 @@ from typing_extensions import Unpack
 
 from gce_spark._api.inspecting import write_page
 from gce_spark._api.loading import ModelLike, open_model
-from gce_spark._api.recounting import has_labels, inherit_settings, new_rows, recount
+from gce_spark._api.recounting import inherit_settings, new_rows, recount
+from gce_spark._features.family import families
 from gce_spark._frames.frame import AnyFrame
 from gce_spark._host.progress import say
-from gce_spark._inspect.drift.verdict import measure_drift
+from gce_spark._inspect.drift import measure_drift
 from gce_spark._inspect.page import render_drift
 from gce_spark._options.calls import ForCount, ForDrift
 from gce_spark._options.documenting import lists_options
@@ -41,10 +42,8 @@ def drift(
     """
     with resolve_options(ForDrift, options) as limits:
         record, rows = open_model(model), new_rows(df)
-        with_labels = record.sums is not None and has_labels(rows, record.sums)
-        counts = recount(
-            rows, record, inherit_settings(ForCount(), record), with_labels=with_labels
-        )
+        wanted = [f for f in families(record.parts) if f.can_count(record, rows)]
+        counts = recount(rows, record, inherit_settings(ForCount(), record), wanted)
         found = measure_drift(record, counts, limits)
         if html is not None:
             write_page(html, render_drift(found, record, counts))

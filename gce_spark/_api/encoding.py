@@ -11,7 +11,6 @@ from typing_extensions import Unpack
 from gce_spark._api.loading import ModelLike, open_model
 from gce_spark._frames.frame import AnyFrame, Frame, frame_of
 from gce_spark._model import layouts
-from gce_spark._model.cross_fitting import check_told
 from gce_spark._model.record import ModelRecord
 from gce_spark._options.calls import ForEncode, ForWrite
 from gce_spark._options.documenting import lists_options
@@ -79,5 +78,7 @@ def prepare_write(df: AnyFrame, table: str | os.PathLike[str], settings: ForWrit
 
 
 def _check_fits(model: ModelRecord, frame: Frame, kept: list[str], settings: ForEncode) -> None:
-    check_told(model, settings.cross_fit, frame.source)
-    layouts.check_shape(settings.shape, model.lookup, kept, bool(settings.cross_fit and model.sums))
+    model.check_encoding(settings.cross_fit, frame.source)
+    layouts.check_shape(
+        settings.shape, model.lookup, kept, bool(settings.cross_fit and model.cross_fits)
+    )

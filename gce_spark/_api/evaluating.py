@@ -11,15 +11,17 @@ from typing_extensions import Unpack
 from gce_spark._api.baskets import refuse_beyond_rows
 from gce_spark._api.column_selection import Columns, choose_columns, sample
 from gce_spark._api.counting import count_frame
-from gce_spark._api.target_aggregation import check_statistics, task_of
 from gce_spark._api.training import fewest_columns
 from gce_spark._api.unused_options import warn_of_unused_evaluation_options
 from gce_spark._evaluation.results import Evaluation
+from gce_spark._features.family import check_counting
+from gce_spark._features.fitting import learn
+from gce_spark._features.labels import task_of
 from gce_spark._frames.frame import AnyFrame, frame_of
 from gce_spark._host.extras import require
 from gce_spark._host.progress import silence, stage
 from gce_spark._learn.labels import labelled_rows
-from gce_spark._learn.learning import check_installed, learn
+from gce_spark._learn.training import check_installed
 from gce_spark._learn.training_io import TrainingInput
 from gce_spark._model.record import ModelRecord
 from gce_spark._options.calls import ForEvaluate, ForFit
@@ -77,7 +79,7 @@ def checked_evaluation(given: ForEvaluate) -> ForEvaluate:
         "classifiers": given.classifiers + ["catboost"] * bool(find_spec("catboost")),
     }
     settings = build(ForEvaluate, defaults | given.of(ForEvaluate, given_only=True))
-    check_statistics(settings.model_copy(update={"count_engine": "auto"}))
+    check_counting(settings.model_copy(update={"count_engine": "auto"}))
     require("sklearn", "evaluate", "evaluate")
     for classifier, extra in (("lightgbm", "evaluate"), ("catboost", "catboost")):
         if classifier in settings.classifiers:

@@ -14,14 +14,13 @@ from typing_extensions import Unpack
 from gce_spark._api.counting import any_session
 from gce_spark._api.loading import ModelLike, open_model
 from gce_spark._inspect.joins import join_of
-from gce_spark._model.exported import export_table
 from gce_spark._options.calls import ForExport
 from gce_spark._options.documenting import lists_options
 from gce_spark._options.groups import Exporting, Writing
 from gce_spark._options.keywords import ExportOptions
 from gce_spark._options.resolving import resolve_options
 from gce_spark._store import files
-from gce_spark.errors import StorageError
+from gce_spark.errors import SettingsError, StorageError
 
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
@@ -46,9 +45,12 @@ def export(
     with resolve_options(ForExport, options) as settings:
         record = open_model(model)
         identity = {"model_id": record.id, "space_id": record.space_id}
-        table = export_table(
-            record, unit=settings.unit, typed=settings.typed, with_ids=settings.with_ids
-        )
+        if not record.uses_pairs and (settings.unit or settings.typed or settings.with_ids):
+            raise SettingsError(
+                "unit, typed and with_ids are for vectors, and this model has none."
+            )
+        rows = [table for part in record.parts.values() for table in part.export(record, settings)]
+        table = pa.concat_tables(rows, promote_options="default")
         write_table(table, output, spark, settings, identity)
         return join_of(record, settings.dialect)
 

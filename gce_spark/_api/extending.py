@@ -6,19 +6,21 @@ from typing_extensions import Unpack
 
 from gce_spark._api.loading import ModelLike, as_model, open_model
 from gce_spark._api.model import Model
-from gce_spark._api.recounting import add_parts, counts_among, has_labels, inherit_settings, recount
+from gce_spark._api.recounting import add_parts, counts_among, inherit_settings, recount
 from gce_spark._counts.record import CountsRecord
+from gce_spark._features.extension import extend_model
+from gce_spark._features.family import families
+from gce_spark._features.repeats import recognize_values
 from gce_spark._frames.frame import AnyFrame, frame_of
 from gce_spark._host.messages import warn
 from gce_spark._host.progress import stage
-from gce_spark._learn.extension import extend_model
-from gce_spark._learn.repeated_rows import recognize
 from gce_spark._model.record import ModelRecord
+from gce_spark._model.registry import FAMILIES
 from gce_spark._options.calls import ForExtend
 from gce_spark._options.documenting import lists_options
 from gce_spark._options.keywords import ExtendOptions
 from gce_spark._options.resolving import resolve_options
-from gce_spark.errors import InputError, SettingsError
+from gce_spark.errors import SettingsError
 
 
 @lists_options(ForExtend)
@@ -42,15 +44,10 @@ def extend(df: AnyFrame, model: ModelLike, **options: Unpack[ExtendOptions]) -> 
         settings = inherit_settings(given, base)
         parts = _without_repeats(counts_among(df), base, settings)
         rows = add_parts(parts) if parts else frame_of(df)
-        if base.sums and settings.refresh != "keep" and not has_labels(rows, base.sums):
-            lacking = f"There is no label {base.sums.target_spec.label!r} in these rows or counts"
-            if "refresh" in given.model_fields_set:
-                raise InputError(f"{lacking}. Add it, with nulls where it is not known.")
-            warn(f"{lacking}, so the statistics stay as they are.")
-            settings = settings.model_copy(update={"refresh": "keep"})
-        if settings.refresh == "keep" and not base.matrices:
+        wanted = [family for family in families(base.parts) if family.takes(base, rows, given)]
+        if not wanted:
             return model
-        counts = recount(rows, base, settings, with_labels=settings.refresh != "keep")
+        counts = recount(rows, base, settings, wanted)
         with stage("Placing new values"):
             extended = extend_model(base, counts, settings, parts if len(parts) > 1 else ())
         return model if extended is base else Model(extended)
@@ -59,14 +56,14 @@ def extend(df: AnyFrame, model: ModelLike, **options: Unpack[ExtendOptions]) -> 
 def _without_repeats(
     parts: list[CountsRecord], base: ModelRecord, settings: ForExtend
 ) -> list[CountsRecord]:
-    """If all are repeats, one stands for them. To replace the statistics, all are needed."""
-    if len(parts) < 2 or settings.refresh == "replace":
+    """If all are repeats, one stands for them."""
+    if len(parts) < 2:
         return parts
 
     def is_new(part: CountsRecord) -> bool:
-        repeat = recognize(base, recount(part, base, settings, with_labels=False))
-        adds_labels = repeat.labels and settings.refresh == "add"
-        return not (repeat.has_labels if adds_labels else repeat.has_values)
+        counts = recount(part, base, settings, ())
+        answers = {family.has_counted(base, counts, settings) for family in families(base.parts)}
+        return False in answers or not (True in answers or recognize_values(base, counts)[1])
 
     return list(filter(is_new, parts)) or (parts[:1] if settings.anchor == 1 else parts)
 
@@ -74,18 +71,9 @@ def _without_repeats(
 def _check_extension(base: ModelRecord, given: ForExtend) -> None:
     if base.whole_id != base.id:
         raise SettingsError("This is a selection of columns. Extend the whole model, and select.")
-    if base.matrices and len(base.columns) < 2 and "group_by" not in base.info["settings"]:
-        raise SettingsError("This model's values form no pairs to extend it by. Fit anew.")
-    for name in given.model_fields_set & {
-        "bins",
-        "features",
-        "fold_by",
-        "groups",
-        "max_cells",
-        "task",
-    }:
+    fixed = {key for family in families(FAMILIES) for key in (*family.options, *family.fixed)}
+    for name in sorted(given.model_fields_set & {"bins", "features", *fixed}):
         warn(f"extend takes {name} from the model, and not from its options.")
-    if not base.matrices and given.anchor < 1:
-        raise SettingsError("anchor moves vectors, and this model holds statistics alone.")
-    if base.sums is None and given.refresh == "replace":
-        raise SettingsError("refresh is for statistics, and this model has none.")
+    for family in families(FAMILIES.keys() - base.parts.keys()):
+        if option := family.asked_to_extend(given):
+            raise SettingsError(f"{option} is for {family.name}, and this model has none.")

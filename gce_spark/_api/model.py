@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from gce_spark._features.vectors.part import vectors_of
 from gce_spark._frames.rows import Rows, column_of, encode_rows
-from gce_spark._inspect.text import method_of, overview
-from gce_spark._model.block import Matrix
+from gce_spark._inspect.text import overview
+from gce_spark._model.block import Matrix, unit_rows
 from gce_spark._model.packing import unpack
 from gce_spark._model.record import ModelRecord
 from gce_spark._model.selection import select_columns
-from gce_spark._model.vectors import unit_rows
 from gce_spark._store import codecs, folders
 from gce_spark._store.stored import Stored
 from gce_spark._values.keys import as_list, key_of
@@ -75,7 +75,7 @@ class Model:
     @property
     def info(self) -> dict[str, Any]:
         """The settings, the source and the training record, as the manifest holds them."""
-        return copy.deepcopy(self._record.info)
+        return copy.deepcopy(dict(self._record.info))
 
     def lookup(self, rows: Rows) -> Matrix:
         """Encode a pandas, polars or pyarrow frame, or a list of dicts: float32 [rows, width].
@@ -100,7 +100,7 @@ class Model:
 
     def vectors(self, column: str) -> pd.DataFrame:
         """A row for each node: value, kind (value, missing or rare), count and vector."""
-        vocabulary, matrix = self._record.vectors_of(column)
+        vocabulary, matrix = vectors_of(self._record, column)
         return pd.DataFrame(
             {
                 "value": pd.Series(as_list(vocabulary.keys), dtype=object),
@@ -114,7 +114,7 @@ class Model:
         """The k values of the same column that are nearest by cosine: value, similarity."""
         if k < 1:
             raise SettingsError(f"k must be at least 1, not {k}.")
-        vocabulary, matrix = self._record.vectors_of(column)
+        vocabulary, matrix = vectors_of(self._record, column)
         node = vocabulary.node(key_of(value, column))
         if node >= vocabulary.rare:
             raise InputError(
@@ -146,7 +146,7 @@ class Model:
         folders.save(path, codecs.pack(self._record), overwrite=overwrite, keep=keep_versions)
 
     def __repr__(self) -> str:
-        method, values = method_of(self._record), self._record.offsets[-1]
+        method, values = self._record.method, self._record.offsets[-1]
         return (
             f"Model(method={method!r}, columns={len(self.columns)}, "
             f"values={values:,}, width={self.width}, id={self.id[:8]!r})"

@@ -13,11 +13,10 @@ from gce_spark._api.counting import count_frame
 from gce_spark._api.counts import Counts
 from gce_spark._api.data_warnings import warn_of_twins
 from gce_spark._api.loading import CountsLike, open_counts
-from gce_spark._api.target_aggregation import check_statistics
-from gce_spark._counts.label_sums import LabelSums
-from gce_spark._counts.merging import add_counts
 from gce_spark._counts.record import CountsRecord
-from gce_spark._frames.frame import AnyFrame, Frame, frame_of
+from gce_spark._features.family import Family, NewRows, check_families
+from gce_spark._features.merging import add_counts
+from gce_spark._frames.frame import AnyFrame, frame_of
 from gce_spark._model.record import ModelRecord
 from gce_spark._options.calls import ForCount
 from gce_spark._options.groups import FrequencyLimits
@@ -27,7 +26,6 @@ from gce_spark._values.vocabulary import MAX_NODES, Limits
 from gce_spark.errors import SettingsError
 
 Settings = TypeVar("Settings", bound=ForCount)
-NewRows = CountsRecord | Frame
 
 
 def new_rows(df: AnyFrame | Counts | Sequence[CountsLike]) -> NewRows:
@@ -63,29 +61,19 @@ def inherit_settings(given: Settings, model: ModelRecord) -> Settings:
     return build(call, inherited | given.of(call, given_only=True) | {"bins": bins})
 
 
-def has_labels(rows: NewRows, sums: LabelSums) -> bool:
-    if isinstance(rows, CountsRecord):
-        return rows.sums is not None
-    return sums.target_spec.label.lower() in map(str.lower, rows.columns)
-
-
 def recount(
-    rows: NewRows, model: ModelRecord, settings: ForCount, *, with_labels: bool
+    rows: NewRows, model: ModelRecord, settings: ForCount, wanted: Sequence[Family]
 ) -> CountsRecord:
-    """In the model's order of columns. `min_count` folds nothing: it is for the running total."""
+    """In the model's order of columns. `min_count` buckets nothing: it is for the running total."""
     if isinstance(rows, CountsRecord):
         return _check_counts_match(rows, model, settings)
-    taken: dict[str, Any] = {"min_count": 1, "features": ["vectors"]}
-    like = model.sums.target_spec if model.sums and with_labels else None
-    if like:
-        taken |= {"label": like.label, "fold_by": list(like.fold_by), "max_cells": like.max_cells}
-        taken["features"] = ["statistics"] + ["vectors"] * bool(model.matrices)
+    taken: dict[str, Any] = {"min_count": 1, "features": [family.name for family in wanted]}
+    for family in wanted:
+        taken |= family.settings_of(model)
     settings = settings.model_copy(update=taken)
-    if like:
-        check_statistics(settings)
-    return count_frame(
-        rows, choose_columns(rows, model.columns, settings, fewest=1), settings, like=like
-    )
+    check_families(settings)
+    columns = choose_columns(rows, model.columns, settings, fewest=1)
+    return count_frame(rows, columns, settings, like=model)
 
 
 def _check_counts_match(
@@ -96,7 +84,7 @@ def _check_counts_match(
     for ours, theirs in zip(model.vocabularies, counts.vocabularies, strict=True):
         if ours.edges != theirs.edges:
             raise SettingsError(f"Count {ours.name!r} with the model's bins: {ours.edges}.")
-    if model.matrices and not counts.has_pairs:
+    if model.uses_pairs and not counts.has_pairs:
         raise SettingsError("These counts have no pairs. Count with --features vectors,statistics.")
     limits, most = (
         settings.limits._replace(min_count=1),

@@ -93,7 +93,7 @@ def fit_and_write(
         return report_skipped(write.plan, there["id"] if there else "")
     model = fit_model(df, columns, start, settings)
     record, staged = open_model(model), list[folders.Staged]()
-    if record.sums:  # These rows were counted, whatever a shared config says for `encode`.
+    if record.cross_fits:  # These rows were counted, whatever a shared config says for `encode`.
         if settings.cross_fit is False:
             warn("run encodes the rows that it has counted, so it cross-fits them all the same.")
         told = write.settings.model_copy(update={"cross_fit": True})

@@ -14,16 +14,20 @@ from gce_spark._api.counting import count_frame
 from gce_spark._api.data_warnings import warn_about_counts, warn_of_twins
 from gce_spark._api.loading import CountsLike, ModelLike, open_counts, open_model
 from gce_spark._api.model import Model
-from gce_spark._api.target_aggregation import check_statistics, task_of
 from gce_spark._api.unused_options import warn_of_unused_options
-from gce_spark._counts.merging import add_counts
+from gce_spark._counts.info import CountsInfo
 from gce_spark._counts.record import CountsRecord
+from gce_spark._features.family import check_counting, families
+from gce_spark._features.fitting import learn
+from gce_spark._features.labels import task_of
+from gce_spark._features.merging import add_counts
+from gce_spark._features.vectors.family import start_from
 from gce_spark._frames.frame import AnyFrame, Frame, frame_of
 from gce_spark._host.messages import warn
 from gce_spark._host.progress import stage
 from gce_spark._learn.labels import labelled_rows
-from gce_spark._learn.learning import check_installed, learn
 from gce_spark._learn.memory import check_memory
+from gce_spark._learn.training import check_installed
 from gce_spark._learn.training_io import TrainingInput
 from gce_spark._options.calls import ForFit, ForTrain
 from gce_spark._options.documenting import lists_options
@@ -49,7 +53,7 @@ def train(counts: CountsLike | Sequence[CountsLike], **options: Unpack[TrainOpti
         parts: Any = counts if isinstance(counts, list | tuple) else [counts]
         records = list(map(open_counts, parts))
         total = _sum_parts(records, given)
-        held = ["vectors"] * total.has_pairs + ["statistics"] * bool(total.sums)
+        held = total.families
         settings = build(ForFit, {"features": held or None} | given.of(ForTrain, given_only=True))
         if lacking := set(settings.features) - set(held):
             raise SettingsError(
@@ -112,10 +116,11 @@ def check_fit(settings: ForFit, has_start: bool) -> None:
         )
     if has_start and not settings.entry.supervised:
         raise SettingsError(f"start is for method entity, not {settings.method}. Use extend.")
-    check_statistics(settings)
-    if settings.wants_statistics and settings.entry.learns_from == "rows":
+    check_counting(settings)
+    others = [family.name for family in families(settings.features) if family.counts_plain_rows]
+    if others and settings.entry.learns_from == "rows":
         raise SettingsError(
-            f"Method {settings.method} learns from a sample, and statistics from every row. "
+            f"Method {settings.method} learns from a sample, and {others[0]} from every row. "
             "Fit a model for each, or choose a method that learns from counts."
         )
     if settings.wants_vectors:
@@ -130,7 +135,8 @@ def _learn(inputs: TrainingInput) -> Model:
     counts, settings = inputs.counts, inputs.settings
     if settings.wants_vectors and settings.entry.learns_from == "counts":
         check_memory(settings, counts.columns, int(counts.offsets[-1]), counts.pairs.size)
-    with stage(f"Training {settings.method if settings.wants_vectors else 'statistics'}") as update:
+    what = settings.method if settings.wants_vectors else " and ".join(settings.features)
+    with stage(f"Training {what}") as update:
         return Model(learn(replace(inputs, update=update)))
 
 
@@ -138,14 +144,14 @@ def _from_rows(
     frame: Frame, columns: list[str], settings: ForFit, start: ModelLike | None
 ) -> TrainingInput:
     refuse_beyond_rows(f"Method {settings.method}", settings, frame.arrays(columns))
-    begun = open_model(start) if start else None
+    begun = start_from(open_model(start)) if start else None
     others = [str(settings.label), *settings.numeric] if settings.entry.supervised else []
     rows = sample(frame, [*columns, *others], settings)
     if settings.entry.supervised:
         rows = labelled_rows(rows, str(settings.label))
         settings = settings.model_copy(update={"task": task_of(frame, settings)})
     counts = count_frame(frame_of(rows), columns, settings)
-    counts.info.update(source=frame.source, types=frame.types(columns))
+    counts.info.update({"source": frame.source, "types": frame.types(columns)})
     warn_about_counts(counts)
     return TrainingInput(counts, settings, rows=rows, start=begun)
 
@@ -167,21 +173,15 @@ def _sum_parts(parts: list[CountsRecord], settings: ForTrain) -> CountsRecord:
     widest = {key: max(p.info["settings"][key] for p in parts) for key in Limits._fields[1:]}
     limits = build(FrequencyLimits, widest | folding).limits
     sources = [part.info["source"] for part in parts]
-    info = {
+    info: CountsInfo = {
         "settings": parts[0].info["settings"] | limits._asdict(),
         "source": sources if len(parts) > 1 else sources[0],
     }
     total = replace(add_counts(parts, limits, max_cells), info=parts[0].info | info)
-    groups = [len(counts.sums.groups) for counts in (total, *parts) if counts.sums]
-    if total.sums and min(groups) < max(groups):
-        warn(
-            "The counts have different groups, and only those that all have are kept. "
-            "Name the same --groups when counting each part."
-        )
     warn_about_counts(total)
     return total
 
 
 def _is_lossy(counts: CountsRecord) -> bool:
-    pruned = counts.dropped_share > 0 or (counts.sums is not None and counts.sums.floor > 1)
+    pruned = counts.dropped_share > 0 or any(own.is_pruned for own in counts.aggregates.values())
     return pruned or any(vocabulary.has_rare for vocabulary in counts.vocabularies)

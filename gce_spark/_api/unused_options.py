@@ -37,5 +37,5 @@ def _warn_of_others(settings: Training, fits: Sequence[Training], taken: set[str
         warn(
             f"With method {methods} as it is set, these change nothing: {idle}."
             if fits
-            else f"Statistics alone train nothing, so these change nothing: {idle}."
+            else f"Only vectors are trained, so without them these change nothing: {idle}."
         )

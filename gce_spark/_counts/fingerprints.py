@@ -12,7 +12,7 @@ from itertools import accumulate
 import numpy as np
 
 from gce_spark._counts.record import CountsRecord
-from gce_spark._values.hashing import FOLDS, Hashes, key_hashes, mix_hashes
+from gce_spark._values.hashing import Hashes, key_hashes, mix_hashes
 from gce_spark._values.keys import as_list
 from gce_spark._values.spelling import usual_spellings
 from gce_spark._values.vocabulary import Vocabulary
@@ -22,28 +22,12 @@ _PAIRS_AT_ONCE = 1 << 20
 
 
 def fingerprint_values(counts: CountsRecord, *, with_pairs: bool) -> str:
-    nodes = np.concatenate(list(map(_node_hashes, counts.vocabularies)))
-    total = _weighted_sum(nodes, np.concatenate([v.counts for v in counts.vocabularies]))
+    nodes = np.concatenate(list(map(node_hashes, counts.vocabularies)))
+    total = weighted_sum(nodes, np.concatenate([v.counts for v in counts.vocabularies]))
     for start in range(0, counts.pairs.size if with_pairs else 0, _PAIRS_AT_ONCE):
         pairs = counts.pairs.take(slice(start, start + _PAIRS_AT_ONCE))
-        total += _weighted_sum(nodes[pairs.first] * nodes[pairs.second], pairs.counts)
-    return _text(total)
-
-
-def fingerprint_labels(counts: CountsRecord) -> str:
-    """Of single columns' sums alone, since the crosses depend on how rows were counted."""
-    assert counts.sums is not None
-    classes, total = counts.sums.target_spec.classes, 0
-    names = key_hashes(usual_spellings(classes or ("rows", "total")))
-    slots = mix_hashes([np.repeat(np.arange(FOLDS), len(names)), np.tile(names, FOLDS)])
-    for vocabulary, combinations in zip(counts.vocabularies, counts.sums.groups[1:], strict=False):
-        sums = combinations.sums.reshape(len(combinations.rows), len(slots))
-        if classes is None:  # Without the last bits of a total, which depend on its order.
-            sums = (sums.astype(np.float32) + 0).view(np.uint32)
-        total += _weighted_sum(
-            _node_hashes(vocabulary)[combinations.nodes[:, 0]], sums.astype("u8") @ slots
-        )
-    return _text(total)
+        total += weighted_sum(nodes[pairs.first] * nodes[pairs.second], pairs.counts)
+    return to_text(total)
 
 
 def is_among(fingerprint: str, earlier: Sequence[str]) -> bool:
@@ -54,7 +38,7 @@ def is_among(fingerprint: str, earlier: Sequence[str]) -> bool:
 
 
 def is_total(fingerprint: str, earlier: Sequence[str]) -> bool:
-    return all(len(text) == _DIGITS for text in earlier) and fingerprint == _text(
+    return all(len(text) == _DIGITS for text in earlier) and fingerprint == to_text(
         sum(_numbers(earlier))
     )
 
@@ -64,15 +48,15 @@ def _numbers(fingerprints: Iterable[str]) -> list[int]:
     return [int(text, 16) for text in fingerprints if len(text) == _DIGITS]
 
 
-def _node_hashes(vocabulary: Vocabulary) -> Hashes:
+def node_hashes(vocabulary: Vocabulary) -> Hashes:
     hashes = key_hashes(usual_spellings(as_list(vocabulary.keys)))
     is_rare = np.arange(len(vocabulary)) == vocabulary.rare
     return mix_hashes([key_hashes([vocabulary.name.lower()]), hashes, is_rare.astype(np.uint8)])
 
 
-def _weighted_sum(hashes: Hashes, counts: np.ndarray) -> int:
+def weighted_sum(hashes: Hashes, counts: np.ndarray) -> int:
     return int(hashes @ counts.astype(np.uint64))
 
 
-def _text(total: int) -> str:
+def to_text(total: int) -> str:
     return f"{total % _MODULUS:0{_DIGITS}x}"

@@ -15,19 +15,15 @@ from gce_spark._counts.baskets import (
     unit_numbers,
     weights_of,
 )
-from gce_spark._counts.label_kernel import Labelled, Reduced, Reducer, Tally
-from gce_spark._counts.label_sums import TargetSpec
 from gce_spark._counts.pair_kernel import BLOCK_CELLS, count_pairs
 from gce_spark._counts.pairs import Pairs, sum_and_prune
 from gce_spark._counts.record import Counted, no_rows
 from gce_spark._values.cells import Cells
 from gce_spark._values.vocabulary import Limits, Vocabulary, check_size, offsets_of, vocabulary_of
 
-_LABELLED_ROWS = 2_000_000
-
 
 def count_cells(columns: Sequence[str], cells: Sequence[Cells], limits: Limits) -> Counted:
-    rows, vocabularies = cells[0].rows, _vocabularies(columns, cells, limits)
+    rows, vocabularies = cells[0].rows, count_values(columns, cells, limits)
     offsets = offsets_of(vocabularies)
     nodes = [v.nodes(column, v.rare) for v, column in zip(vocabularies, cells, strict=True)]
     step = BLOCK_CELLS // len(columns)
@@ -47,7 +43,7 @@ def count_baskets(
     limits: Limits,
 ) -> Counted:
     """`others` are the cells of `basket_spec.columns`."""
-    rows, vocabularies = cells[0].rows, _vocabularies(columns, cells, limits)
+    rows, vocabularies = cells[0].rows, count_values(columns, cells, limits)
     units = unit_numbers(others[: len(basket_spec.group_by)], rows)
     members = members_of(vocabularies, cells, units, weights_of(basket_spec, others, rows))
     size, weights = sum(map(len, vocabularies)), list[float]()
@@ -63,7 +59,7 @@ def count_baskets(
     return Counted(vocabularies, pairs, rows, totals)
 
 
-def _vocabularies(
+def count_values(
     columns: Sequence[str], cells: Sequence[Cells], limits: Limits
 ) -> list[Vocabulary]:
     if not cells[0].rows:
@@ -71,23 +67,3 @@ def _vocabularies(
     vocabularies = [vocabulary_of(*column, limits) for column in zip(columns, cells, strict=True)]
     check_size(sum(map(len, vocabularies)))
     return vocabularies
-
-
-def sum_labels(columns: Sequence[str], rows: Labelled, target_spec: TargetSpec) -> Reduced:
-    def part(cells: Cells, chosen: slice) -> Cells:
-        return Cells(cells.codes[chosen], cells.keys)
-
-    tally, reducer = Tally(columns, target_spec), Reducer(target_spec)
-    for start in range(0, len(rows.columns[0].codes), _LABELLED_ROWS):
-        chosen = slice(start, start + _LABELLED_ROWS)
-        labels = rows.labels
-        some = Labelled(
-            [part(cells, chosen) for cells in rows.columns],
-            part(labels, chosen) if isinstance(labels, Cells) else labels[chosen],
-            [part(cells, chosen) for cells in rows.fold_by],
-        )
-        for found in tally.add(some):
-            reducer.add(found)
-    for found in tally.flush():
-        reducer.add(found)
-    return reducer.total(target_spec.budget)

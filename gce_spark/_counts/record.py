@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from gce_spark._counts.baskets import BasketSpec, Totals
-from gce_spark._counts.label_sums import LabelSums
+from gce_spark._counts.info import CountsInfo
 from gce_spark._counts.pairs import Pairs
 from gce_spark._values.digest import content_id
 from gce_spark._values.vocabulary import Columnar, Vocabulary
@@ -30,20 +31,42 @@ class Counted(NamedTuple):
     totals: Totals | None = None
 
 
+class Aggregate(Protocol):
+    """What a family has summed of some rows. Those of several tables add up."""
+
+    @property
+    def arrays(self) -> list[NDArray[Any]]:
+        """What an id is a hash of."""
+
+    @property
+    def is_pruned(self) -> bool: ...
+
+    def stored(self) -> tuple[dict[str, Any], dict[str, pa.Table]]:
+        """Its fields of the manifest, and its files."""
+
+
 @dataclass(frozen=True, eq=False)
 class CountsRecord(Columnar):
     pairs: Pairs
     rows: int
-    info: dict[str, Any]  # the settings and the source
-    sums: LabelSums | None = None
-    has_pairs: bool = True  # They are not counted for statistics alone.
+    info: CountsInfo
+    aggregates: Mapping[str, Any] = field(default_factory=dict)  # an `Aggregate` by its family
+    has_pairs: bool = True  # They are the aggregate of vectors, and others need none.
     basket_spec: BasketSpec | None = None  # None if the unit is a plain row
     totals: Totals | None = None  # with a basket spec
 
     @cached_property
     def id(self) -> str:
-        more = self.sums.arrays if self.sums else []
+        more = [array for aggregate in self.aggregates.values() for array in aggregate.arrays]
         return content_id(self.vocabularies, [*self.pairs, *more, *(self.totals or ())[:1]])
+
+    @property
+    def families(self) -> list[str]:
+        """Those that the rows were counted for."""
+        return ["vectors"] * self.has_pairs + list(self.aggregates)
+
+    def with_aggregate(self, family: str, aggregate: Aggregate) -> CountsRecord:
+        return replace(self, aggregates={**self.aggregates, family: aggregate})
 
     @property
     def scale(self) -> int:

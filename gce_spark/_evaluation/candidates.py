@@ -18,9 +18,9 @@ from sklearn.preprocessing import TargetEncoder
 
 from gce_spark._counts.in_memory import count_cells
 from gce_spark._counts.record import CountsRecord
+from gce_spark._features.fitting import learn
 from gce_spark._host.extras import version_of
 from gce_spark._learn.labels import Labels
-from gce_spark._learn.learning import learn
 from gce_spark._learn.outputs import width_of
 from gce_spark._learn.training_io import TrainingInput, nodes_of
 from gce_spark._model.record import ModelRecord

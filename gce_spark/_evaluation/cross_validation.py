@@ -8,7 +8,6 @@ from typing import Any
 
 import pandas as pd
 
-from gce_spark._counts.label_sums import MOST_CLASSES
 from gce_spark._evaluation import scoring
 from gce_spark._evaluation.candidates import (
     NATIVE,
@@ -25,6 +24,7 @@ from gce_spark._host.progress import Update
 from gce_spark._learn.labels import Labels, labels_of, numbers_of
 from gce_spark._options.calls import ForEvaluate, ForFit
 from gce_spark._options.groups import FrequencyLimits
+from gce_spark._values.classes import MOST_CLASSES
 
 
 def cross_validate(

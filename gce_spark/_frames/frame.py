@@ -9,8 +9,6 @@ import pandas as pd
 import pyarrow as pa
 
 from gce_spark._counts.baskets import BasketSpec
-from gce_spark._counts.label_kernel import Reduced
-from gce_spark._counts.label_sums import TargetSpec
 from gce_spark._counts.record import Counted, Guard
 from gce_spark._frames.on_arrow import ArrowFrame
 from gce_spark._frames.on_pandas import PandasFrame
@@ -18,6 +16,8 @@ from gce_spark._frames.rows import as_arrow, is_from
 from gce_spark._model.record import ModelRecord
 from gce_spark._options.groups import Counting, Encoding
 from gce_spark._values.bins import Edges
+from gce_spark._values.vocabulary import Limits
+from gce_spark._workers.job import MapReduce, R
 from gce_spark.errors import InputError
 
 if TYPE_CHECKING:
@@ -69,8 +69,11 @@ class Frame(Protocol):
         basket_spec: BasketSpec | None,
     ) -> Counted: ...
 
-    def sum_labels(self, columns: Sequence[str], target_spec: TargetSpec, expected: int) -> Reduced:
-        """`expected` is about how many entries that will take."""
+    def count_values(self, columns: Sequence[str], limits: Limits) -> Counted:
+        """Without their pairs."""
+
+    def run(self, job: MapReduce[R], expected: int = 0) -> R:
+        """`expected` is about how many entries its reducers will hold."""
 
     def encode(self, model: ModelRecord, kept: list[str], settings: Encoding) -> AnyFrame:
         """A frame of the kind that was given."""

@@ -11,9 +11,8 @@ import pandas as pd
 import pyarrow as pa
 
 from gce_spark._counts.baskets import BasketSpec, times_of
-from gce_spark._counts.in_memory import count_baskets, count_cells, sum_labels
-from gce_spark._counts.label_kernel import Labelled, Reduced
-from gce_spark._counts.label_sums import TargetSpec
+from gce_spark._counts.in_memory import count_baskets, count_cells, count_values
+from gce_spark._counts.pairs import NO_PAIRS
 from gce_spark._counts.record import Counted, Guard, no_rows
 from gce_spark._frames.mismatches import session_zone, warn_of_zones
 from gce_spark._frames.rows import Rows, batch_of, has_naive_times
@@ -23,13 +22,15 @@ from gce_spark._model.record import ModelRecord
 from gce_spark._options.groups import Counting, Encoding
 from gce_spark._values import names
 from gce_spark._values.bins import Edges, assign_bins
-from gce_spark._values.cells import holds_arrays, pandas_cells
-from gce_spark._values.numbers import finite_labels, pandas_numbers
+from gce_spark._values.cells import Cells, holds_arrays, pandas_cells, raw_cells
 from gce_spark._values.sql_types import TEXT, sql_type
+from gce_spark._values.vocabulary import Limits
+from gce_spark._workers.job import MapReduce, R
 from gce_spark.errors import InputError, SettingsError
 
 _KINDS = {"string": "text", "boolean": "text", "categorical": "text", "integer": "integer"}
 _TYPED_CELLS = 1_000
+_ROWS_AT_ONCE = 2_000_000
 
 
 class PandasFrame:
@@ -88,16 +89,21 @@ class PandasFrame:
             others = pandas_cells(self.df, basket_spec.columns)
             return count_baskets(columns, cells, others, basket_spec, settings.limits)
 
-    def sum_labels(self, columns: Sequence[str], target_spec: TargetSpec, expected: int) -> Reduced:
-        with stage("Summing labels"):
-            label = target_spec.label
-            labels: Any
-            if target_spec.classes is None:
-                labels = finite_labels(pandas_numbers(self.df, label), label)
-            else:
-                (labels,) = pandas_cells(self.df, [label])
-            cells, fold_by = (pandas_cells(self.df, c) for c in (columns, target_spec.fold_by))
-            return sum_labels(columns, Labelled(cells, labels, fold_by), target_spec)
+    def count_values(self, columns: Sequence[str], limits: Limits) -> Counted:
+        with stage("Counting"):
+            cells = pandas_cells(self.df, columns, self.arrays(columns))
+            return Counted(count_values(columns, cells, limits), NO_PAIRS, self.rows)
+
+    def run(self, job: MapReduce[R], expected: int = 0) -> R:
+        def cells(rows: pd.DataFrame, at: int, name: str) -> Cells:
+            if at in job.raw:
+                return raw_cells(rows.iloc[:, names.position(name, self.columns)], name)
+            return pandas_cells(rows, [name])[0]
+
+        parts = (self.df.iloc[at : at + _ROWS_AT_ONCE] for at in range(0, self.rows, _ROWS_AT_ONCE))
+        chunks = ([cells(rows, *column) for column in enumerate(job.columns)] for rows in parts)
+        with stage(job.title):
+            return job.collect(pa.Table.from_batches(job.reduce(job.map(chunks, 1), 1), job.schema))
 
     def encode(self, model: ModelRecord, kept: list[str], settings: Encoding) -> Any:
         batch, shape = self.batch(self.df, model, settings), settings.shape

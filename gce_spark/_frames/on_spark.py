@@ -12,8 +12,6 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from gce_spark._counts.baskets import BasketSpec, times_of
-from gce_spark._counts.label_kernel import Reduced
-from gce_spark._counts.label_sums import TargetSpec
 from gce_spark._counts.record import Counted, Guard
 from gce_spark._frames.mismatches import session_zone
 from gce_spark._host.extras import require
@@ -21,8 +19,9 @@ from gce_spark._model.record import ModelRecord
 from gce_spark._options.groups import Counting, Encoding
 from gce_spark._spark import encoding, sampling
 from gce_spark._spark.columns import column, is_garbled, quote_name, verbatim, wire_of, with_bins
+from gce_spark._spark.count.arrow import count_values
 from gce_spark._spark.count.engines import ENGINES
-from gce_spark._spark.count.label_sums import sum_labels
+from gce_spark._spark.count.shuffle import run_job
 from gce_spark._spark.runtime.failures import explain_errors
 from gce_spark._spark.runtime.progress import track_progress
 from gce_spark._spark.sources import source_of
@@ -30,7 +29,9 @@ from gce_spark._values.bins import Edges
 from gce_spark._values.cells import pandas_cells
 from gce_spark._values.keys import not_text
 from gce_spark._values.sql_types import ARROW_TYPES, TEXT
+from gce_spark._values.vocabulary import Limits
 from gce_spark._values.wire import Wire
+from gce_spark._workers.job import MapReduce, R
 from gce_spark.errors import InputError
 
 _INTEGERS = ("tinyint", "smallint", "int", "bigint")
@@ -106,10 +107,15 @@ class SparkFrame:
         with self._naming_bad_text(wire), track_progress(self.df.sparkSession, "Counting"):
             return engine(self.df, wire, settings.limits, guard, basket_spec)
 
-    def sum_labels(self, columns: Sequence[str], target_spec: TargetSpec, expected: int) -> Reduced:
-        wire = wire_of(self.df, [*columns, target_spec.label, *target_spec.fold_by])
-        with self._naming_bad_text(wire), track_progress(self.df.sparkSession, "Summing labels"):
-            return sum_labels(self.df, columns, target_spec, expected)
+    def count_values(self, columns: Sequence[str], limits: Limits) -> Counted:
+        wire = wire_of(self.df, columns, columns)
+        with self._naming_bad_text(wire), track_progress(self.df.sparkSession, "Counting"):
+            return count_values(self.df, wire, limits)
+
+    def run(self, job: MapReduce[R], expected: int = 0) -> R:
+        wire = wire_of(self.df, job.columns)
+        with self._naming_bad_text(wire), track_progress(self.df.sparkSession, job.title):
+            return run_job(self.df, wire, job, expected)
 
     def encode(self, model: ModelRecord, kept: list[str], settings: Encoding) -> DataFrame:
         with explain_errors("Encoding"):

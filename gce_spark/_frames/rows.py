@@ -12,8 +12,8 @@ import pyarrow as pa
 
 from gce_spark._frames.mismatches import session_zone, warn_of_zones
 from gce_spark._model.block import Batch, Matrix
-from gce_spark._model.cross_fitting import check_fits_rows
 from gce_spark._model.lookup import coverage, warn_wholly_unseen
+from gce_spark._model.part import RowsSeen
 from gce_spark._model.record import ModelRecord
 from gce_spark._values import names
 from gce_spark._values.cells import Cells, arrow_cells, cell, dict_cells, not_rows, pandas_cells
@@ -108,7 +108,9 @@ def batch_of(rows: Rows, model: ModelRecord, cross_fit: bool | None) -> Batch:
             warn_of_zones({vocabulary.name: zones.get(vocabulary.name) or session_zone()})
         if unseen >= _FEWEST_TO_JUDGE and missing + unseen == len(nodes):
             warn_wholly_unseen(vocabulary)
-    check_fits_rows(model, cross_fit, batch.rows, strange, lookup.tally_folds(batch, columns))
+    model.check_encoded(
+        cross_fit, RowsSeen(batch.rows, strange, lookup.tally_folds(batch, columns))
+    )
     return batch
 
 

@@ -9,9 +9,8 @@ import pandas as pd
 from scipy.linalg import orthogonal_procrustes
 
 from gce_spark._learn.outputs import pad_matrix
-from gce_spark._model.block import Batch, Matrix
+from gce_spark._model.block import Matrix, unit_rows
 from gce_spark._model.record import ModelRecord
-from gce_spark._model.vectors import unit_rows
 from gce_spark._values import names
 from gce_spark._values.keys import as_list
 from gce_spark.errors import SettingsError
@@ -23,8 +22,8 @@ _FIELDS = ["column", "shared", "added", "lost", "changed", "mean_shift", "max_sh
 def differences(a: ModelRecord, b: ModelRecord, *, align: bool) -> pd.DataFrame:
     columns = {name.lower(): name for name in (*b.columns, *a.columns)}
     ordered = dict.fromkeys(columns[name.lower()] for name in (*a.columns, *b.columns))
-    if align and not (a.matrices and b.matrices):
-        raise SettingsError("align turns vectors, and a model here holds statistics alone.")
+    if align and not (a.uses_pairs and b.uses_pairs):
+        raise SettingsError("align turns vectors, and a model here has none.")
     rows = [
         _compare_column(name, _side(a, name, align), _side(b, name, align), align)
         for name in ordered
@@ -39,10 +38,8 @@ def _side(model: ModelRecord, column: str, vectors_alone: bool) -> tuple[pd.Inde
         return pd.Index([], dtype=object), None
     at = names.position(column, model.columns)
     vocabulary = model.vocabularies[at]
-    # A column's vector, and then its own statistics.
-    batch = Batch([np.arange(len(vocabulary), dtype=np.int32)] * len(model.columns))
-    found = [block.find(batch) for block in model.blocks if block.columns == (at,)]
-    matrix = np.hstack([table[places] for table, places in found[: 1 if vectors_alone else None]])
+    parts = list(model.parts.values())[: 1 if vectors_alone else None]
+    matrix = np.hstack([part.floats_of_values(model, at) for part in parts])
     return pd.Index(as_list(vocabulary.values), dtype=object), matrix
 
 

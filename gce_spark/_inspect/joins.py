@@ -5,12 +5,11 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass
 
-from gce_spark._model.exported import KEY_COLUMNS, scale_of
+from gce_spark._model.part import KEY_COLUMNS
 from gce_spark._model.record import ModelRecord
-from gce_spark._model.statistics import Statistics
 from gce_spark._values.bins import assign_bins, float32_twins
 from gce_spark._values.names import escape_substitution
-from gce_spark._values.sql_types import TEXT
+from gce_spark._values.sql_types import TEXT, scale_of
 from gce_spark._values.vocabulary import Vocabulary
 
 _DUCKDB_TYPES = {"timestamp": "TIMESTAMPTZ", "timestamp_ntz": "TIMESTAMP"}
@@ -72,9 +71,10 @@ class _Sql:
 def join_of(model: ModelRecord, dialect: str) -> str:
     """From `source_rows` and `gce_lookup`, the columns of layout `columns`."""
     sql, notes, outputs, joins = _Sql(model, dialect == "spark"), [], ["r.*"], []
-    for at, block in enumerate(model.blocks):
+    blocks = [(part.export_kind, block) for part in model.parts.values() for block in part.blocks]
+    for at, (kind, block) in enumerate(blocks):
         members, name = [model.vocabularies[c] for c in block.columns], sql.text(block.name)
-        is_cells, first = isinstance(block, Statistics), members[0]
+        is_cells, first = kind == "cell", members[0]
         if first.is_bag:
             notes.append(f"-- No join gives {block.name!r}, which has arrays. Use encode for it.")
             continue
@@ -85,7 +85,7 @@ def join_of(model: ModelRecord, dialect: str) -> str:
         )
         # The vector of a rare value is that of an unseen one.
         other = f"CASE WHEN ({sql.cell(first)}) IS NULL THEN 'missing' ELSE 'unseen' END"
-        kind, other = ("cell", "'unseen'") if is_cells else ("value", other)
+        other = "'unseen'" if is_cells else other
         joins += [
             f"LEFT JOIN gce_lookup k{at} ON k{at}.column = {name} AND k{at}.kind = '{kind}'",
             f"  AND {matches}",

@@ -10,11 +10,11 @@ from numpy.typing import NDArray
 
 from gce_spark._counts.pairs import concatenate, run_starts
 from gce_spark._counts.record import CountsRecord
+from gce_spark._features.vectors.part import vectors_of
 from gce_spark._host.extras import require
 from gce_spark._host.progress import Update, say
-from gce_spark._model.block import Matrix
+from gce_spark._model.block import Matrix, unit_rows
 from gce_spark._model.record import ModelRecord
-from gce_spark._model.vectors import unit_rows
 from gce_spark._options.groups import NeighborSearch
 from gce_spark._values import names
 from gce_spark._values.vocabulary import Vocabulary
@@ -32,7 +32,7 @@ class Nearest(NamedTuple):
 
 
 def similar(model: ModelRecord, column: str, settings: NeighborSearch, update: Update) -> pa.Table:
-    vocabulary, matrix = model.vectors_of(column)
+    vocabulary, matrix = vectors_of(model, column)
     kept = _frequent(vocabulary, settings)
     kept = kept[matrix[kept].any(axis=1)]  # A vector of zeros is near to none.
     vectors, k = unit_rows(matrix[kept]), max(0, min(settings.k, len(kept) - 1))

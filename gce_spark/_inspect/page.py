@@ -2,35 +2,32 @@
 
 from __future__ import annotations
 
+import re
 from importlib import resources
 
 from jinja2 import Environment, FunctionLoader, StrictUndefined, Template
 
 from gce_spark._counts.record import CountsRecord
-from gce_spark._inspect import views
-from gce_spark._inspect.drift.verdict import Drift
-from gce_spark._inspect.text import SIGNAL, facts, signals, source_text
+from gce_spark._features.family import families
+from gce_spark._inspect.drift import Drift
+from gce_spark._inspect.text import facts, source_text
 from gce_spark._model.record import ModelRecord
 
 
 def render(model: ModelRecord) -> str:
-    return _template("page.html").render(
+    views = filter(None, (family.render(model) for family in reversed(families(model.parts))))
+    sections = [_template(name).render(variables, model=model) for name, variables in views]
+    return _template("_inspect/page.html").render(
         title=f"model {model.id[:8]}",
-        model=model,
         facts=facts(model),
-        columns=[views.column_view(model, at) for at in range(len(model.matrices))],
-        signals=signals(model).to_dict("records"),
-        signal_note=SIGNAL,
-        heat_map=views.heat_map(model),
-        super_nodes=views.super_nodes(model),
-        losses=model.info["training"].get("losses", []),
-        views=views,
+        headings=re.findall(r'<h2 id="(\w+)">([^<]+)', "".join(sections)),
+        sections=sections,
     )
 
 
 def render_drift(drift: Drift, model: ModelRecord, counts: CountsRecord) -> str:
     new_rows = f"{counts.rows:,}, from {source_text(counts.info['source'])}"
-    return _template("drift.html").render(
+    return _template("_inspect/drift.html").render(
         title=f"drift from model {model.id[:8]}",
         facts={"new rows": new_rows, **facts(model)},
         drift=drift,
@@ -41,7 +38,7 @@ def render_drift(drift: Drift, model: ModelRecord, counts: CountsRecord) -> str:
 def _template(name: str) -> Template:
     environment = Environment(
         loader=FunctionLoader(
-            lambda n: resources.files(__package__).joinpath(n).read_text("utf-8")
+            lambda n: resources.files("gce_spark").joinpath(n).read_text("utf-8")
         ),
         autoescape=True,
         undefined=StrictUndefined,

@@ -5,35 +5,21 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from gce_spark._model.record import SHORT_ID, ModelRecord
-from gce_spark._values import names
-
-SIGNAL = (
-    "Signal is the share of the label's variance that a group's cross-fitted rate explains alone."
-)
 
 
 def facts(model: ModelRecord) -> dict[str, str]:
     info = model.info
-    settings, training = info["settings"], info["training"]
     found = {
-        "method": method_of(model)
-        + f", dim {settings['dim']}, seed {settings['seed']}" * bool(model.matrices),
+        "method": model.method,
         "width": f"{model.lookup.width:,}",
         "fitted on": f"{info['rows']:,} rows, {info['pairs']:,} pairs",
         "source": source_text(info["source"]),
     }
-    if statistics := info.get("statistics"):
-        classes, by = statistics["classes"], ", ".join(statistics["fold_by"]) or "the categories"
-        kind = (
-            "a number" if classes is None else f"{len(classes)} classes: {names.listing(classes)}"
-        )
-        found["label"] = f"{statistics['label']} ({kind}), folded by {by}"
-    if "reconstruction" in training:
-        found["reconstruction"] = f"{training['reconstruction']:.1%} of the centred graph"
+    for part in model.parts.values():
+        found |= part.facts(model)
     if info["dropped_share"]:
         found["pruned"] = f"{info['dropped_share']:.1%} of the count"
     found |= {"id": model.id, "space": model.space_id}
@@ -49,10 +35,8 @@ def facts(model: ModelRecord) -> dict[str, str]:
 
 def describe(model: ModelRecord) -> str:
     lines = [f"{name:<15}{value}" for name, value in facts(model).items()]
-    lines += ["", overview(model).to_string(index=False)]
-    if model.sums:
-        lines += ["", signals(model).to_string(index=False), SIGNAL]
-    return "\n".join(lines)
+    ends = [text for part in model.parts.values() for text in part.describe(model)]
+    return "\n\n".join(["\n".join(lines), overview(model).to_string(index=False), *ends])
 
 
 def describe_writes(writes: Sequence[Mapping[str, Any]]) -> str:
@@ -68,25 +52,6 @@ def describe_writes(writes: Sequence[Mapping[str, Any]]) -> str:
         }
         for write in writes
     ).to_string(index=False)
-
-
-def method_of(model: ModelRecord) -> str:
-    vectors = [model.info["settings"]["method"]] * bool(model.matrices)
-    return "+".join(vectors + ["statistics"] * bool(model.sums))
-
-
-def signals(model: ModelRecord) -> pd.DataFrame:
-    """The groups of a model's statistics, the strongest first."""
-    groups = model.info.get("statistics", {}).get("groups", [])
-    return pd.DataFrame(
-        {
-            "group": " * ".join(group["columns"]),
-            "cells": group["cells"],
-            "smoothing": f"{np.median(group['smoothing']):.1f}",
-            "signal": f"{group['signal']:.1%}",
-        }
-        for group in sorted(groups, key=lambda group: -group["signal"])
-    )
 
 
 def overview(model: ModelRecord) -> pd.DataFrame:

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,12 +12,18 @@ from numpy.typing import NDArray
 
 from gce_spark._counts.record import CountsRecord
 from gce_spark._host.progress import Update
-from gce_spark._model.record import ModelRecord
 from gce_spark._options.calls import ForFit
 from gce_spark._values.cells import pandas_cells
 from gce_spark._values.vocabulary import Vocabulary
 
 Floats = NDArray[np.floating[Any]]
+
+
+class Start(NamedTuple):
+    """The model whose vectors a method begins with."""
+
+    id: str
+    vectors_of: Callable[[str], tuple[Vocabulary, Floats]]
 
 
 @dataclass(frozen=True)
@@ -26,7 +32,7 @@ class TrainingInput:
     settings: ForFit
     update: Update = lambda done, total: None
     rows: pd.DataFrame = None  # those that were counted, for a method that learns from rows
-    start: ModelRecord | None = None
+    start: Start | None = None
     parts: Sequence[CountsRecord] = ()  # that the counts are the sum of, if they were given so
 
 

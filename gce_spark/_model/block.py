@@ -68,3 +68,13 @@ def list_array(matrix: NDArray[Any]) -> pa.ListArray:
 def matrix_of(lists: pa.ChunkedArray) -> NDArray[Any]:
     """The reverse of `list_array`, for one row or more."""
     return pc.list_flatten(lists).to_numpy().reshape(len(lists), -1)
+
+
+def unit_rows(matrix: NDArray[Any]) -> NDArray[Any]:
+    """Rows scaled to length 1; rows of zeros stay so."""
+    lengths = np.linalg.norm(matrix, axis=1, keepdims=True)
+    return matrix / np.where(lengths > 0, lengths, 1)
+
+
+def stem_of(cross: Sequence[int], columns: Sequence[str]) -> str:
+    return "_x_".join(columns[at] for at in cross)

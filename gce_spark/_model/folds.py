@@ -1,30 +1,12 @@
-"""The folds of counted rows, and a check that rows which are cross-fitted are in theirs.
-
-A counted row's combination has at least one row in that row's fold. A row that is put in another
-fold would get rates that include its own label, and it often lands in a fold where its combination
-has no row at all. That proves it to be none of the counted rows.
-"""
+"""What a lookup needs in order to cross-fit: each row's fold, and a check that it is right."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
-import numpy as np
-from numpy.typing import NDArray
-
-from gce_spark._counts.label_sums import CrossSums, Doubles, LabelSums
-from gce_spark._host.messages import warn
-from gce_spark._model.block import Batch, Block
-from gce_spark._model.statistics import Statistics
+from gce_spark._model.block import Batch
 from gce_spark._values.cells import Cells
-from gce_spark._values.hashing import FOLDS
-from gce_spark._values.vocabulary import Ints, Vocabulary
-from gce_spark.errors import DataCheckError
-
-_FEWEST_TO_REFUSE = 10
-_BITS = np.array([mask.bit_count() for mask in range(1 << FOLDS)])
 
 
 class FoldTally(NamedTuple):
@@ -40,103 +22,15 @@ class FoldTally(NamedTuple):
         return FoldTally(*(int(a + b) for a, b in zip(self, other, strict=True)))
 
 
-@dataclass(frozen=True, eq=False)
-class Folds:
-    fold_by: tuple[str, ...]
-    exact_keys: bool
-    block: Statistics  # the one whose combinations leave most folds empty
-    empty: NDArray[np.uint8]  # for each row of its tables, a bit for each fold without a row
-    rare: dict[int, int]  # the rare node of those of its columns that have one
-    is_pruned: bool  # whether counted combinations were dropped
-    is_complete: bool  # whether each combination that was kept has all of its rows
-    largest_fold: int  # the most counted rows that one fold may hold
+class Folds(Protocol):
+    @property
+    def fold_by(self) -> tuple[str, ...]: ...
 
-    def tally(self, batch: Batch, fold_by: Sequence[Cells]) -> FoldTally:
-        assert batch.folds is not None
-        places = self.block.places(batch)
-        empty, is_absent = self.empty[places], places == len(self.empty) - 1
-        for column, node in self.rare.items():
-            is_absent &= batch.nodes[column] != node
-        return FoldTally(
-            int(np.count_nonzero(empty >> batch.folds.astype(np.uint8) & 1)),
-            int(np.bincount(empty, minlength=len(_BITS)) @ _BITS),
-            0 if self.is_pruned else int(np.count_nonzero(is_absent)),
-            len(places),
-            _count_missing(fold_by),
-        )
+    @property
+    def exact_keys(self) -> bool: ...
 
-    def refuse_misplaced(self, tally: FoldTally) -> None:
-        """New rows are misplaced too, which does no harm. But they bring new combinations."""
-        if self.is_complete and tally.misplaced >= _FEWEST_TO_REFUSE and not tally.uncounted:
-            raise DataCheckError(self._message(tally))
-        if tally.unidentified == tally.rows > max(self.largest_fold, _FEWEST_TO_REFUSE):
-            raise DataCheckError(
-                f"cross_fit is true, but fold_by ({', '.join(self.fold_by)}) is missing in every "
-                "row, so their labels would leak. Give it the values that were counted."
-            )
+    def tally(self, batch: Batch, fold_by: Sequence[Cells]) -> FoldTally: ...
 
-    def check(self, tally: FoldTally) -> None:
-        self.refuse_misplaced(tally)
-        by_chance = tally.empty / FOLDS
-        if tally.misplaced > (0 if self.is_complete else by_chance / 2):
-            warn(self._message(tally))
+    def refuse_misplaced(self, tally: FoldTally) -> None: ...
 
-    def _message(self, tally: FoldTally) -> str:
-        deciding = f"fold_by ({', '.join(self.fold_by)})" if self.fold_by else "the columns"
-        return (
-            f"cross_fit is true, but {tally.misplaced:,} of {tally.rows:,} rows are in a fold that "
-            "no counted row with their values was in. If these rows were counted, their labels "
-            f"would leak: give {deciding} the values that were counted. If they are new rows, "
-            "pass cross_fit=False (--no-cross-fit)."
-        )
-
-
-def folds_of_model(
-    sums: LabelSums,
-    blocks: Sequence[Block],
-    vocabularies: Sequence[Vocabulary],
-    *,
-    is_complete: bool,
-) -> Folds:
-    """Sums are not complete if a combination that one part dropped may have come in another."""
-    target_spec = sums.target_spec
-
-    def weigh(block: Statistics) -> tuple[int, NDArray[np.uint8], Statistics]:
-        cells = sums.groups[target_spec.groups.index(block.columns)]
-        empty = _empty_folds(cells, sums)
-        return int(cells.rows @ _BITS[empty]), empty, block
-
-    found = (weigh(block) for block in blocks if isinstance(block, Statistics))
-    _, empty, block = max(found, key=lambda weighed: weighed[0])
-    rare = {at: vocabularies[at].rare for at in block.columns if vocabularies[at].has_rare}
-    labelled = _labelled(sums.groups[0], sums)
-    return Folds(
-        target_spec.fold_by,
-        target_spec.exact_folds,
-        block,
-        np.append(empty, 0).astype(np.uint8),
-        rare,
-        sums.floor > 1,
-        is_complete,
-        int(sums.groups[0].rows[0] - labelled.sum() + labelled.max()),
-    )
-
-
-def _count_missing(columns: Sequence[Cells]) -> int:
-    if not columns or any(None not in cells.keys for cells in columns):
-        return 0
-    missing = [np.array([key is None for key in cells.keys])[cells.codes] for cells in columns]
-    return int(np.count_nonzero(np.all(missing, axis=0)))
-
-
-def _labelled(cells: CrossSums, sums: LabelSums) -> Doubles:
-    """[combinations, folds]"""
-    is_regression = sums.target_spec.classes is None
-    return cells.sums[:, :, 0] if is_regression else np.einsum("cfk->cf", cells.sums)
-
-
-def _empty_folds(cells: CrossSums, sums: LabelSums) -> NDArray[np.uint8]:
-    """A row without a label is in no fold's sums, so its combination proves nothing."""
-    labelled = _labelled(cells, sums)
-    masks: Ints = (labelled == 0) @ (1 << np.arange(FOLDS))
-    return np.where(labelled @ np.ones(FOLDS) == cells.rows, masks, 0).astype(np.uint8)
+    def check(self, tally: FoldTally) -> None: ...

@@ -2,43 +2,72 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gce_spark._counts.label_sums import LabelSums
+from gce_spark._counts.info import ModelInfo
 from gce_spark._counts.pairs import Pairs
+from gce_spark._host.messages import warn
 from gce_spark._model.backlog import Backlog
-from gce_spark._model.block import Block, Matrix
-from gce_spark._model.folds import folds_of_model
+from gce_spark._model.block import Block
 from gce_spark._model.lookup import Lookup
-from gce_spark._model.vectors import Vectors
+from gce_spark._model.part import Part, RowsSeen
 from gce_spark._values import names
 from gce_spark._values.digest import content_id
-from gce_spark._values.vocabulary import Columnar, Vocabulary
-from gce_spark.errors import SettingsError
+from gce_spark._values.vocabulary import Columnar
+from gce_spark.errors import InputError
 
 SHORT_ID = 12
 
 
 @dataclass(frozen=True, eq=False)
 class ModelRecord(Columnar):
-    blocks: tuple[Block, ...]
-    info: dict[str, Any]  # the settings, the source and the record of training
+    parts: Mapping[str, Part]  # by family, in the order of their floats
+    info: ModelInfo
     super_nodes: NDArray[np.int32]  # each node's, or -1
     edges: Pairs  # the part of the graph that `inspect` and `extend` use
     inherited_space: str | None = None  # Without one, the model starts a space of its own.
     parent: str | None = None
-    sums: LabelSums | None = None  # behind its statistics, kept so that `extend` can add to them
     backlogs: tuple[Backlog, ...] = ()  # one for each column, or none
     recorded_lineage: tuple[str, ...] = ()  # Release 0.1.0 recorded none.
 
     @cached_property
     def id(self) -> str:
-        return content_id(self.vocabularies, (a for block in self.blocks for a in block.arrays))
+        return content_id(
+            self.vocabularies, (a for part in self.parts.values() for a in part.arrays)
+        )
+
+    @property
+    def blocks(self) -> tuple[Block, ...]:
+        return tuple(block for part in self.parts.values() for block in part.blocks)
+
+    @property
+    def method(self) -> str:
+        return "+".join(part.method(self) for part in self.parts.values())
+
+    @property
+    def uses_pairs(self) -> bool:
+        return any(part.uses_pairs for part in self.parts.values())
+
+    @property
+    def cross_fits(self) -> bool:
+        return any(part.cross_fits for part in self.parts.values())
+
+    def with_part(self, part: Part, info: ModelInfo | None = None) -> ModelRecord:
+        """The part goes last, or in the place of its family's."""
+        model = replace(
+            self, parts={**self.parts, part.family: part}, info=self.info | (info or {})
+        )
+        if twice := names.repeated(block.name for block in model.blocks):
+            raise InputError(
+                f"Two parts of the output would be named {twice!r}. Rename that column."
+            )
+        return model
 
     @property
     def space_id(self) -> str:
@@ -62,33 +91,19 @@ class ModelRecord(Columnar):
         return Lookup(self.vocabularies, self.blocks)
 
     def lookup_for(self, cross_fit: bool | None) -> Lookup:
-        return self._cross_fitting_lookup if cross_fit and self.sums else self.lookup
+        return self._cross_fitting_lookup if cross_fit and self.cross_fits else self.lookup
 
     @cached_property
     def _cross_fitting_lookup(self) -> Lookup:
-        assert self.sums is not None
-        has_dropped = (
-            self.sums.floor > 1
-            or self.info["settings"]["min_count"] > 1
-            or any(v.has_rare for v in self.vocabularies)
-            or any(len(backlog.values) for backlog in self.backlogs)
-        )
-        has_parts = "extension" in self.info or len(self.info.get("absorbed", ())) > 1
-        folds = folds_of_model(
-            self.sums, self.blocks, self.vocabularies, is_complete=not (has_dropped and has_parts)
-        )
-        return Lookup(self.vocabularies, self.blocks, folds)
+        folds = next(filter(None, (part.folds(self) for part in self.parts.values())))
+        return replace(self.lookup, folds=folds)
 
-    @property
-    def matrices(self) -> list[Matrix]:
-        """Each column's vectors."""
-        return [block.matrix for block in self.blocks if isinstance(block, Vectors)]
+    def check_encoding(self, cross_fit: bool | None, source: dict[str, Any] | None) -> None:
+        if cross_fit and not self.cross_fits:
+            warn("This model has no statistics, so cross_fit changes nothing.")
+        for part in self.parts.values():
+            part.check_encoding(self, cross_fit, source)
 
-    def vectors_of(self, column: str) -> tuple[Vocabulary, Matrix]:
-        at = names.position(column, self.columns)
-        if not self.matrices:
-            raise SettingsError(
-                "This model holds statistics alone, and no vectors. Fit one with "
-                "--features vectors,statistics."
-            )
-        return self.vocabularies[at], self.matrices[at]
+    def check_encoded(self, cross_fit: bool | None, seen: RowsSeen) -> None:
+        for part in self.parts.values():
+            part.check_encoded(self, cross_fit, seen)

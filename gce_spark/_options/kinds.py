@@ -5,11 +5,13 @@ from __future__ import annotations
 import csv
 import os
 from collections.abc import Mapping
+from functools import partial
 from typing import Annotated, Any, Literal
 
 import numpy as np
 from pydantic import AfterValidator, BeforeValidator, Field
 
+from gce_spark._model.registry import FAMILIES
 from gce_spark._options.methods import METHODS
 
 
@@ -41,9 +43,9 @@ def _path(value: Any) -> Any:
     return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
-def _known_method(name: str) -> str:
-    if name not in METHODS:
-        raise ValueError(f"give one of {', '.join(map(repr, METHODS))}")
+def _one_of(registry: Mapping[str, Any], name: str) -> str:
+    if name not in registry:
+        raise ValueError(f"give one of {', '.join(map(repr, registry))}")
     return name
 
 
@@ -55,8 +57,8 @@ Names = Annotated[list[str], BeforeValidator(split)]
 Path = Annotated[str, BeforeValidator(_path), Field(min_length=1)]
 MOST_DIMENSIONS = 1_024
 Dim = Annotated[int, Field(ge=1, le=MOST_DIMENSIONS)]
-MethodName = Annotated[str, AfterValidator(_known_method), Choices(tuple(METHODS))]
+MethodName = Annotated[str, AfterValidator(partial(_one_of, METHODS)), Choices(tuple(METHODS))]
 Classifier = Literal["linear", "lightgbm", "catboost"]
 Bins = Annotated[int, Field(ge=2, le=10_000)]
-Feature = Literal["vectors", "statistics"]
+Feature = Annotated[str, AfterValidator(partial(_one_of, FAMILIES)), Choices(tuple(FAMILIES))]
 Members = Annotated[list[str], Field(min_length=1, max_length=3)]

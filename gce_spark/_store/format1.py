@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import pairwise
@@ -9,24 +10,27 @@ from itertools import pairwise
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
 from gce_spark._counts.pairs import Pairs
 from gce_spark._counts.record import CountsRecord
 from gce_spark._model.backlog import Backlog
-from gce_spark._model.block import list_array, matrix_of
+from gce_spark._model.block import Block
+from gce_spark._model.part import Part
 from gce_spark._model.record import ModelRecord
-from gce_spark._model.vectors import Vectors, vector_blocks
+from gce_spark._model.registry import part_types
 from gce_spark._store.stored import Fields, Tables
 from gce_spark._values.vocabulary import Vocabulary, text_array
+from gce_spark.errors import StorageError
+
+_KIND = "vectors"  # of the only blocks that it holds
 
 
 def holds(record: CountsRecord | ModelRecord) -> bool:
     if any(v.is_bag or v.edges is not None for v in record.vocabularies):
         return False
     if isinstance(record, CountsRecord):
-        return record.sums is None and record.basket_spec is None
-    return all(block.kind == Vectors.kind for block in record.blocks)
+        return not record.aggregates and record.basket_spec is None
+    return all(block.kind == _KIND for block in record.blocks)
 
 
 def pack_counts(counts: CountsRecord) -> tuple[Fields, Tables]:
@@ -42,13 +46,34 @@ def unpack_counts(fields: Fields, tables: Tables) -> CountsRecord:
 
 def pack_model(model: ModelRecord) -> tuple[Fields, Tables]:
     fields, tables = pack_without_blocks(model)
-    return fields, tables | {"vectors": vectors_table(model.matrices)}
+    return fields, tables | {_KIND: pa.concat_tables(block.stored()[1] for block in model.blocks)}
 
 
 def unpack_model(fields: Fields, tables: Tables) -> ModelRecord:
     model = unpack_without_blocks(fields, tables)
-    matrices = read_vectors(tables["vectors"], model.vocabularies)
-    return replace(model, blocks=vector_blocks(model.vocabularies, matrices))
+    blocks = [
+        {"kind": _KIND, "name": v.name, "columns": [at], "rows": len(v) + 1}
+        for at, v in enumerate(model.vocabularies)
+    ]
+    return replace(model, parts=read_parts({"blocks": blocks}, tables))
+
+
+def read_parts(fields: Fields, tables: Tables) -> dict[str, Part]:
+    types = {
+        block.kind: (part, block) for part in part_types().values() for block in part.block_types
+    }
+    blocks, left = defaultdict[type[Part], list[Block]](list), dict(tables)
+    for entry in fields["blocks"]:
+        kind, rows = entry["kind"], entry["rows"]
+        if kind not in types:
+            raise StorageError(f"This model has a block of kind {kind!r}. Upgrade gce_spark.")
+        part, block = types[kind]
+        blocks[part].append(block.restored(entry, left[kind][:rows]))
+        left[kind] = left[kind][rows:]
+    return {
+        part.family: part(tuple(own), part.read_aggregate(fields, tables))
+        for part, own in blocks.items()
+    }
 
 
 def pack_without_blocks(model: ModelRecord) -> tuple[Fields, Tables]:
@@ -72,7 +97,7 @@ def pack_without_blocks(model: ModelRecord) -> tuple[Fields, Tables]:
 def unpack_without_blocks(fields: Fields, tables: Tables) -> ModelRecord:
     return ModelRecord(
         read_nodes(tables["nodes"], fields["columns"]),
-        (),
+        {},
         fields["info"],
         tables["groups"]["group"].to_numpy(),
         read_pairs(tables["edges"]),
@@ -150,16 +175,3 @@ def pairs_table(pairs: Pairs) -> pa.Table:
 
 def read_pairs(table: pa.Table) -> Pairs:
     return Pairs.of(*(table[name].to_numpy() for name in ("first", "second", "count")))
-
-
-def vectors_table(matrices: Sequence[NDArray[np.float32]]) -> pa.Table:
-    return pa.table({"vector": pa.chunked_array([list_array(matrix) for matrix in matrices])})
-
-
-def read_vectors(table: pa.Table, vocabularies: Sequence[Vocabulary]) -> list[NDArray[np.float32]]:
-    matrices, start = [], 0
-    for vocabulary in vocabularies:
-        rows = len(vocabulary) + 1
-        matrices.append(matrix_of(table["vector"][start : start + rows]))
-        start += rows
-    return matrices

@@ -1,31 +1,24 @@
-"""Format 2: label sums, and models of any blocks. docs/storage.md describes it."""
+"""Format 2: aggregates, and models of any blocks. docs/storage.md describes it."""
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import asdict, replace
 
-import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from gce_spark._counts.baskets import BasketSpec, Totals
-from gce_spark._counts.label_sums import CrossSums, LabelSums, TargetSpec
-from gce_spark._counts.record import CountsRecord
-from gce_spark._model.block import Block, list_array
+from gce_spark._counts.record import Aggregate, CountsRecord
 from gce_spark._model.record import ModelRecord
-from gce_spark._model.statistics import Statistics
-from gce_spark._model.vectors import Bags, Vectors
+from gce_spark._model.registry import part_types
 from gce_spark._store import format1
 from gce_spark._store.stored import Fields, Tables
-from gce_spark._values.hashing import FOLDS
 from gce_spark._values.vocabulary import Columnar, Vocabulary
-from gce_spark.errors import StorageError
-
-BLOCKS: dict[str, type[Block]] = {"vectors": Vectors, "bags": Bags, "statistics": Statistics}
 
 
 def holds(record: CountsRecord | ModelRecord) -> bool:
-    return True
+    families = record.families if isinstance(record, CountsRecord) else record.parts
+    return all(part_types()[name].format_version <= 2 for name in families)
 
 
 def pack_counts(counts: CountsRecord) -> tuple[Fields, Tables]:
@@ -35,7 +28,7 @@ def pack_counts(counts: CountsRecord) -> tuple[Fields, Tables]:
         totals = {"units": counts.totals.units, "pairs": counts.totals.pairs}
         fields |= {"company": asdict(counts.basket_spec), "totals": totals}
         tables["totals"] = pa.table({"count": counts.totals.nodes})
-    return _with_sums(fields, tables, counts.sums)
+    return _with_aggregates(fields, tables, counts.aggregates.values())
 
 
 def unpack_counts(fields: Fields, tables: Tables) -> CountsRecord:
@@ -44,11 +37,12 @@ def unpack_counts(fields: Fields, tables: Tables) -> CountsRecord:
         basket_spec = BasketSpec(**given | {"group_by": tuple(given["group_by"])})
         totals = Totals(tables["totals"]["count"].to_numpy(), **fields["totals"])
         counts = replace(counts, basket_spec=basket_spec, totals=totals)
+    found = {name: kind.read_aggregate(fields, tables) for name, kind in part_types().items()}
     return replace(
         counts,
         vocabularies=_of_their_kinds(counts, fields),
         rows=fields["rows"],
-        sums=_read_sums(fields, tables),
+        aggregates={name: aggregate for name, aggregate in found.items() if aggregate},
         has_pairs=fields["has_pairs"],
     )
 
@@ -61,24 +55,13 @@ def pack_model(model: ModelRecord) -> tuple[Fields, Tables]:
         known = {"kind": block.kind, "name": block.name, "columns": list(block.columns)}
         fields["blocks"].append(known | {"rows": len(rows)} | entry)
         tables[block.kind] = pa.concat_tables([tables.get(block.kind, rows[:0]), rows])
-    return _with_sums(fields, tables, model.sums)
+    return _with_aggregates(fields, tables, (part.aggregate for part in model.parts.values()))
 
 
 def unpack_model(fields: Fields, tables: Tables) -> ModelRecord:
-    blocks, left = [], dict(tables)
-    for entry in fields["blocks"]:
-        kind, rows = entry["kind"], entry["rows"]
-        if kind not in BLOCKS:
-            raise StorageError(f"This model has a block of kind {kind!r}. Upgrade gce_spark.")
-        blocks.append(BLOCKS[kind].restored(entry, left[kind][:rows]))
-        left[kind] = left[kind][rows:]
     model = format1.unpack_without_blocks(fields, tables)
-    return replace(
-        model,
-        vocabularies=_of_their_kinds(model, fields),
-        blocks=tuple(blocks),
-        sums=_read_sums(fields, tables),
-    )
+    parts = format1.read_parts(fields, tables)
+    return replace(model, vocabularies=_of_their_kinds(model, fields), parts=parts)
 
 
 def _cell_kinds(record: Columnar) -> Fields:
@@ -94,59 +77,9 @@ def _of_their_kinds(record: Columnar, fields: Fields) -> tuple[Vocabulary, ...]:
     )
 
 
-def _with_sums(fields: Fields, tables: Tables, sums: LabelSums | None) -> tuple[Fields, Tables]:
-    if sums is None:
-        return fields, tables
-    target_spec = asdict(sums.target_spec)
-    described = {
-        # Beside "supervision", in which release 0.1.0 takes no key that it does not know.
-        "exact_folds": target_spec.pop("exact_folds"),
-        "witnesses": " ".join(sums.witnesses),
-        "supervision": target_spec,
-        "cells": [len(group.rows) for group in sums.groups],
-        "fold_values": list(map(str, sums.fold_values)),
-        "floor": sums.floor,
-    }
-    parts = (
-        pa.table(
-            {
-                "nodes": list_array(group.nodes),
-                "rows": group.rows,
-                "sums": list_array(
-                    group.sums.reshape(len(group.rows), FOLDS * group.sums.shape[2])
-                ),
-                "squares": group.squares,
-            }
-        )
-        for group in sums.groups
-    )
-    return fields | {"sums": described}, tables | {"sums": pa.concat_tables(parts)}
-
-
-def _read_sums(fields: Fields, tables: Tables) -> LabelSums | None:
-    if "sums" not in fields:
-        return None
-    described, left = fields["sums"], tables["sums"]
-    given = described["supervision"]
-    target_spec = replace(
-        TargetSpec(**given),
-        classes=None if given["classes"] is None else tuple(given["classes"]),
-        exact_folds=described.get("exact_folds", True),
-        fold_by=tuple(given["fold_by"]),
-        groups=tuple(map(tuple, given["groups"])),
-    )
-    groups = []
-    for group, size in zip(target_spec.groups, described["cells"], strict=True):
-        rows, left = left[:size], left[size:]
-        nodes, sums = (pc.list_flatten(rows[name]).to_numpy() for name in ("nodes", "sums"))
-        groups.append(
-            CrossSums(
-                nodes.astype(np.int32, copy=False).reshape(size, len(group)),
-                rows["rows"].to_numpy(),
-                sums.reshape(size, FOLDS, target_spec.slots),
-                rows["squares"].to_numpy(),
-            )
-        )
-    fold_values = tuple(map(int, described["fold_values"]))
-    witnesses = tuple(described.get("witnesses", "").split())
-    return LabelSums(target_spec, tuple(groups), fold_values, described["floor"], witnesses)
+def _with_aggregates(
+    fields: Fields, tables: Tables, aggregates: Iterable[Aggregate | None]
+) -> tuple[Fields, Tables]:
+    for more_fields, more_tables in (aggregate.stored() for aggregate in aggregates if aggregate):
+        fields, tables = fields | more_fields, tables | more_tables
+    return fields, tables

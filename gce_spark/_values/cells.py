@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Container, Mapping, Sequence
 from contextlib import suppress
+from datetime import datetime
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -37,11 +38,14 @@ class Cells(NamedTuple):
 
     In a column of arrays, row r holds the bag `codes[starts[r]:starts[r + 1]]`. No bag is empty:
     an empty or null array holds one missing cell.
+
+    Numbers and times may come `raw`, with no keys, since making a key of each would be slow.
     """
 
     codes: NDArray[np.integer[Any]]
     keys: list[Key]
     starts: NDArray[np.int64] | None = None
+    raw: pa.Array | None = None  # what the codes stand for
 
     @property
     def rows(self) -> int:
@@ -73,6 +77,28 @@ def dict_cells(
         (_bag_of if c in bags else _from_objects)([cell(row, c) for row in rows], c)
         for c in columns
     ]
+
+
+def raw_cells(values: pd.Series | pa.Array | pa.ChunkedArray, column: str) -> Cells:
+    """Objects become text, since Arrow would coerce mixed ones to the type of the first."""
+    if isinstance(values, pd.Series):
+        if isinstance(values.dtype, pd.SparseDtype):
+            values = values.sparse.to_dense()
+        if values.dtype == object:
+            codes, distinct = pd.factorize(values.map(lambda value: raw_text(value, column)))
+            return Cells(codes, [], raw=pa.array([*distinct, None], pa.large_string()))
+        values = pa.array(values, from_pandas=True)
+    values = decode_text(values)
+    if not any(test(values.type) for test in _CATEGORY_TYPES):
+        raise unsupported_type_error(column, str(values.type))
+    whole = values.combine_chunks() if isinstance(values, pa.ChunkedArray) else values
+    return Cells(np.arange(len(whole)), [], raw=whole)
+
+
+def raw_text(value: Any, column: str) -> Key:
+    """Its key, unless it is a time, whose key would not tell whether it has a zone."""
+    is_time = isinstance(value, datetime) and value is not pd.NaT
+    return value.isoformat() if is_time else key_of(value, column)
 
 
 def decode_text(array: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
@@ -161,6 +187,6 @@ def _arrow_bag(array: pa.Array | pa.ChunkedArray, column: str) -> Cells:
     if not hasattr(array.type, "value_field"):
         return _from_arrow(array, column)._replace(starts=np.arange(len(array) + 1))
     sizes = pc.list_value_length(array).fill_null(0).to_numpy().astype(np.int64)
-    codes, keys, _ = _from_arrow(pc.list_flatten(array), column)
+    codes, keys, *_ = _from_arrow(pc.list_flatten(array), column)
     codes = np.insert(codes, (sizes.cumsum() - sizes)[sizes == 0], len(keys))
     return Cells(codes, [*keys, None], np.append(0, sizes.clip(1).cumsum()))

@@ -9,9 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gce_spark._host.messages import warn
+from gce_spark._values import names
 from gce_spark._values.keys import Key
 from gce_spark._values.spelling import find_lookalikes, usual_spelling, usual_spellings
 from gce_spark._values.vocabulary import text_array
+
+MOST_CLASSES = 100  # that a label may have, if each is to get a rate
 
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", re.ASCII)
 
@@ -42,6 +45,11 @@ def find_classes(keys: Sequence[Key], classes: Sequence[str]) -> NDArray[np.int6
     places.update((name, at) for at, name in enumerate(classes))
     pairs = zip(keys, usual_spellings(keys), strict=True)
     return np.array([places.get(key, places.get(usual, -1)) for key, usual in pairs], np.int64)
+
+
+def describe_label(label: str, classes: Sequence[str] | None) -> str:
+    kind = "a number" if classes is None else f"{len(classes)} classes: {names.listing(classes)}"
+    return f"{label} ({kind})"
 
 
 def warn_of_lookalike_classes(label: str, classes: Sequence[str]) -> None:

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from gce_spark._values import names
 from gce_spark._values.cells import Cells, pandas_cells
+from gce_spark._values.keys import keys_of
 from gce_spark.errors import InputError
 
 
@@ -23,9 +24,10 @@ def pandas_numbers(frame: pd.DataFrame, column: str) -> NDArray[np.float64]:
 
 def parsed_numbers(cells: Cells, column: str) -> NDArray[np.float64]:
     """NaN for missing."""
-    with suppress(pa.ArrowInvalid):
-        numbers = pa.array(cells.keys, pa.string()).cast(pa.float64())
-        return numbers.to_numpy(zero_copy_only=False)[cells.codes]
+    values = pa.array(cells.keys, pa.string()) if cells.raw is None else cells.raw
+    with suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):
+        return values.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)[cells.codes]
+    cells = Cells(cells.codes, keys_of(values, column))
     flags = {None: np.nan, "true": 1.0, "false": 0.0}
     parsed = np.full(len(cells.keys), np.nan)
     for code in np.unique(cells.codes):

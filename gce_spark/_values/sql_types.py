@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import pyarrow as pa
 
+from gce_spark._values.keys import as_list
+from gce_spark._values.vocabulary import Vocabulary
+
 TEXT = "string"
 ARROW_TYPES = {
     "bigint": pa.int64(),
@@ -26,3 +29,8 @@ def sql_type(kind: pa.DataType) -> str:
     if pa.types.is_timestamp(kind):
         return "timestamp" if kind.tz else "timestamp_ntz"
     return next((name for name, known in ARROW_TYPES.items() if known == kind), TEXT)
+
+
+def scale_of(vocabulary: Vocabulary) -> int:
+    """The most decimal places among a column's keys."""
+    return max((len(key.partition(".")[2]) for key in as_list(vocabulary.values)), default=0)

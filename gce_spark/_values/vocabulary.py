@@ -28,6 +28,8 @@ REMEMBERED = 100_000
 _DERIVED = ("index", "_respelled")
 
 Ints = NDArray[np.int64]
+Doubles = NDArray[np.float64]
+Cross = tuple[int, ...]  # a column, a pair or a triple, by positions among the columns
 
 
 class Limits(NamedTuple):
@@ -215,3 +217,9 @@ def renumbering(old: Vocabulary, new: Vocabulary, *, any_spelling: bool = False)
     special = [new.missing] * old.has_missing + [new.rare] * old.has_rare
     found = new.find(as_list(old.values), None if any_spelling else new.rare)
     return np.append(np.minimum(found, new.rare), np.array(special, np.int64))
+
+
+def nodes_in(old: Vocabulary, new: Vocabulary) -> Ints:
+    """The node in `old` of each node of `new`, or `len(old)`."""
+    special = [old.missing] * new.has_missing + [old.rare] * new.has_rare
+    return np.append(old.find(as_list(new.values)), np.array(special, np.int64))

@@ -44,7 +44,7 @@ class CellSource(Protocol):
 
     def split_all(self, batches: Iterable[pa.RecordBatch]) -> Iterator[list[Cells]]: ...
 
-    def as_numbers(self, *positions: int) -> CellSource: ...
+    def as_raw(self, *positions: int) -> CellSource: ...
 
 
 @dataclass(frozen=True)
@@ -55,6 +55,7 @@ class Wire:
     types: tuple[str, ...]  # of the elements, for an array
     bags: frozenset[int] = frozenset()  # the positions of the arrays
     edges: Mapping[int, Edges] = field(default_factory=dict)  # of the columns that are binned
+    raw: tuple[int, ...] = ()  # the positions of the columns that get no keys
 
     @property
     def text_columns(self) -> list[str]:
@@ -80,10 +81,12 @@ class Wire:
             renumbered[used] = np.arange(len(used))
             if index in self.bags:
                 result.append(self._bag(index, distinct.take(used), renumbered[codes]))
+                continue
+            printed = _restore_nulls(distinct.take(used))
+            if index in self.raw:
+                result.append(Cells(renumbered[codes], [], raw=self._raw(index, printed)))
             else:
-                result.append(
-                    Cells(renumbered[codes], self.keys(index, _restore_nulls(distinct.take(used))))
-                )
+                result.append(Cells(renumbered[codes], self.keys(index, printed)))
         return result
 
     def split_all(self, batches: Iterable[pa.RecordBatch]) -> Iterator[list[Cells]]:
@@ -102,10 +105,7 @@ class Wire:
     def keys(self, index: int, printed: pa.Array) -> list[Key]:
         """The keys of a column's cells, as Spark printed them."""
         column, parse = self.columns[index], _PARSERS.get(self.types[index])
-        try:
-            text = printed.cast(pa.large_string())
-        except pa.ArrowInvalid:
-            raise not_text(column) from None
+        text = _as_text(printed, column)
         if index in self.edges and self.types[index] != "float":  # Only a float needs its key.
             return assign_bins(as_list(text), self.edges[index], column)
         if parse is None:
@@ -113,10 +113,14 @@ class Wire:
         keys = [None if cell is None else key_of(parse(cell), column) for cell in as_list(text)]
         return assign_bins(keys, self.edges[index], column) if index in self.edges else keys
 
-    def as_numbers(self, *positions: int) -> Wire:
-        """With these columns left as they were printed: making keys of floats is slow."""
-        types = ("string" if at in positions else kind for at, kind in enumerate(self.types))
-        return replace(self, types=tuple(types))
+    def as_raw(self, *positions: int) -> Wire:
+        return replace(self, raw=positions)
+
+    def _raw(self, index: int, printed: pa.Array) -> pa.Array:
+        text = _as_text(printed, self.columns[index])
+        if self.types[index] == "timestamp":
+            return text.cast(pa.int64()).cast(pa.timestamp("us", "UTC"))
+        return text
 
     def _bag(self, index: int, arrays: pa.Array, codes: NDArray[np.int32]) -> Cells:
         lists = pc.split_pattern(arrays, ELEMENT_SEPARATOR)
@@ -133,6 +137,13 @@ class Wire:
 def ranges(starts: NDArray[Any], sizes: NDArray[Any]) -> NDArray[np.int64]:
     """Many `arange`s, end to end."""
     return np.arange(sizes.sum()) + np.repeat(starts - (sizes.cumsum() - sizes), sizes)
+
+
+def _as_text(printed: pa.Array, column: str) -> pa.Array:
+    try:
+        return printed.cast(pa.large_string())
+    except pa.ArrowInvalid:
+        raise not_text(column) from None
 
 
 def _restore_nulls(printed: pa.Array) -> pa.Array:

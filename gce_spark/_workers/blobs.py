@@ -25,3 +25,17 @@ def cut(records: NDArray[np.void], sizes: Ints, most: int) -> tuple[NDArray[np.i
     offsets = (cuts * records.itemsize).astype(np.int32)
     buffers = [None, pa.py_buffer(offsets), pa.py_buffer(records.view(np.uint8))]
     return shard.astype(np.int32), pa.Array.from_buffers(pa.binary(), len(shard), buffers)
+
+
+def deal(
+    records: NDArray[np.void], shard: NDArray[np.uint16]
+) -> tuple[NDArray[np.int32], pa.Array]:
+    """Records in any order, as blobs for their shards."""
+    as_bytes = records.view(f"V{records.itemsize}")  # Which numpy moves much faster than fields.
+    return cut(as_bytes[np.argsort(shard, kind="stable")], np.bincount(shard), BLOB_RECORDS)
+
+
+def quota_of(budget: int, own: int, shards: int) -> int:
+    """What a reducer of `own` shards may send of a budget: its share, and a margin for chance."""
+    share = budget / shards * own
+    return int(share + 8 * share**0.5) + 100

@@ -24,10 +24,8 @@ from gce_spark._counts.pairs import Accumulator, Pairs, concatenate, strongest
 from gce_spark._values.vocabulary import Ints, Vocabulary, offsets_of
 from gce_spark._values.wire import CellSource, bytes_of
 from gce_spark._workers.blobs import BLOB_RECORDS, cut, shards_of
+from gce_spark._workers.job import Batches
 
-Batches = Iterable[pa.RecordBatch]
-
-BLOB_SCHEMA = "shard int, pairs binary"
 # A reducer's last row says how many pairs it saw, and what their counts add up to.
 SUMMARY = -1
 TOTALS = -2  # of baskets, which are never pruned

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pyarrow import fs
 
-from gce_spark._values.cells import Cells, arrow_cells
+from gce_spark._values.cells import Cells, arrow_cells, raw_cells
 from gce_spark._values.keys import keys_of
 
 # For each type of Spark's, those that a file's column must have to be read as Spark reads it.
@@ -46,10 +46,10 @@ class ParquetCells:
     splits: Sequence[Split]
     tasks: int
     s3: Mapping[str, Any] | None = field(repr=False)
-    numbers: tuple[int, ...] = ()
+    raw: tuple[int, ...] = ()
 
-    def as_numbers(self, *positions: int) -> ParquetCells:
-        return replace(self, numbers=positions)
+    def as_raw(self, *positions: int) -> ParquetCells:
+        return replace(self, raw=positions)
 
     def split_all(self, batches: Iterable[pa.RecordBatch]) -> Iterator[list[Cells]]:
         store = fs.LocalFileSystem() if self.s3 is None else fs.S3FileSystem(**self.s3)
@@ -77,10 +77,11 @@ class ParquetCells:
 
     def _column(self, array: pa.Array, at: int) -> Cells:
         name = self.columns[at]
+        if at in self.raw:
+            return raw_cells(array, name)
         if pa.types.is_dictionary(array.type):
             return _dictionary_cells(array, name)
-        printed = array.cast(pa.string()) if at in self.numbers else array
-        return arrow_cells(pa.table({name: printed}), [name])[0]
+        return arrow_cells(pa.table({name: array}), [name])[0]
 
 
 def _check_columns(stored: pa.Schema, kinds: Mapping[str, str]) -> None:

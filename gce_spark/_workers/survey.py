@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import count
 
 import numpy as np
@@ -16,8 +16,7 @@ from gce_spark._values.cells import Cells
 from gce_spark._values.keys import Key
 from gce_spark._values.vocabulary import Ints, check_lengths, text_array
 from gce_spark._values.wire import CellSource
-
-Batches = Iterable[pa.RecordBatch]
+from gce_spark._workers.job import Batches
 
 # The first pass's rows. `kind` is a column's position for a value, or else one of these.
 SURVEY_SCHEMA = "kind int, a int, key string, b int, other string, n long"

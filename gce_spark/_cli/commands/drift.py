@@ -7,7 +7,7 @@ import json
 import gce_spark as gce
 from gce_spark._cli.context import Run
 from gce_spark._cli.summary import show
-from gce_spark._inspect.drift.verdict import VERDICTS
+from gce_spark._inspect.drift import VERDICTS
 from gce_spark._options.groups import (
     Drifting,
 )

@@ -19,8 +19,7 @@ from gce_spark._learn.devices import pick_device, seed_torch
 from gce_spark._learn.entity.network import EntityNetwork
 from gce_spark._learn.labels import Labels, labels_of, numbers_of
 from gce_spark._learn.outputs import width_of
-from gce_spark._learn.training_io import Floats, TrainingInput, TrainingResult, nodes_of
-from gce_spark._model.record import ModelRecord
+from gce_spark._learn.training_io import Floats, Start, TrainingInput, TrainingResult, nodes_of
 from gce_spark._options.groups import Training
 from gce_spark._values.keys import as_list
 from gce_spark._values.vocabulary import Vocabulary
@@ -100,7 +99,7 @@ def train_entity(
     target: Labels,
     settings: Training,
     *,
-    start: ModelRecord | None,
+    start: Start | None,
     update: Update,
 ) -> Entity:
     order = np.lexsort([*nodes.T, *numbers.T, target.values])  # Whatever order they came in.
@@ -134,7 +133,7 @@ def _network(
     n_numeric: int,
     target: Labels,
     settings: Training,
-    start: ModelRecord | None,
+    start: Start | None,
 ) -> EntityNetwork:
     tables = [_starting_table(start, v) for v in vocabularies] if start else []
     dims = settings.dims_of([v.name for v in vocabularies])
@@ -147,7 +146,7 @@ def _network(
     return network
 
 
-def _starting_table(start: ModelRecord, vocabulary: Vocabulary) -> Floats:
+def _starting_table(start: Start, vocabulary: Vocabulary) -> Floats:
     theirs, matrix = start.vectors_of(vocabulary.name)
     return matrix[[*theirs.find(as_list(vocabulary.keys[: vocabulary.rare])), -1]]
 

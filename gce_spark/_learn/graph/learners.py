@@ -12,7 +12,7 @@ from gce_spark._learn import memory, outputs
 from gce_spark._learn.graph.spectral import ITERATIONS, Spectrum, captured_energy, spectrum
 from gce_spark._learn.graph.weights import Graph, as_shares, build_graph, strongest_edges
 from gce_spark._learn.training_io import Floats, TrainingInput, TrainingResult
-from gce_spark._model.vectors import unit_rows
+from gce_spark._model.block import unit_rows
 from gce_spark._options.groups import Training
 from gce_spark.errors import InputError, TrainingError
 

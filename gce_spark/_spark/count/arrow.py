@@ -24,6 +24,7 @@ from gce_spark._counts.pairs import Pairs
 from gce_spark._counts.record import Counted, Guard, changed_between_passes, check_total, no_rows
 from gce_spark._spark.columns import column, join_cells, wire_of
 from gce_spark._spark.count.parquet import with_cells
+from gce_spark._spark.count.shuffle import shuffle
 from gce_spark._spark.runtime.shipping import release, ship, ship_package
 from gce_spark._spark.runtime.transfer import to_arrow
 from gce_spark._values.keys import as_list
@@ -41,10 +42,9 @@ from gce_spark._values.wire import CellSource, Wire
 from gce_spark._workers import counting as tasks
 from gce_spark._workers import survey as first_pass
 from gce_spark._workers.broadcast import Broadcast
+from gce_spark._workers.job import Batches
 
 _PAIRS_A_REDUCER = 3_000_000
-_SHARDS_A_REDUCER = 16  # Spark deals shards out by hash, which is even only with many.
-_MOST_SHARDS = 2**16
 _RANKING_BUCKETS = 32
 _PAIRS_A_CELL = 8  # in a basket, as a guess
 _SURVEY = pa.schema(
@@ -86,6 +86,18 @@ def count_arrow(
     )
 
 
+def count_values(df: DataFrame, wire: Wire, limits: Limits) -> Counted:
+    """The first pass alone."""
+    ship_package(df.sparkSession)
+
+    def run(rows: DataFrame, source: CellSource) -> Counted:
+        survey = _survey(rows, source, limits, with_pairs=False)
+        total, _, vocabularies = _read_survey(survey, wire, limits)
+        return Counted(vocabularies, sparse.NO_PAIRS, total)
+
+    return with_cells(df, wire, run, lambda found: found.rows)
+
+
 def _count(
     df: DataFrame,
     wire: Wire,
@@ -96,27 +108,15 @@ def _count(
     basket_spec: BasketSpec | None,
 ) -> Counted:
     survey = _survey(rows, source, limits, with_pairs=basket_spec is None)
-
-    def of_kind(kind: int) -> pa.Table:
-        return survey.filter(pc.equal(survey["kind"], kind))
-
-    total = pc.sum(of_kind(first_pass.ROWS)["n"]).as_py()
-    if not total:
-        raise no_rows()
-    cells, vocabularies = of_kind(first_pass.CELLS).sort_by("a")["n"].to_pylist(), []
-    for at, name in enumerate(wire.columns):
-        found = build_vocabulary(
-            name, of_kind(at)["key"], of_kind(at)["n"].to_numpy(), cells[at], limits
-        )
-        vocabularies.append(replace(found, is_bag=at in wire.bags))
+    total, cells, vocabularies = _read_survey(survey, wire, limits)
     if basket_spec:
         rows, source = _group_rows(df, wire, basket_spec)
         expected = min(sum(map(len, vocabularies)) ** 2 // 2, _PAIRS_A_CELL * sum(cells))
     else:
         expected = sparse.expected_pairs(vocabularies, total)
     guard(vocabularies, min(expected, limits.max_pairs))
-    early = of_kind(first_pass.PAIR)
-    if len(of_kind(first_pass.PAIRS_SKIPPED)) or len(early) > first_pass.FEW_PAIRS:
+    early = _of_kind(survey, first_pass.PAIR)
+    if len(_of_kind(survey, first_pass.PAIRS_SKIPPED)) or len(early) > first_pass.FEW_PAIRS:
         second = _Pass(rows, source, total, vocabularies, basket_spec)
         pairs, totals = _second_pass(second, expected, limits.max_pairs)
         return Counted(vocabularies, pairs, total, totals)
@@ -126,6 +126,30 @@ def _count(
     )
     pairs = sparse.sum_pairs([Pairs.of(*ends, early["n"].to_numpy())])
     return Counted(vocabularies, sparse.prune_pairs(pairs, vocabularies, limits.max_pairs), total)
+
+
+def _of_kind(survey: pa.Table, kind: int) -> pa.Table:
+    return survey.filter(pc.equal(survey["kind"], kind))
+
+
+def _read_survey(
+    survey: pa.Table, wire: Wire, limits: Limits
+) -> tuple[int, list[int], list[Vocabulary]]:
+    """The number of rows, and each column's cells and vocabulary."""
+    total = pc.sum(_of_kind(survey, first_pass.ROWS)["n"]).as_py()
+    if not total:
+        raise no_rows()
+    cells, vocabularies = _of_kind(survey, first_pass.CELLS).sort_by("a")["n"].to_pylist(), []
+    for at, name in enumerate(wire.columns):
+        found = build_vocabulary(
+            name,
+            _of_kind(survey, at)["key"],
+            _of_kind(survey, at)["n"].to_numpy(),
+            cells[at],
+            limits,
+        )
+        vocabularies.append(replace(found, is_bag=at in wire.bags))
+    return total, cells, vocabularies
 
 
 def _group_rows(df: DataFrame, wire: Wire, basket_spec: BasketSpec) -> tuple[DataFrame, Wire]:
@@ -144,7 +168,7 @@ def _group_rows(df: DataFrame, wire: Wire, basket_spec: BasketSpec) -> tuple[Dat
         )
         rows = keyed.repartition("key").sortWithinPartitions("key").select("row")
     weight = len(wire.columns) - 1 - bool(basket_spec.time_column)
-    return rows, wire.as_numbers(weight) if basket_spec.weight else wire
+    return rows, wire.as_raw(weight) if basket_spec.weight else wire
 
 
 def _survey(rows: DataFrame, wire: CellSource, limits: Limits, *, with_pairs: bool) -> pa.Table:
@@ -215,28 +239,18 @@ def _reduce(
 ) -> _Reduced:
     """Count the pairs: all of them, or mirrored and cut to the `keep` strongest of each node."""
     rows, wire, total, vocabularies, basket_spec = second
-    reducers = min(expected // _PAIRS_A_REDUCER + 1, _MOST_SHARDS // _SHARDS_A_REDUCER)
-    shards, mirror, size = (
-        reducers * _SHARDS_A_REDUCER,
-        keep is not None,
-        sum(map(len, vocabularies)),
-    )
-    quota = None if mirror or max_pairs is None else int(1.1 * max_pairs / shards) + 1_000
+    mirror, size = keep is not None, sum(map(len, vocabularies))
 
-    def deal(batches: tasks.Batches) -> tasks.Batches:
+    def deal(batches: Batches, shards: int) -> Batches:
         if basket_spec:
             return tasks.shard_baskets(batches, wire, broadcast.value, basket_spec, shards, mirror)
         return tasks.shard_pairs(batches, wire, broadcast.value, shards, mirror)
 
-    reduced = (
-        rows.mapInArrow(deal, tasks.BLOB_SCHEMA)
-        .repartition(reducers, "shard")
-        .mapInArrow(
-            lambda batches: tasks.reduce_pairs(batches, quota, keep, size, basket_spec),
-            tasks.BLOB_SCHEMA,
-        )
-    )
-    blobs = to_arrow(reduced, _BLOBS)
+    def add_up(batches: Batches, shards: int) -> Batches:
+        quota = None if mirror or max_pairs is None else int(1.1 * max_pairs / shards) + 1_000
+        return tasks.reduce_pairs(batches, quota, keep, size, basket_spec)
+
+    blobs = shuffle(rows, deal, add_up, _BLOBS, expected // _PAIRS_A_REDUCER + 1)
     parts: dict[int, list[Pairs]] = {0: [], tasks.SUMMARY: [], tasks.TOTALS: []}
     for at, shard in enumerate(blobs["shard"].to_pylist()):
         parts[min(shard, 0)].append(tasks.read_blobs(blobs["pairs"][at].as_buffer()))

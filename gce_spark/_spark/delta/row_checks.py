@@ -10,8 +10,8 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from gce_spark._host.messages import warn
-from gce_spark._model.cross_fitting import check_fits_rows
 from gce_spark._model.lookup import warn_wholly_unseen
+from gce_spark._model.part import RowsSeen
 from gce_spark._model.record import ModelRecord
 from gce_spark._spark.columns import column, verbatim
 from gce_spark._spark.delta.plan import NULL_PARTITIONS, Plan
@@ -52,13 +52,8 @@ def check_survey(plan: Plan, model: ModelRecord, survey: Survey, cross_fit: bool
     for vocabulary, rate in zip(model.vocabularies, survey.rates.values(), strict=True):
         if rate["unseen"] and rate["unseen"] + rate["missing"] > 1 - 1e-12:
             warn_wholly_unseen(vocabulary)
-    check_fits_rows(
-        model,
-        cross_fit,
-        survey.rows,
-        (rate["unseen"] for rate in survey.rates.values()),
-        survey.folds,
-    )
+    unseen = [rate["unseen"] for rate in survey.rates.values()]
+    model.check_encoded(cross_fit, RowsSeen(survey.rows, unseen, survey.folds))
 
 
 def _check_rows(plan: Plan, rows: int, rates: dict[str, dict[str, float]]) -> None:

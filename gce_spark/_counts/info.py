@@ -1,0 +1,52 @@
+"""What counts and models record of how they were made. Manifests store it under "info"."""
+
+from __future__ import annotations
+
+from typing import Any, TypedDict
+
+Source = Any  # what `read` opened, or a list of those, or None
+
+
+class CountsInfo(TypedDict, total=False):
+    settings: dict[str, Any]
+    source: Source
+    types: dict[str, str]  # of the columns, as Spark SQL names them
+    zones: dict[str, str]  # for columns of instants, the zone that users see them in
+
+
+class CrossInfo(TypedDict):
+    columns: list[str]
+    cells: int
+    smoothing: list[float]
+    signal: float
+
+
+class StatisticsInfo(TypedDict):
+    label: str
+    classes: list[str] | None
+    fold_by: list[str]
+    mean: list[float]
+    floor: int
+    groups: list[CrossInfo]
+    sources: list[Source]
+
+
+class ExtensionInfo(TypedDict):
+    source: Source
+    rows: int
+    anchor: float
+    added: dict[str, int]
+
+
+class ModelInfo(CountsInfo, total=False):
+    rows: int  # of the fit
+    pairs: int
+    dropped_share: float
+    training: dict[str, Any]  # as the method records it
+    statistics: StatisticsInfo
+    extension: ExtensionInfo  # the latest
+    selected_from: str  # the id of the whole model
+    # Fingerprints: of the fit's values, of each extension's, and of all the labels.
+    fitted: list[str]
+    counted: list[str]
+    absorbed: list[str]

@@ -1,0 +1,1 @@
+"""The families of features, each in a folder, and the steps that loop over them."""

@@ -1,0 +1,196 @@
+"""The protocol of a family: one choice of `features=`, from rows to its part of a model.
+
+    aggregate ──▶ merge ──▶ finalize ──▶ extend, check_drift, render
+
+The rest of the program loops over `_model/registry.py`. What a fitted family does by itself, such
+as `select`, `export` and storage, is in its `Part`.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Container, Mapping, Sequence
+from dataclasses import dataclass, field
+from pkgutil import resolve_name
+from typing import Any, ClassVar, NamedTuple
+
+from gce_spark._counts.baskets import BasketSpec
+from gce_spark._counts.pairs import NO_PAIRS, Pairs
+from gce_spark._counts.record import Aggregate, CountsRecord, Guard
+from gce_spark._features.growth import Tally
+from gce_spark._frames.frame import Frame
+from gce_spark._learn.training_io import TrainingInput
+from gce_spark._model.record import ModelRecord
+from gce_spark._model.registry import FAMILIES
+from gce_spark._options.calls import ForExtend
+from gce_spark._options.groups import Counting, Drifting
+from gce_spark._values.vocabulary import Ints, Vocabulary
+from gce_spark.errors import SettingsError
+
+REMEMBERED_STEPS = 1_000
+
+NewRows = CountsRecord | Frame
+
+
+@dataclass(frozen=True)
+class Request:
+    """Rows to count."""
+
+    frame: Frame
+    columns: Sequence[str]
+    settings: Counting
+    basket_spec: BasketSpec | None
+    guard: Guard
+    like: ModelRecord | None  # a model whose settings they are counted with
+    is_whole: bool  # False if the counts may be added to others
+
+    def count_values(self) -> CountsRecord:
+        """For a family that comes first, and makes no vocabularies of its own."""
+        found = self.frame.count_values(self.columns, self.settings.limits)
+        return values_alone(found.vocabularies, found.rows)
+
+
+@dataclass(frozen=True)
+class Extension:
+    """Rows to add to a model."""
+
+    base: ModelRecord
+    counts: CountsRecord  # of its columns, in order, and with no value bucketed as rare
+    batches: Sequence[CountsRecord]  # that those are the sum of
+    settings: ForExtend
+    tallies: Sequence[Tally]
+    may_overlap: bool  # the rows that the base has counted
+
+    @property
+    def ripe(self) -> list[Ints]:
+        return [tally.ripe(self.settings.limits.min_count) for tally in self.tallies]
+
+
+class Update(NamedTuple):
+    """What an extension does to a family's part."""
+
+    apply: Callable[[ModelRecord], ModelRecord]  # adds it to a model of the grown vocabularies
+    changes: bool  # even if no value is added or counted
+    fresh: Sequence[Ints] | None = None  # the values that may have a node, if not all the ripe
+    edges: Sequence[Pairs] | None = None  # what each column's values have met, for its backlog
+
+
+class Finding(NamedTuple):
+    column: int | None  # None if it is of the whole table
+    verdict: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Findings:
+    found: Sequence[Finding] = ()
+    measures: Mapping[str, Sequence[Any]] = field(default_factory=dict)  # columns of drift's table
+    needs_refit: bool = False  # when a column's values have changed at large
+
+
+class Family(ABC):
+    """Each default is that of a family which has nothing to add."""
+
+    name: ClassVar[str]
+    title: ClassVar[str]  # in messages
+    options: ClassVar[tuple[str, ...]] = ()  # of counting, which are idle without it
+    fixed: ClassVar[tuple[str, ...]] = ()  # further ones that `extend` takes from the model
+    counts_plain_rows: ClassVar[bool] = True  # and so takes no weights, groups or arrays
+
+    def check(self, settings: Counting) -> None:
+        """Refuse what can be refused before any row is read."""
+
+    @abstractmethod
+    def aggregate(self, request: Request, counts: CountsRecord | None) -> CountsRecord:
+        """Add its aggregate to the counts of the families before it, if there are any."""
+
+    def merge(
+        self,
+        parts: Sequence[CountsRecord],
+        vocabularies: Sequence[Vocabulary],
+        max_cells: int | None,
+    ) -> Aggregate | None:
+        """The aggregate of all the parts' rows, whose vocabularies these are."""
+        return None
+
+    def warn_about(self, counts: CountsRecord) -> None:
+        """What the user should know of its aggregate."""
+
+    def fingerprint(self, counts: CountsRecord) -> str:
+        """Tells apart counts that have the same values."""
+        return ""
+
+    def warn_of_overlap(self, parts: Sequence[CountsRecord]) -> None:
+        """Among different counts that are about to be added up."""
+
+    def check_counts(self, counts: CountsRecord) -> None:
+        """Refuse what it could not finalize, before any family spends time on training."""
+
+    @abstractmethod
+    def finalize(self, model: ModelRecord, inputs: TrainingInput) -> ModelRecord:
+        """Add its part to a new model."""
+
+    def settings_of(self, model: ModelRecord) -> dict[str, Any]:
+        """The options that count new rows as the model's were counted."""
+        return {}
+
+    def can_count(self, model: ModelRecord, rows: NewRows) -> bool:
+        """Whether `drift` is to aggregate these rows for it."""
+        return True
+
+    def takes(self, model: ModelRecord, rows: NewRows, given: ForExtend) -> bool:
+        """Whether `extend` is. Refuses rows and options that it cannot serve."""
+        return True
+
+    def asked_to_extend(self, given: ForExtend) -> str | None:
+        """An option that was given, and that makes no sense for a model without this family."""
+        return None
+
+    def has_counted(
+        self, model: ModelRecord, counts: CountsRecord, settings: ForExtend
+    ) -> bool | None:
+        """Whether these counts would add nothing to its part. None leaves that to their values."""
+        return None
+
+    def overlaps(self, model: ModelRecord, counts: CountsRecord) -> bool:
+        """Whether it knows some of these rows to take the place of counted ones."""
+        return False
+
+    @abstractmethod
+    def extend(self, extension: Extension) -> Update: ...
+
+    def check_drift(self, model: ModelRecord, counts: CountsRecord, limits: Drifting) -> Findings:
+        return Findings()
+
+    def render(self, model: ModelRecord) -> tuple[str, dict[str, Any]] | None:
+        """Its section of `inspect`'s page: a template's path in the package, and its variables."""
+        return None
+
+
+def families(wanted: Container[str]) -> list[Family]:
+    return [resolve_name(entry.family)() for name, entry in FAMILIES.items() if name in wanted]
+
+
+def check_counting(settings: Counting) -> None:
+    wanted, every = families(settings.features), families(FAMILIES)
+    for name in sorted(settings.model_fields_set - {key for f in wanted for key in f.options}):
+        if owner := next((family for family in every if name in family.options), None):
+            raise SettingsError(f"{name} is for {owner.title}. Add --features {owner.name}.")
+    check_families(settings)
+
+
+def check_families(settings: Counting) -> None:
+    for family in families(settings.features):
+        family.check(settings)
+        if family.counts_plain_rows and settings.count_engine == "explode":
+            raise SettingsError(
+                f"The explode engine counts no {family.title}. Drop --count-engine."
+            )
+
+
+def values_alone(vocabularies: Sequence[Vocabulary], rows: int) -> CountsRecord:
+    return CountsRecord(tuple(vocabularies), NO_PAIRS, rows, {}, has_pairs=False)
+
+
+def has_column(frame: Frame, name: str) -> bool:
+    return name.lower() in map(str.lower, frame.columns)

@@ -1,0 +1,1 @@
+"""Statistics: target and count encoding of columns and their crosses, out of fold."""

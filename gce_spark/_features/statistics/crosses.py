@@ -1,0 +1,118 @@
+"""Choose, on a sample of rows, the pairs and triples that are worth counting."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gce_spark._features.statistics.rates import smoothing
+from gce_spark._features.statistics.sums import combination_codes
+from gce_spark._values.hashing import FOLDS
+from gce_spark._values.vocabulary import Cross, Doubles, Ints
+
+NARROW = 10  # Up to this many columns, every pair is counted.
+MOST_CHOSEN = 20  # pairs of a wider table, and triples of any
+_MOST_SEARCHED = 40  # columns
+
+
+class Sample:
+    """Rows as node numbers, with their labels [rows, outputs] and their folds."""
+
+    def __init__(self, nodes: Sequence[Ints], labels: Doubles, folds: Ints) -> None:
+        self.nodes, self.labels, self.folds = nodes, labels, folds
+        self.sizes = [int(column.max()) + 1 for column in nodes]
+
+    def cells(self, cross: Cross) -> Ints:
+        sizes = [self.sizes[at] for at in cross]
+        codes = combination_codes([self.nodes[at] for at in cross], sizes)
+        return codes if math.prod(sizes) <= len(codes) // FOLDS else pd.factorize(codes)[0]
+
+    def rates(self, cross: Cross) -> Doubles:
+        """Each row's cross-fitted rates less the mean, with the outputs end to end."""
+        cells = self.cells(cross)
+        slots, size = cells * FOLDS + self.folds, (int(cells.max()) + 1) * FOLDS
+
+        def by_fold(weights: Doubles | None) -> Any:
+            return np.bincount(slots, weights, size).reshape(-1, FOLDS)
+
+        n_fold, found = by_fold(None), []
+        n = n_fold @ np.ones(FOLDS)
+        for y in self.labels.T:
+            s_fold, squares = by_fold(y), np.bincount(cells, y * y).astype(float, copy=False)
+            s = s_fold @ np.ones(FOLDS)
+            m = smoothing(n, s[:, None], squares[:, None], np.zeros(1), (y @ y / len(y))[None])
+            found.append(((s[:, None] - s_fold) / (n[:, None] - n_fold + m)).ravel()[slots])
+        return np.concatenate(found)
+
+    def entries(self, cross: Cross, rows: int, slots: int) -> int:
+        """How many entries all the rows may fill: new combinations come as often as lone ones."""
+        counts = np.bincount(self.cells(cross))
+        cells = np.count_nonzero(counts) + np.mean(counts[self.cells(cross)] == 1) * (
+            rows - len(self.folds)
+        )
+        return int(min(rows, cells * slots, cells + np.mean(counts[self.cells(cross)] > 1) * rows))
+
+
+def choose_crosses(sample: Sample, most_cells: int) -> list[Cross]:
+    """Pairs, then triples of at most `most_cells` possible combinations."""
+    width = len(sample.nodes)
+    if width <= NARROW:
+        pairs = list(combinations(range(width), 2))
+        triples = _small(sample, list(combinations(range(width), 3)), most_cells)
+        if len(triples) <= MOST_CHOSEN:
+            return [*pairs, *triples]
+        search = _Search(sample, [*((at,) for at in range(width)), *pairs])
+        return [*pairs, *search.best(triples, only_significant=False)]
+    strength = [sample.rates((at,)) @ sample.labels.T.ravel() for at in range(width)]
+    columns = sorted(np.argsort(strength, kind="stable")[-_MOST_SEARCHED:].tolist())
+    search = _Search(sample, [(at,) for at in columns])
+    chosen = search.best(list(combinations(columns, 2)))
+    grown = {tuple(sorted({*pair, at})) for pair in chosen for at in columns if at not in pair}
+    return [*chosen, *search.best(_small(sample, sorted(grown), most_cells))]
+
+
+def _small(sample: Sample, groups: Sequence[Cross], most_cells: int) -> list[Cross]:
+    return [cross for cross in groups if math.prod(sample.sizes[at] for at in cross) <= most_cells]
+
+
+class _Search:
+    """Greedy forward least squares: next comes the cross that explains most of what is left."""
+
+    def __init__(self, sample: Sample, given: list[Cross]) -> None:
+        self._sample, self._taken = sample, given
+
+    def best(self, candidates: Sequence[Cross], *, only_significant: bool = True) -> list[Cross]:
+        sample, known = self._sample, len(self._taken)
+        groups = [*self._taken, *candidates]
+        features = np.empty((len(groups) + 1, sample.labels.size), np.float32)
+        for at, cross in enumerate(groups):
+            features[at] = sample.rates(cross)
+        features[-1] = sample.labels.T.ravel()
+        gram = (features @ features.T).astype(np.float64)
+        least = 1e-4 * gram.diagonal() + 1e-12  # What is left below this is rounding.
+
+        def explain(at: int) -> None:
+            if gram[at, at] > least[at]:
+                gram[...] -= np.outer(gram[at], gram[at] / gram[at, at])
+
+        for at in range(known):
+            explain(at)
+        chosen: list[int] = []
+        while len(chosen) < min(MOST_CHOSEN, len(candidates)):
+            # A rate that only helps with its sign turned is an artefact of the folds.
+            gains = gram[-1].clip(0) ** 2 / gram.diagonal().clip(least) * (gram.diagonal() > least)
+            gains[[*range(known), *chosen, -1]] = -1
+            at = int(gains.argmax())
+            chance = 2 * math.log(len(candidates) + 1) * gram[-1, -1] / features.shape[1]
+            if only_significant and gains[at] <= chance:
+                break
+            chosen.append(at)
+            explain(at)
+        found = sorted(groups[at] for at in chosen)
+        self._taken = [*self._taken, *found]
+        return found

@@ -1,0 +1,66 @@
+"""Whether a model has summed some rows' labels before."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gce_spark._counts.fingerprints import (
+    is_among,
+    is_total,
+    node_hashes,
+    to_text,
+    weighted_sum,
+)
+from gce_spark._counts.record import CountsRecord
+from gce_spark._features.repeats import is_fit
+from gce_spark._features.statistics.sums import LabelSums
+from gce_spark._model.record import ModelRecord
+from gce_spark._values.hashing import FOLDS, key_hashes, mix_hashes
+from gce_spark._values.spelling import usual_spellings
+
+_FEWEST_WITNESSES = 4
+
+
+class Repeat(NamedTuple):
+    """The fingerprint of some counts' labels, and what a model knows of them."""
+
+    fingerprint: str
+    is_counted: bool
+    is_all: bool  # whether the model has no other labels
+
+
+def recognize_labels(model: ModelRecord, counts: CountsRecord) -> Repeat:
+    labels, absorbed = fingerprint_labels(counts), model.info.get("absorbed", [])
+    both = model.parts["statistics"].aggregate, counts.aggregates["statistics"]
+    old, new = (np.sort(sums.groups[0].sums) for sums in both)
+    is_all = is_fit(model, counts) and old.shape == new.shape and np.allclose(old, new)
+    is_all = is_all or is_total(labels, absorbed) or absorbed == [counts.id]
+    return Repeat(labels, is_all or is_among(labels, absorbed) or counts.id in absorbed, is_all)
+
+
+def fingerprint_labels(counts: CountsRecord) -> str:
+    """Of single columns' sums alone, since the crosses depend on how rows were counted."""
+    counted = counts.aggregates["statistics"]
+    classes, total = counted.target_spec.classes, 0
+    names = key_hashes(usual_spellings(classes or ("rows", "total")))
+    slots = mix_hashes([np.repeat(np.arange(FOLDS), len(names)), np.tile(names, FOLDS)])
+    for vocabulary, combinations in zip(counts.vocabularies, counted.groups[1:], strict=False):
+        sums = combinations.sums.reshape(len(combinations.rows), len(slots))
+        if classes is None:  # Without the last bits of a total, which depend on its order.
+            sums = (sums.astype(np.float32) + 0).view(np.uint32)
+        total += weighted_sum(
+            node_hashes(vocabulary)[combinations.nodes[:, 0]], sums.astype("u8") @ slots
+        )
+    return to_text(total)
+
+
+def overlaps(held: LabelSums, new: LabelSums) -> bool:
+    """Whether ids of `fold_by` come again, each with the very rows that it had.
+
+    Ids that merely start afresh each day come again too, but with other rows.
+    """
+    ids = {witness.partition(":")[0] for witness in held.witnesses}
+    again = [witness for witness in new.witnesses if witness.partition(":")[0] in ids]
+    return len(again) >= _FEWEST_WITNESSES and set(again) <= set(held.witnesses)

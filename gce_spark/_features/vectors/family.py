@@ -1,0 +1,102 @@
+"""Vectors as a family. Their aggregate is the counts' own pairs."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from gce_spark._counts.record import CountsRecord
+from gce_spark._features.family import (
+    Extension,
+    Family,
+    Finding,
+    Findings,
+    NewRows,
+    Request,
+    Update,
+)
+from gce_spark._features.vectors import views
+from gce_spark._features.vectors.contexts import Contexts
+from gce_spark._features.vectors.drift import compare_cooccurrence
+from gce_spark._features.vectors.part import build_part, vectors_of
+from gce_spark._features.vectors.placement import place_values
+from gce_spark._learn.training import train_vectors
+from gce_spark._learn.training_io import Start, TrainingInput
+from gce_spark._model.record import ModelRecord
+from gce_spark._options.calls import ForExtend
+from gce_spark._options.groups import Drifting
+from gce_spark.errors import SettingsError
+
+
+class VectorsFamily(Family):
+    name = title = "vectors"
+    counts_plain_rows = False
+
+    def aggregate(self, request: Request, counts: CountsRecord | None) -> CountsRecord:
+        basket_spec = request.basket_spec
+        found = request.frame.count(request.columns, request.settings, request.guard, basket_spec)
+        return CountsRecord(
+            tuple(found.vocabularies),
+            found.pairs,
+            found.rows,
+            {},
+            {},
+            True,
+            basket_spec,
+            found.totals,
+        )
+
+    def finalize(self, model: ModelRecord, inputs: TrainingInput) -> ModelRecord:
+        result = train_vectors(inputs)
+        if result.super_nodes is not None:
+            model = replace(model, super_nodes=result.super_nodes)
+        return model.with_part(
+            build_part(model.vocabularies, result.matrices),
+            {"settings": model.info["settings"] | result.settings, "training": result.record},
+        )
+
+    def takes(self, model: ModelRecord, rows: NewRows, given: ForExtend) -> bool:
+        if len(model.columns) < 2 and "group_by" not in model.info["settings"]:
+            raise SettingsError("This model's values form no pairs to extend it by. Fit anew.")
+        return True
+
+    def asked_to_extend(self, given: ForExtend) -> str | None:
+        return "anchor" if given.anchor < 1 else None
+
+    def extend(self, extension: Extension) -> Update:
+        tallies, anchor = extension.tallies, extension.settings.anchor
+        contexts = Contexts(extension.base, extension.counts, tallies)
+        placed = [
+            place_values(contexts, at, tallies[at], ripe, anchor)
+            for at, ripe in enumerate(extension.ripe)
+        ]
+        fresh, matrices = zip(*placed, strict=True)
+        return Update(
+            lambda model: model.with_part(build_part(model.vocabularies, matrices)),
+            anchor < 1,
+            fresh,
+            [contexts.edges(at) for at in range(len(tallies))],
+        )
+
+    def check_drift(self, model: ModelRecord, counts: CountsRecord, limits: Drifting) -> Findings:
+        evidence = compare_cooccurrence(model, counts)
+        held = evidence.scores(range(len(model.columns)))[0].tolist()
+        found = [
+            Finding(at, "refit", f"only {held[at]:.0%} of the values' co-occurrences still hold")
+            for at in evidence.broken(limits.min_pairs)
+        ]
+        return Findings(found, {"pairs": held}, needs_refit=True)
+
+    def render(self, model: ModelRecord) -> tuple[str, dict[str, Any]]:
+        return "_features/vectors/section.html", {
+            "columns": [views.column_view(model, at) for at in range(len(model.columns))],
+            "heat_map": views.heat_map(model),
+            "super_nodes": views.super_nodes(model),
+            "losses": model.info["training"].get("losses", []),
+            "views": views,
+        }
+
+
+def start_from(model: ModelRecord) -> Start:
+    return Start(model.id, partial(vectors_of, model))

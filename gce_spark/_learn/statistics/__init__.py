@@ -1,1 +1,0 @@
-"""Label statistics: which groups to count, and what their sums say."""
