@@ -61,33 +61,43 @@ class OptionGroup(BaseModel):
 
 
 class Output(OptionGroup):
-    quiet: bool = option(False, "show no progress")
+    quiet: bool = option(False, "hide progress messages")
 
 
 class Session(OptionGroup):
-    master: str | None = option(None, "master of a Spark that the tool starts (local[*])")
-    driver_memory: str | None = option(
-        None, "its memory, such as 8g (a third of this machine's)", pattern=r"(?i)^\d+[mgt]b?$"
+    master: str | None = option(
+        None, "master URL, when the command starts its own Spark (local[*])"
     )
-    jars: Path | None = option(None, "folder of Delta's jars, used instead of Maven")
-    spark_conf: dict[str, str] = option({}, "a further Spark property, as KEY=VALUE; repeatable")
+    driver_memory: str | None = option(
+        None,
+        "driver memory of that Spark, such as 8g (a third of the machine's)",
+        pattern=r"(?i)^\d+[mgt]b?$",
+    )
+    jars: Path | None = option(
+        None, "folder that holds Delta's jars, so that they are not fetched from Maven"
+    )
+    spark_conf: dict[str, str] = option({}, "extra Spark property, as KEY=VALUE; can be repeated")
 
 
 class Reading(OptionGroup):
     format: Literal["delta", "table", "parquet", "orc", "csv", "json"] | None = option(
-        None, "the input's format (detected)"
+        None, "format of the input (detected)"
     )
-    where: str | None = option(None, "SQL condition that rows must meet", min_length=1)
+    where: str | None = option(
+        None, "read only the rows that meet this SQL condition", min_length=1
+    )
     version_as_of: int | None = option(None, "Delta version to read (the latest)", ge=0)
-    delimiter: str | None = option(None, "CSV separator: a character, or 'tab' (detected)")
+    delimiter: str | None = option(None, "CSV separator: one character, or 'tab' (detected)")
     encoding: str | None = option(None, "CSV text encoding (detected)")
     escape: Literal["double", "backslash"] | None = option(
-        None, "how CSV cells write a quote (detected)"
+        None, "how a quote is escaped inside a CSV field (detected)"
     )
     header: bool | None = option(None, "whether the CSV has a header row (detected)")
-    names: Names | None = option(None, "CSV column names, in place of any header")
-    skip_rows: int | None = option(None, "CSV lines above the table (detected)", ge=0)
-    null_values: Names = option([], "CSV cells that mean missing, besides empty ones")
+    names: Names | None = option(None, "CSV column names, which replace any header")
+    skip_rows: int | None = option(
+        None, "number of lines to skip at the top of a CSV (detected)", ge=0
+    )
+    null_values: Names = option([], "CSV values to read as missing, besides empty ones")
 
     @field_validator("delimiter")
     @classmethod
@@ -108,10 +118,17 @@ class Reading(OptionGroup):
 
 class FrequencyLimits(OptionGroup):
     min_count: PositiveInt | None = option(
-        None, "values seen fewer times are rare (1; for entity, 5)"
+        None, "bucket values seen fewer times than this as rare (1; 5 for method entity)"
     )
-    max_values: int = option(100_000, "most values a column; the rest are rare", ge=1, le=MAX_NODES)
-    max_pairs: int = option(20_000_000, "most pairs; past it the weakest go", ge=1, le=10**9)
+    max_values: int = option(
+        100_000,
+        "maximum values per column; less frequent ones are bucketed as rare",
+        ge=1,
+        le=MAX_NODES,
+    )
+    max_pairs: int = option(
+        20_000_000, "maximum co-occurring pairs to keep; the weakest are dropped", ge=1, le=10**9
+    )
 
     @property
     def limits(self) -> Limits:
@@ -120,11 +137,19 @@ class FrequencyLimits(OptionGroup):
 
 class FeatureOptions(OptionGroup):
     features: Annotated[list[Feature], BeforeValidator(split)] = option(
-        ["vectors"], "what the model gives; train's default is all that was counted", min_length=1
+        ["vectors"],
+        "features to produce: embedding vectors, statistics (target and count encoding) or both; "
+        "train defaults to all that were counted",
+        min_length=1,
     )
-    task: Literal["auto", "classification", "regression"] = option("auto", "the kind of label")
+    task: Literal["auto", "classification", "regression"] = option(
+        "auto", "whether the label is a class or a number"
+    )
     max_cells: int = option(
-        3_000_000, "most cells of statistics; past it the rarest go", ge=1, le=10**8
+        3_000_000,
+        "maximum value combinations with statistics; the rarest are dropped",
+        ge=1,
+        le=10**8,
     )
 
     @property
@@ -138,60 +163,93 @@ class FeatureOptions(OptionGroup):
 
 class Timing(OptionGroup):
     time_column: str | None = option(
-        None, "each row's time; evaluate trains on earlier rows and tests on later ones"
+        None,
+        "column with each row's time, for half_life; evaluate uses it to train on earlier rows "
+        "and test on later ones",
     )
 
 
 class Counting(FrequencyLimits, FeatureOptions, Timing):
-    count_engine: Literal["auto", "arrow", "explode"] = option("auto", "how Spark counts")
-    label: str | None = option(None, "the column to predict; it is never embedded")
-    numeric: Names = option([], "numeric columns, for entity and evaluate; never embedded")
-    group_by: Names = option([], "values occur together in rows that share these columns")
-    max_group_size: int = option(
-        500, "most values of a group or row that form pairs", ge=2, le=10_000
+    count_engine: Literal["auto", "arrow", "explode"] = option(
+        "auto", "how Spark counts pairs: in Arrow batches, or with the slower explode"
     )
-    weight: str | None = option(None, "column of each row's weight")
+    label: str | None = option(None, "column to predict; it is never embedded")
+    numeric: Names = option(
+        [], "numeric input columns for method entity and for evaluate; they are never embedded"
+    )
+    group_by: Names = option(
+        [], "columns that identify a basket; values co-occur if their rows are in the same basket"
+    )
+    max_group_size: int = option(
+        500,
+        "maximum values of one basket or row that form pairs; a larger one is sampled",
+        ge=2,
+        le=10_000,
+    )
+    weight: str | None = option(None, "column that holds each row's weight")
     half_life: float | None = option(
-        None, "age at which a row counts half: in days, or time_column's own unit", gt=0
+        None,
+        "age at which a row's weight is halved, in days, or in the unit of a numeric time_column",
+        gt=0,
     )
     bins: Annotated[dict[str, Bins | list[float]], BeforeValidator(assignments)] = option(
-        {}, "numeric columns to embed by quantile bins, as price=16; or a list of edges"
+        {},
+        "numeric columns to bin and embed: a number of quantile bins, as price=16, or a list of "
+        "edges",
     )
-    fold_by: Names = option([], "columns whose hash gives a row's fold (the categorical ones)")
+    fold_by: Names = option(
+        [],
+        "columns, such as a row id, whose hash assigns a row to a cross-fitting fold (the "
+        "categorical columns)",
+    )
     groups: Annotated[list[Members], BeforeValidator(crossings)] | None = option(
-        None, "pairs and triples with statistics, as a*b,a*b*c; or none (chosen, and printed)"
+        None,
+        "crosses of two or three columns that get statistics, as a*b,a*b*c, or none (chosen "
+        "automatically and printed)",
     )
 
 
 class Training(OptionGroup):
-    method: MethodName = option("diffpool", "how vectors are learned")
-    preset: Literal["paper"] | None = option(None, "start from the paper's settings")
+    method: MethodName = option("diffpool", "algorithm that learns the vectors")
+    preset: Literal["paper"] | None = option(None, "take the defaults from the AutoDIFFPool paper")
     dim: Annotated[Dim | dict[str, Dim], BeforeValidator(assignments)] = option(
-        DEFAULT_DIM, "most dimensions a column; for single columns, as 8,sku=32"
+        DEFAULT_DIM, "maximum vector size per column; 8,sku=32 gives sku 32 and the others 8"
     )
-    pad: bool = option(False, "give every column its full dim, padded with zeros")
-    seed: int = option(0, "seed of all random choices", ge=0, lt=2**32)
+    pad: bool = option(False, "pad every column's vector with zeros to the full dim")
+    seed: int = option(0, "seed for all random choices", ge=0, lt=2**32)
     normalization: Literal["lift", "surprise", "log", "ppmi", "row", "symmetric"] = option(
-        "lift", "how counts become edge weights; with group_by, surprise"
+        "lift",
+        "how co-occurrence counts become edge weights; the default is surprise with group_by",
     )
-    diagonal: float = option(0.1, "weight of a value's own count in the graph", ge=0)
-    representation: Literal["logits", "assignment"] = option("logits", "what diffpool outputs")
+    diagonal: float = option(
+        0.1, "weight of a value's own count, on the diagonal of the graph", ge=0
+    )
+    representation: Literal["logits", "assignment"] = option(
+        "logits", "whether diffpool outputs its logits or its soft cluster assignment"
+    )
     loss: Literal["likelihood", "reconstruction"] | None = option(
         None,
-        "what diffpool trains on (likelihood; from a random start, reconstruction)",
+        "loss that diffpool minimises (likelihood; reconstruction with a random init or an "
+        "assignment as output)",
     )
-    init: Literal["spectral", "random"] = option("spectral", "where diffpool starts")
-    hidden: int | None = option(None, "hidden width (twice dim; for entity, 64)", ge=2, le=2048)
-    epochs: PositiveInt | None = option(None, "training epochs (set by the method)")
-    learning_rate: float | None = option(None, "step size (set by the method)", gt=0)
-    device: Literal["auto", "cpu", "cuda"] = option("auto", "where torch trains")
-    memory_limit: float | None = option(None, "GB that training may use (what is free)", gt=0)
-    sample_rows: PositiveInt = option(500_000, "most rows for entity, word2vec and evaluate")
+    init: Literal["spectral", "random"] = option("spectral", "how diffpool is initialised")
+    hidden: int | None = option(
+        None, "hidden layer width (twice dim; 64 for method entity)", ge=2, le=2048
+    )
+    epochs: PositiveInt | None = option(None, "number of training epochs (depends on the method)")
+    learning_rate: float | None = option(None, "learning rate (depends on the method)", gt=0)
+    device: Literal["auto", "cpu", "cuda"] = option("auto", "device that torch trains on")
+    memory_limit: float | None = option(
+        None, "memory that training may use, in GB (all that is free)", gt=0
+    )
+    sample_rows: PositiveInt = option(
+        500_000, "maximum rows to sample for entity, word2vec and evaluate"
+    )
     batch_size: PositiveInt | None = option(
-        None, "rows for entity, or values for diffpool, in a batch (set by the method)"
+        None, "batch size, in rows for entity and in values for diffpool (depends on the method)"
     )
-    walks: PositiveInt = option(200, "node2vec walks from each value")
-    walk_length: int = option(20, "node2vec steps in a walk", ge=2, le=10_000)
+    walks: PositiveInt = option(200, "number of node2vec walks from each value")
+    walk_length: int = option(20, "number of steps in a node2vec walk", ge=2, le=10_000)
 
     @model_validator(mode="before")
     @classmethod
@@ -241,33 +299,51 @@ class Training(OptionGroup):
 
 
 class Saving(OptionGroup):
-    overwrite_model: bool = option(False, "replace a different model in the folder")
-    keep_versions: int | None = option(None, "most models in the folder's history (100)", ge=1)
+    overwrite_model: bool = option(False, "replace the folder's model if it is a different one")
+    keep_versions: int | None = option(
+        None, "maximum model versions to keep in the folder's history (100)", ge=1
+    )
 
 
 class Extending(OptionGroup):
     anchor: float = option(
-        1.0, "share of an old vector kept; below 1 starts a new space", ge=0, le=1
+        1.0,
+        "share of each existing vector to keep; below 1, vectors move and a new embedding space "
+        "starts",
+        ge=0,
+        le=1,
     )
     refresh: Literal["add", "replace", "keep"] = option(
-        "add", "what the new rows do to the model's statistics"
+        "add",
+        "whether the new rows are added to the model's statistics, replace them or leave them as "
+        "they are",
     )
     remember: bool = option(
-        True, "add the rows to the model's value counts; turn it off if they overlap earlier ones"
+        True,
+        "add the new rows to the model's value counts; turn it off if they overlap rows counted "
+        "earlier",
     )
 
 
 class Encoding(OptionGroup):
-    encode_engine: Literal["auto", "arrow", "pandas"] = option("auto", "how Spark encodes")
-    output_column: str = option("embedding", "name, or prefix, of the output", min_length=1)
-    layout: Literal["array", "columns", "flat", "vector", "packed", "ids"] = option(
-        "array", "the output's shape"
+    encode_engine: Literal["auto", "arrow", "pandas"] = option(
+        "auto", "kind of UDF that Spark encodes with"
     )
-    dtype: Literal["float32", "float16"] = option("float32", "of the floats in layout packed")
-    model_column: str | None = option(None, "add a column with the model's id", min_length=1)
-    keep: Names | None = option(None, "input columns to carry over (all)")
+    output_column: str = option(
+        "embedding", "name of the output column, or prefix if there are several", min_length=1
+    )
+    layout: Literal["array", "columns", "flat", "vector", "packed", "ids"] = option(
+        "array", "how the features are arranged in output columns"
+    )
+    dtype: Literal["float32", "float16"] = option("float32", "float type for layout packed")
+    model_column: str | None = option(
+        None, "add a column of this name that holds the model's id", min_length=1
+    )
+    keep: Names | None = option(None, "input columns to copy to the output (all)")
     cross_fit: bool | None = option(
-        None, "whether these rows were counted; a model with statistics must be told"
+        None,
+        "use out-of-fold statistics: true for rows that the model counted, false for any others; "
+        "required if the model has statistics",
     )
 
     @model_validator(mode="after")
@@ -283,25 +359,37 @@ class Encoding(OptionGroup):
 
 class Writing(OptionGroup):
     mode: Literal["error", "append", "overwrite", "ignore"] | None = option(
-        None, "what to do if the table exists (error)"
+        None, "what to do if the table already exists (error)"
     )
-    replace_where: str | None = option(None, "replace only the rows that meet this", min_length=1)
-    partition_by: Names | None = option(None, "partition columns (the table's own)")
-    run_id: str | None = option(None, "a repeated append with this id is skipped", min_length=1)
+    replace_where: str | None = option(
+        None, "overwrite only the rows that meet this SQL condition", min_length=1
+    )
+    partition_by: Names | None = option(None, "partition columns (those of the existing table)")
+    run_id: str | None = option(
+        None, "id that makes an append idempotent: a repeat is skipped", min_length=1
+    )
     batch_id: int | None = option(
-        None, "with run_id, a stream's batch: this and earlier ones are skipped", ge=0, lt=2**31
+        None,
+        "number of a batch in the stream named by run_id; it is skipped if this or a later batch "
+        "was written",
+        ge=0,
+        lt=2**31,
     )
     allow_sibling: bool = option(
-        False, "write beside rows of a model that placed new values differently"
+        False,
+        "write even if the table has rows from another lineage of extensions, whose new values "
+        "have different vectors",
     )
     write_engine: Literal["auto", "direct", "spark"] = option(
-        "auto", "who writes the files: the executors' pyarrow where that is safe, or Spark"
+        "auto",
+        "what writes the data files: pyarrow on the executors (direct), or Spark; auto uses "
+        "direct where that is safe",
     )
-    allow_empty: bool = option(False, "let an empty input wipe the table or partition")
+    allow_empty: bool = option(False, "let an empty input erase the table or partition")
     max_unseen_rate: float | None = option(
-        None, "fail if a column's share of unseen values is higher", ge=0, le=1
+        None, "fail if any column's share of unseen values is above this", ge=0, le=1
     )
-    retries: int = option(8, "further tries after a commit conflict", ge=0, le=100)
+    retries: int = option(8, "number of retries after a commit conflict", ge=0, le=100)
 
     @model_validator(mode="after")
     def _one_mode(self) -> Writing:
@@ -324,61 +412,83 @@ class Writing(OptionGroup):
 
 class NeighborSearch(OptionGroup):
     relation: Literal["similar", "together"] = option(
-        "similar", "nearest by a model's vectors, or most often together, by lift, in counts"
+        "similar",
+        "rank by vector similarity in a model, or by co-occurrence lift in counts, whose default "
+        "is together",
     )
-    k: int = option(10, "neighbours for each value", ge=1, le=1_000)
-    min_count: PositiveInt = option(1, "values seen fewer times are left out")
+    k: int = option(10, "number of neighbours for each value", ge=1, le=1_000)
+    min_count: PositiveInt = option(1, "leave out values seen fewer times than this")
     min_together: float | None = option(
-        None, "for together: pairs seen fewer times are left out", ge=0
+        None, "for relation together, leave out pairs seen fewer times than this", ge=0
     )
     search: Literal["auto", "exact", "index"] = option(
-        "auto", "for similar: exact up to 200,000 values, then through an index"
+        "auto",
+        "how similar values are found; auto is exact up to 200,000 values and uses an approximate"
+        " index above that",
     )
 
 
 class Exporting(OptionGroup):
     format: Literal["delta", "parquet"] | None = option(
-        None, "parquet if the output ends in .parquet, else delta"
+        None, "format of the output (parquet if its name ends in .parquet, otherwise delta)"
     )
-    mode: Literal["error", "overwrite"] = option("error", "what to do if the output exists")
+    mode: Literal["error", "overwrite"] = option("error", "what to do if the output already exists")
 
 
 class LookupTable(OptionGroup):
     unit: bool = option(False, "scale each value's vector to length 1")
-    typed: bool = option(False, "add each key in its source's type, as value_bigint and so on")
-    with_ids: bool = option(False, "add each value's number in layout ids")
-    dialect: Literal["spark", "duckdb"] = option("spark", "of the join that is printed")
+    typed: bool = option(
+        False, "also write each value in its source type, in columns such as value_bigint"
+    )
+    with_ids: bool = option(False, "add the integer id that each value has in layout ids")
+    dialect: Literal["spark", "duckdb"] = option("spark", "SQL dialect of the join that is printed")
 
 
 class Aligning(OptionGroup):
-    align: bool = option(False, "turn the later model's axes onto the earlier one's first")
+    align: bool = option(
+        False, "rotate the later model's vectors onto the earlier one's before comparing"
+    )
 
 
 class Drifting(OptionGroup):
     max_unseen: float = option(
-        0.01, "extend if a column's unseen share passes what chance gives by this", ge=0, le=1
+        0.01,
+        "advise extend if a column's share of unseen values exceeds the expected share by more "
+        "than this",
+        ge=0,
+        le=1,
     )
     max_distance: float = option(
-        0.3, "refit, or extend statistics, if its distance passes chance by this", ge=0, le=1
+        0.3,
+        "advise refit if a column's value frequencies shifted by more than this beyond chance; a "
+        "model without vectors gets extend",
+        ge=0,
+        le=1,
     )
     min_pairs: float = option(
-        0.5, "refit if less than this share of its values' co-occurrences still hold", ge=0, le=1
+        0.5,
+        "advise refit if a column's co-occurrence score is below this, where 1 is unchanged and 0"
+        " is unrelated to the fit",
+        ge=0,
+        le=1,
     )
     max_label_shift: float = option(
-        0.25, "extend if its label rates moved by more standard deviations", ge=0
+        0.25,
+        "advise extend if a column's label rates moved by more than this many standard deviations",
+        ge=0,
     )
 
 
 class Evaluating(Timing):
     methods: Annotated[list[MethodName], BeforeValidator(split)] | None = option(
-        None, "methods to compare (method alone)", min_length=1
+        None, "methods to compare (only the one in method)", min_length=1
     )
     classifiers: Annotated[list[Classifier], BeforeValidator(split)] = option(
         ["linear", "lightgbm"],
-        "models to score them under; catboost too, if installed",
+        "downstream models that score each encoding; the default adds catboost if it is installed",
         min_length=1,
     )
     dims: Annotated[list[Dim], BeforeValidator(split)] | None = option(
-        None, "dimensions to sweep (dim alone)", min_length=1
+        None, "vector sizes to compare (only the one in dim)", min_length=1
     )
-    folds: int = option(5, "cross-validation folds", ge=2, le=100)
+    folds: int = option(5, "number of cross-validation folds", ge=2, le=100)
