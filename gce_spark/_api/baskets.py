@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import math
-import re
 from collections.abc import Sequence
 
 from gce_spark._counts.baskets import BasketSpec
 from gce_spark._features.family import families
+from gce_spark._features.statistics.family import SEE_THE_FUTURE
 from gce_spark._frames.frame import Frame
 from gce_spark._host.messages import warn
 from gce_spark._options.groups import Counting
@@ -15,15 +15,11 @@ from gce_spark._values import names
 from gce_spark._values.bins import Edges, quantile_edges
 from gce_spark._values.cells import pandas_cells
 from gce_spark._values.numbers import parsed_numbers
+from gce_spark._values.times import warn_of_time_units
 from gce_spark.errors import InputError, SettingsError
 
 BASKET_OPTIONS = ("group_by", "max_group_size", "weight", "half_life", "time_column")
 _QUANTILE_ROWS = 200_000
-# A year, and then a week or month, or a date with any of hours, minutes and seconds.
-_CALENDAR_DIGITS = re.compile(
-    r"(19[7-9]|20\d)\d([0-4]\d|5[0-3]|(0[1-9]|1[0-2])[0-3]\d([0-5]\d){0,3})"
-)
-_EPOCH_SECONDS = 1e8
 
 
 def build_basket_spec(
@@ -33,7 +29,11 @@ def build_basket_spec(
     if settings.half_life and not settings.time_column:
         raise SettingsError("half_life and time_column go together. Name each row's time.")
     if settings.time_column and not settings.half_life:  # A config may hold it for evaluate.
-        warn("Without half_life, time_column has no say in counting.")
+        if not settings.is_timed:
+            warn(
+                "Without half_life, time_column has no say in counting."
+                + settings.wants_statistics * f" {SEE_THE_FUTURE}"
+            )
         settings = settings.model_copy(update={"time_column": None})
     arrays = frame.arrays(columns)
     for family in families(settings.features):
@@ -54,25 +54,11 @@ def build_basket_spec(
             f"The time {time!r} must be finite, and not missing. Filter those rows out."
         )
     if time and settings.half_life:
-        _warn_of_time_units(time, now, settings.half_life)
+        warn_of_time_units(time, now, settings.half_life)
     # A plain row is never cut short, however many columns it has.
     most = settings.max_group_size if arrays or settings.group_by else max(2, len(columns))
     group_by = tuple(names.resolve(settings.group_by, frame.columns))
     return BasketSpec(group_by, most, weight, time, settings.half_life, now)
-
-
-def _warn_of_time_units(column: str, latest: float, half_life: float) -> None:
-    """A number is a time in its own unit, which may not be what `half_life` was given in."""
-    if latest.is_integer() and _CALENDAR_DIGITS.fullmatch(f"{latest:.0f}"):
-        warn(
-            f"The time {column!r} holds numbers such as {latest:.0f}, and ages are their plain "
-            "differences. If those are dates, convert the column to dates or ISO 8601 text."
-        )
-    elif latest >= _EPOCH_SECONDS and half_life < 1e-6 * latest:
-        warn(
-            f"The time {column!r} holds numbers such as {latest:.0f}, so half_life {half_life:g} "
-            "is in their unit, and not in days. If they count from 1970, make them timestamps."
-        )
 
 
 def refuse_beyond_rows(
@@ -91,6 +77,7 @@ def edges_of(frame: Frame, settings: Counting) -> dict[str, Edges]:
         zip(names.resolve(settings.bins, frame.columns), settings.bins.values(), strict=True)
     )
     others = [*settings.fold_by, *settings.group_by, settings.weight, settings.time_column]
+    others += settings.aggregate
     for name in given.keys() & set(names.resolve(filter(None, others), frame.columns)):
         raise SettingsError(
             f"Column {name!r} is binned, and has another role too. Bin a copy of it."

@@ -42,7 +42,7 @@ def choose_columns(
     reserved = names.resolve([*label, *settings.numeric], available)
     binned = names.resolve(settings.bins, available)
     if columns is None:
-        timing = [settings.weight, settings.half_life and settings.time_column]
+        timing = [settings.weight, settings.is_timed and settings.time_column, *settings.aggregate]
         aside = [*settings.fold_by, *settings.group_by, *binned, *map(str, filter(None, timing))]
         chosen, note = _automatic(frame, [*reserved, *names.resolve(aside, available)])
     else:
@@ -69,7 +69,7 @@ def choose_columns(
 
 def _automatic(frame: Frame, reserved: Sequence[str]) -> tuple[list[str], str]:
     kinds = {name: kind for name, kind in frame.kinds().items() if name not in reserved}
-    candidates = [name for name, kind in kinds.items() if kind != "other"]
+    candidates = [name for name, kind in kinds.items() if kind in ("text", "integer")]
     head = frame.head(candidates, _HEAD_ROWS) if candidates else None
     source = frame.source or {}
     from_csv = source.get("format") == "csv" and not source.get("derived")  # It may be cast since.
@@ -77,7 +77,7 @@ def _automatic(frame: Frame, reserved: Sequence[str]) -> tuple[list[str], str]:
     chosen: list[str] = []
     for name, kind in kinds.items():
         reason = "not text, boolean or integer"
-        if head is not None and kind != "other":
+        if head is not None and name in candidates:
             reason = _reason_to_skip(head, name, "untyped" if from_csv else kind)
         (skipped.setdefault(reason, []) if reason else chosen).append(name)
     note = "".join(f"Skipped as {why}: {names.listing(which)}. " for why, which in skipped.items())

@@ -93,7 +93,7 @@ def count_frame(
 ) -> CountsRecord:
     basket_spec, edges = build_basket_spec(frame, columns, settings), edges_of(frame, settings)
     binned = frame.with_bins(edges) if edges else frame
-    if settings.label:
+    if any(family.counts_plain_rows for family in families(settings.features)):
         settings = settings.model_copy(update={"task": task_of(frame, settings)})
     request, found = Request(binned, columns, settings, basket_spec, guard, like, is_whole), None
     for family in families(settings.features):

@@ -25,7 +25,7 @@ def warn_about_counts(counts: CountsRecord) -> None:
         elif _is_id_like(vocabulary):
             warn(
                 f"Column {name!r} is id-like: nearly every row has a value of its own, and such "
-                "values teach little. Leave it out, or fold them with min_count 2."
+                "values teach little. Leave it out, or bucket them as rare with min_count 2."
             )
         elif twins := find_lookalikes(vocabulary.values):
             warn(

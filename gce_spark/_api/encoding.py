@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from typing_extensions import Unpack
 
 from gce_spark._api.loading import ModelLike, open_model
+from gce_spark._features.family import families
 from gce_spark._frames.frame import AnyFrame, Frame, frame_of
+from gce_spark._frames.rows import is_from
 from gce_spark._model import layouts
 from gce_spark._model.record import ModelRecord
 from gce_spark._options.calls import ForEncode, ForWrite
@@ -17,17 +20,23 @@ from gce_spark._options.documenting import lists_options
 from gce_spark._options.keywords import EncodeOptions, WriteOptions
 from gce_spark._options.resolving import resolve_options
 from gce_spark._spark.delta.report import WriteReport
+from gce_spark.errors import SettingsError
 
 if TYPE_CHECKING:
     from gce_spark._spark.delta.writing import Write
 
 
 @lists_options(ForEncode)
-def encode(df: AnyFrame, model: ModelLike, **options: Unpack[EncodeOptions]) -> AnyFrame:
+def encode(
+    df: AnyFrame, model: ModelLike, *, events: AnyFrame = None, **options: Unpack[EncodeOptions]
+) -> AnyFrame:
     """The same kind of frame, with an `embedding` column. On Spark it is lazy, and may stream.
 
     A model with statistics needs `cross_fit`: True for the rows that it counted, which then see
     only the other folds, and False for any others.
+
+    Temporal features come from the model's state, for rows that are later than all it has counted.
+    With `events`, a frame of the log, any rows get theirs from the events before their own period.
 
     Example:
         features = gce.encode(df, model, layout="flat", keep=["id"])
@@ -36,35 +45,51 @@ def encode(df: AnyFrame, model: ModelLike, **options: Unpack[EncodeOptions]) -> 
         record, frame = open_model(model), frame_of(df, streaming=True)
         kept = layouts.kept_columns(frame.columns, settings.keep)
         _check_fits(record, frame, kept, settings)
+        record, frame = prepare_rows(record, frame, kept, settings.cross_fit, events)
         return frame.encode(record, kept, settings)
 
 
 @lists_options(ForWrite)
 def write(
-    df: AnyFrame, model: ModelLike, table: str | os.PathLike[str], **options: Unpack[WriteOptions]
+    df: AnyFrame,
+    model: ModelLike,
+    table: str | os.PathLike[str],
+    *,
+    events: AnyFrame = None,
+    **options: Unpack[WriteOptions],
 ) -> WriteReport:
     """Check, encode and commit a Spark frame to a Delta path or catalog table, atomically.
 
     It refuses to mix vectors of two spaces, to write over its input, and to wipe rows with an
     empty frame. A commit that loses a race is tried again. Inside `foreachBatch`, an append
-    of a batch that has been written is skipped.
+    of a batch that has been written is skipped. `events` is as in `encode`.
 
     Example:
         gce.write(today, model, "shop.features", replace_where="day = 7")
     """
     with resolve_options(ForWrite, options) as settings:
         record = open_model(model)
-        return write_prepared(prepare_write(df, table, settings), record)
+        return write_prepared(prepare_write(df, table, settings), record, events)
 
 
 def write_prepared(
-    prepared: Write, model: ModelRecord, before_commit: Callable[[], None] = lambda: None
+    prepared: Write,
+    model: ModelRecord,
+    events: AnyFrame = None,
+    before_commit: Callable[[], None] = lambda: None,
 ) -> WriteReport:
-    from gce_spark._spark.delta.writing import execute_write
+    from gce_spark._spark.delta.writing import check_apart, execute_write
     from gce_spark._spark.runtime.failures import explain_errors
 
     _check_fits(model, frame_of(prepared.df), prepared.kept, prepared.settings)
     with explain_errors(f"Writing {prepared.plan.address}"):
+        if prepared.plan.written_as is None:  # A write that is skipped refuses no row.
+            if is_from("pyspark.sql", events):
+                check_apart(prepared, events)
+            model, frame = prepare_rows(
+                model, frame_of(prepared.df), prepared.kept, prepared.settings.cross_fit, events
+            )
+            prepared = replace(prepared, df=frame.for_writing())
         return execute_write(prepared, model, before_commit)
 
 
@@ -75,6 +100,23 @@ def prepare_write(df: AnyFrame, table: str | os.PathLike[str], settings: ForWrit
     from gce_spark._spark.delta.writing import prepare
 
     return prepare(rows, output_address(rows.sparkSession, table), settings)
+
+
+def prepare_rows(
+    model: ModelRecord, frame: Frame, kept: list[str], cross_fit: bool | None, events: AnyFrame
+) -> tuple[ModelRecord, Frame]:
+    if events is not None and not takes_events(model):
+        raise SettingsError("events is for temporal features, and this model has none. Drop it.")
+    log = None if events is None else frame_of(events)
+    fold_by = folds.fold_by if (folds := model.lookup_for(cross_fit).folds) else ()
+    needed = layouts.kept_columns(frame.columns, kept, [*model.columns, *fold_by])
+    for family in families(model.parts):
+        model, frame = family.prepare_rows(model, frame, needed, log)
+    return model, frame
+
+
+def takes_events(model: ModelRecord) -> bool:
+    return any(family.takes_events for family in families(model.parts))
 
 
 def _check_fits(model: ModelRecord, frame: Frame, kept: list[str], settings: ForEncode) -> None:

@@ -52,7 +52,7 @@ def export(
         rows = [table for part in record.parts.values() for table in part.export(record, settings)]
         table = pa.concat_tables(rows, promote_options="default")
         write_table(table, output, spark, settings, identity)
-        return join_of(record, settings.dialect)
+        return join_of(record, settings.dialect, flat=settings.flat)
 
 
 def write_table(

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from typing_extensions import Unpack
 
 from gce_spark._api.loading import ModelLike, as_model, open_model
@@ -33,6 +35,9 @@ def extend(df: AnyFrame, model: ModelLike, **options: Unpack[ExtendOptions]) -> 
 
     The rows are added to the model's counts and statistics, once however often this is repeated,
     so a value may reach `min_count` over several extensions. Feature names and their order stay.
+
+    Temporal features gain the rows' periods. A period that comes again with other rows needs
+    `on_overlap`.
 
     Example:
         gce.extend(today, "models/sales").save("models/sales", overwrite=True)
@@ -72,8 +77,12 @@ def _check_extension(base: ModelRecord, given: ForExtend) -> None:
     if base.whole_id != base.id:
         raise SettingsError("This is a selection of columns. Extend the whole model, and select.")
     fixed = {key for family in families(FAMILIES) for key in (*family.options, *family.fixed)}
+    held: dict[str, Any] = {"features": list(base.parts), "max_gap": given.max_gap}
+    for family in families(base.parts):
+        held |= family.settings_of(base)
     for name in sorted(given.model_fields_set & {"bins", "features", *fixed}):
-        warn(f"extend takes {name} from the model, and not from its options.")
+        if getattr(given, name) != held.get(name):  # The fit's config may serve here too.
+            warn(f"extend takes {name} from the model, and not from its options.")
     for family in families(FAMILIES.keys() - base.parts.keys()):
         if option := family.asked_to_extend(given):
             raise SettingsError(f"{option} is for {family.name}, and this model has none.")

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from typing_extensions import Unpack
 
 from gce_spark._api.column_selection import Columns
-from gce_spark._api.encoding import prepare_write, write_prepared
+from gce_spark._api.encoding import prepare_write, takes_events, write_prepared
 from gce_spark._api.loading import ModelLike, as_model, open_model
 from gce_spark._api.model import Model
 from gce_spark._api.saving import check_model_folder, check_outside_table
@@ -45,7 +45,8 @@ def run(
 
     The table and the folder are checked before any counting. The model is stored before the
     table's commit and becomes current after it, so a run that fails leaves both as they were, and
-    the next run completes one that was killed in between. Statistics are written out of fold.
+    the next run completes one that was killed in between. Statistics are written out of fold,
+    and temporal features are backfilled from the frame itself.
 
     Example:
         report = gce.run(df, ["sku", "shop"], model="models/sales", output="shop.features")
@@ -105,7 +106,7 @@ def fit_and_write(
 
     on_model(model)
     try:
-        report = write_prepared(write, record, stage)
+        report = write_prepared(write, record, df if takes_events(record) else None, stage)
     except (DataCheckError, InputError, SettingsError, StorageError, WriteError):
         for version in staged:  # After any other error the commit may have succeeded.
             version.drop()

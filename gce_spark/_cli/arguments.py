@@ -49,6 +49,9 @@ class Job(Saving):
     base: Path | None = option(None, "the model to start from")
     start: Path | None = option(None, "a model whose vectors method entity begins with")
     output: Path | None = option(None, "Delta path or catalog table")
+    events: Path | None = option(
+        None, "the log of events that temporal features are backfilled from"
+    )
     overwrite_counts: bool = option(False, "replace different counts in the folder")
     version: str | None = option(None, "a model's id in the folder's history, or its start")
     select: Names | None = option(None, "use only these of the model's columns (all)")

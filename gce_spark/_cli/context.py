@@ -53,7 +53,11 @@ class Run:
         from gce_spark._spark.runtime.session import session
 
         inspected = self.job.model if self.report["command"] == "inspect" else None
-        catalog = any(map(is_name, filter(None, (self.job.input, self.job.output, inspected))))
+        catalog = any(
+            map(
+                is_name, filter(None, (self.job.input, self.job.output, self.job.events, inspected))
+            )
+        )
         verbose = build(Common, self._options).debug
         with self.timed("start"):
             started = session(build(Session, self._options), catalog=catalog, verbose=verbose)
@@ -65,6 +69,15 @@ class Run:
             df = gce.read(str(self.job.input), spark=spark, **self.options(Reading))
         self.report["source"] = frame_of(df).source
         return df
+
+    def events(self) -> DataFrame | None:
+        """Read as the input is, but whole: `where` chooses the rows, and not their past."""
+        if self.job.events is None:
+            return None
+        options = self.options(Reading)
+        for key in ("where", *("version_as_of", "format") * (self.job.events != self.job.input)):
+            options.pop(key, None)
+        return gce.read(self.job.events, spark=self.spark, **options)
 
     def model(self) -> gce.Model:
         model = as_model(str(self.job.model), self.job.version)

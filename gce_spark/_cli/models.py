@@ -9,8 +9,9 @@ from gce_spark._options.groups import (
     Training,
 )
 
-_REPORTED = ("rows", "pairs", "dropped_share", "training", "statistics")
+_REPORTED = ("rows", "pairs", "dropped_share", "training", "statistics", "temporal")
 _STAGES = {"Sampling": "sample", "Counting": "count", "Summing": "sum", "Training": "train"}
+_STAGES |= {"Finding": "periods"}
 
 
 def check_folder(run: Run) -> None:

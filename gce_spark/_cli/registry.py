@@ -62,7 +62,7 @@ COMMANDS = {
         encode.execute,
         _INPUT,
         ("model", "output"),
-        ("version", "select"),
+        ("version", "select", "events"),
         (Encoding, Writing, *_SPARK),
     ),
     "extend": Command(

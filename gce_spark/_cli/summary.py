@@ -29,6 +29,10 @@ def _lines(report: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
         strongest = ", ".join(f"{'*'.join(g['columns'])} {g['signal']:.1%}" for g in best)
         cells = sum(group["cells"] for group in groups)
         yield "statistics", f"{len(groups)} groups, {cells:,} cells; most signal in {strongest}"
+    if temporal := report.get("temporal"):
+        cells = sum(group["cells"] for group in temporal["groups"])
+        span = f"from {temporal['first']} to {temporal['last']}"
+        yield "temporal", f"{len(temporal['groups'])} groups, {cells:,} cells, {span}"
     training = report.get("training", {})
     if "reconstruction" in training:
         yield "reconstruction", f"{training['reconstruction']:.1%}, on {training['device']}"

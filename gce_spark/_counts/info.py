@@ -14,9 +14,12 @@ class CountsInfo(TypedDict, total=False):
     zones: dict[str, str]  # for columns of instants, the zone that users see them in
 
 
-class CrossInfo(TypedDict):
+class CrossSize(TypedDict):
     columns: list[str]
     cells: int
+
+
+class CrossInfo(CrossSize):
     smoothing: list[float]
     signal: float
 
@@ -29,6 +32,23 @@ class StatisticsInfo(TypedDict):
     floor: int
     groups: list[CrossInfo]
     sources: list[Source]
+
+
+class TemporalInfo(TypedDict):
+    time_column: str
+    period: str | None  # None if the times are numbers
+    time_zone: str
+    half_lives: list[float]
+    delay: int
+    open_periods: int
+    label: str | None
+    classes: list[str] | None
+    aggregate: list[str]
+    means: list[float]  # of the fit: those of the label, and then of each aggregate
+    first: str  # counted period
+    last: str
+    dropped_share: float
+    groups: list[CrossSize]
 
 
 class ExtensionInfo(TypedDict):
@@ -44,6 +64,7 @@ class ModelInfo(CountsInfo, total=False):
     dropped_share: float
     training: dict[str, Any]  # as the method records it
     statistics: StatisticsInfo
+    temporal: TemporalInfo
     extension: ExtensionInfo  # the latest
     selected_from: str  # the id of the whole model
     # Fingerprints: of the fit's values, of each extension's, and of all the labels.

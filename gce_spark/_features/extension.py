@@ -30,7 +30,9 @@ def extend_model(
     anchor, own, batches = settings.anchor, families(base.parts), parts or [counts]
     fingerprints, known = zip(*(recognize_values(base, batch) for batch in batches), strict=True)
     is_repeat = all(known) or (bool(parts) and recognize_values(base, counts)[1])
-    may_overlap = not settings.remember or any(family.overlaps(base, counts) for family in own)
+    may_overlap = not settings.remember or any(
+        family.overlaps(base, counts, settings) for family in own
+    )
     adds = not (may_overlap or is_repeat)
     tallies = [
         tally(*column, adds=adds)
@@ -41,7 +43,7 @@ def extend_model(
             strict=False,
         )
     ]
-    extension = Extension(base, counts, batches, settings, tallies, may_overlap)
+    extension = Extension(base, counts, batches, settings, tallies, may_overlap, adds)
     updates = [family.extend(extension) for family in own]
     fresh = next((update.fresh for update in updates if update.fresh), extension.ripe)
     edges = next((update.edges for update in updates if update.edges), [NO_PAIRS] * len(fresh))

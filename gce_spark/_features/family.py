@@ -60,6 +60,7 @@ class Extension:
     settings: ForExtend
     tallies: Sequence[Tally]
     may_overlap: bool  # the rows that the base has counted
+    is_new: bool  # whether their values are added to the base's counts
 
     @property
     def ripe(self) -> list[Ints]:
@@ -96,6 +97,7 @@ class Family(ABC):
     options: ClassVar[tuple[str, ...]] = ()  # of counting, which are idle without it
     fixed: ClassVar[tuple[str, ...]] = ()  # further ones that `extend` takes from the model
     counts_plain_rows: ClassVar[bool] = True  # and so takes no weights, groups or arrays
+    takes_events: ClassVar[bool] = False
 
     def check(self, settings: Counting) -> None:
         """Refuse what can be refused before any row is read."""
@@ -152,7 +154,7 @@ class Family(ABC):
         """Whether these counts would add nothing to its part. None leaves that to their values."""
         return None
 
-    def overlaps(self, model: ModelRecord, counts: CountsRecord) -> bool:
+    def overlaps(self, model: ModelRecord, counts: CountsRecord, settings: ForExtend) -> bool:
         """Whether it knows some of these rows to take the place of counted ones."""
         return False
 
@@ -161,6 +163,12 @@ class Family(ABC):
 
     def check_drift(self, model: ModelRecord, counts: CountsRecord, limits: Drifting) -> Findings:
         return Findings()
+
+    def prepare_rows(
+        self, model: ModelRecord, frame: Frame, kept: Sequence[str], events: Frame | None
+    ) -> tuple[ModelRecord, Frame]:
+        """What is to be encoded in place of these. The frame keeps at least the `kept` columns."""
+        return model, frame
 
     def render(self, model: ModelRecord) -> tuple[str, dict[str, Any]] | None:
         """Its section of `inspect`'s page: a template's path in the package, and its variables."""

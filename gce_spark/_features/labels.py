@@ -31,10 +31,6 @@ def task_of(frame: Frame, settings: Counting) -> str:
     return "classification" if is_declared else settings.task
 
 
-def keys_in(labels: Cells) -> set[str]:
-    return {key for code in np.unique(labels.codes) if (key := labels.keys[code]) is not None}
-
-
 def classes_of(
     values: Iterable[str], known: Sequence[str], label: str, task: str
 ) -> tuple[str, ...] | None:

@@ -18,6 +18,7 @@ from gce_spark._options.groups import Counting, Encoding
 from gce_spark._values.bins import Edges
 from gce_spark._values.vocabulary import Limits
 from gce_spark._workers.job import MapReduce, R
+from gce_spark._workers.lookup_join import LookupJoin
 from gce_spark.errors import InputError
 
 if TYPE_CHECKING:
@@ -37,8 +38,11 @@ class Frame(Protocol):
     @property
     def rows(self) -> int: ...
 
+    @property
+    def is_stream(self) -> bool: ...
+
     def kinds(self) -> dict[str, str]:
-        """Text, integer or other, for each column. Booleans count as text."""
+        """Text, integer, time or other, for each column. Booleans count as text."""
 
     def arrays(self, columns: Sequence[str]) -> list[str]:
         """Those of the columns that hold arrays."""
@@ -74,6 +78,11 @@ class Frame(Protocol):
 
     def run(self, job: MapReduce[R], expected: int = 0) -> R:
         """`expected` is about how many entries its reducers will hold."""
+
+    def join_floats(
+        self, events: Frame, job: LookupJoin, kept: Sequence[str], name: str
+    ) -> Frame | None:
+        """The kept columns, and the job's floats as `name`. None unless both are distributed."""
 
     def encode(self, model: ModelRecord, kept: list[str], settings: Encoding) -> AnyFrame:
         """A frame of the kind that was given."""

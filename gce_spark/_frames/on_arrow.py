@@ -51,4 +51,6 @@ class ArrowFrame(PandasFrame):
 def _kind(kind: pa.DataType) -> str:
     if kind in (pa.string(), pa.large_string(), pa.bool_()):
         return "text"
+    if pa.types.is_timestamp(kind) or pa.types.is_date(kind):
+        return "time"
     return "integer" if pa.types.is_integer(kind) else "other"

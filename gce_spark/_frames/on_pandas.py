@@ -26,15 +26,17 @@ from gce_spark._values.cells import Cells, holds_arrays, pandas_cells, raw_cells
 from gce_spark._values.sql_types import TEXT, sql_type
 from gce_spark._values.vocabulary import Limits
 from gce_spark._workers.job import MapReduce, R
+from gce_spark._workers.lookup_join import LookupJoin
 from gce_spark.errors import InputError, SettingsError
 
 _KINDS = {"string": "text", "boolean": "text", "categorical": "text", "integer": "integer"}
+_KINDS |= dict.fromkeys(("datetime64", "datetime", "date"), "time")
 _TYPED_CELLS = 1_000
 _ROWS_AT_ONCE = 2_000_000
 
 
 class PandasFrame:
-    source = None
+    source, is_stream = None, False
 
     def __init__(self, df: pd.DataFrame) -> None:
         self.df = df
@@ -104,6 +106,9 @@ class PandasFrame:
         chunks = ([cells(rows, *column) for column in enumerate(job.columns)] for rows in parts)
         with stage(job.title):
             return job.collect(pa.Table.from_batches(job.reduce(job.map(chunks, 1), 1), job.schema))
+
+    def join_floats(self, events: Any, job: LookupJoin, kept: Sequence[str], name: str) -> None:
+        return None
 
     def encode(self, model: ModelRecord, kept: list[str], settings: Encoding) -> Any:
         batch, shape = self.batch(self.df, model, settings), settings.shape

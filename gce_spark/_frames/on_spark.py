@@ -22,6 +22,7 @@ from gce_spark._spark.columns import column, is_garbled, quote_name, verbatim, w
 from gce_spark._spark.count.arrow import count_values
 from gce_spark._spark.count.engines import ENGINES
 from gce_spark._spark.count.shuffle import run_job
+from gce_spark._spark.lookup_join import join_floats
 from gce_spark._spark.runtime.failures import explain_errors
 from gce_spark._spark.runtime.progress import track_progress
 from gce_spark._spark.sources import source_of
@@ -32,9 +33,11 @@ from gce_spark._values.sql_types import ARROW_TYPES, TEXT
 from gce_spark._values.vocabulary import Limits
 from gce_spark._values.wire import Wire
 from gce_spark._workers.job import MapReduce, R
+from gce_spark._workers.lookup_join import LookupJoin
 from gce_spark.errors import InputError
 
-_INTEGERS = ("tinyint", "smallint", "int", "bigint")
+_KINDS = dict.fromkeys(("tinyint", "smallint", "int", "bigint"), "integer")
+_KINDS |= dict.fromkeys(("date", "timestamp", "timestamp_ntz"), "time")
 _WHOLE = ("byte", "short", "integer", "long")
 _TEXTS = ("string", "char", "varchar", "boolean")
 
@@ -45,7 +48,7 @@ class SparkFrame:
             require(module, "local", "A Spark DataFrame")
         if df.isStreaming and not streaming:
             raise InputError("Only encode takes a streaming frame. Call this inside foreachBatch.")
-        self.df = df
+        self.df, self.is_stream = df, df.isStreaming
         self.columns = df.columns
         self.source = source_of(df)
 
@@ -56,7 +59,7 @@ class SparkFrame:
 
     def kinds(self) -> dict[str, str]:
         return {
-            name: "text" if kind.startswith(_TEXTS) else "integer" if kind in _INTEGERS else "other"
+            name: "text" if kind.startswith(_TEXTS) else _KINDS.get(kind, "other")
             for name, kind in self.df.dtypes
         }
 
@@ -116,6 +119,14 @@ class SparkFrame:
         wire = wire_of(self.df, job.columns)
         with self._naming_bad_text(wire), track_progress(self.df.sparkSession, job.title):
             return run_job(self.df, wire, job, expected)
+
+    def join_floats(
+        self, events: object, job: LookupJoin, kept: Sequence[str], name: str
+    ) -> SparkFrame | None:
+        if not isinstance(events, SparkFrame):
+            return None
+        with explain_errors("Backfilling"):
+            return SparkFrame(join_floats(self.df, events.df, job, kept, name))
 
     def encode(self, model: ModelRecord, kept: list[str], settings: Encoding) -> DataFrame:
         with explain_errors("Encoding"):

@@ -16,7 +16,16 @@ from gce_spark._model.lookup import coverage, warn_wholly_unseen
 from gce_spark._model.part import RowsSeen
 from gce_spark._model.record import ModelRecord
 from gce_spark._values import names
-from gce_spark._values.cells import Cells, arrow_cells, cell, dict_cells, not_rows, pandas_cells
+from gce_spark._values.cells import (
+    Cells,
+    arrow_cells,
+    cell,
+    dict_cells,
+    not_rows,
+    optional_cell,
+    pandas_cells,
+    raw_cells,
+)
 from gce_spark.errors import InputError
 
 
@@ -89,17 +98,23 @@ def cells_of(rows: Rows, columns: Sequence[str], bags: Container[str] = ()) -> l
 
 
 def encode_rows(rows: Rows, model: ModelRecord, cross_fit: bool | None = None) -> Matrix:
+    """For serving, where a row without a time is of the next period."""
     lookup, zones = model.lookup, model.info.get("zones", {})
     if isinstance(rows, list) and len(rows) == 1 and not zones and lookup.is_flat:
         return lookup.encode_one(rows[0])
-    return lookup.floats(batch_of(rows, model, cross_fit))
+    return lookup.floats(batch_of(rows, model, cross_fit, serving=True))
 
 
-def batch_of(rows: Rows, model: ModelRecord, cross_fit: bool | None) -> Batch:
+def batch_of(
+    rows: Rows, model: ModelRecord, cross_fit: bool | None, *, serving: bool = False
+) -> Batch:
     lookup, zones = model.lookup_for(cross_fit), model.info.get("zones", {})
-    rows = as_arrow(rows, lookup.input_columns)
-    columns = cells_of(rows, lookup.input_columns, lookup.bags)
-    batch, strange = lookup.batch(columns), []
+    keyed = lookup.input_columns[: -1 if lookup.history else None]
+    given, rows = rows, as_arrow(rows, keyed)
+    columns = cells_of(rows, keyed, lookup.bags)
+    if lookup.history:
+        columns.append(_time_cells(given, lookup.history.column, columns[0].rows))
+    batch, strange = lookup.batch(columns, serving=serving), []
     for vocabulary, cells, nodes in zip(lookup.vocabularies, columns, batch.nodes, strict=False):
         all_known = nodes.max(initial=0) < len(vocabulary)
         missing, _, unseen = (0, 0, 0) if all_known else coverage(vocabulary, cells, nodes)
@@ -112,6 +127,21 @@ def batch_of(rows: Rows, model: ModelRecord, cross_fit: bool | None) -> Batch:
         cross_fit, RowsSeen(batch.rows, strange, lookup.tally_folds(batch, columns))
     )
     return batch
+
+
+def _time_cells(rows: Any, name: str, size: int) -> Cells:
+    """All are missing if there is no such column."""
+    if isinstance(rows, list | tuple):
+        return raw_cells(pd.Series([optional_cell(row, name) for row in rows], dtype=object), name)
+    labels = (
+        rows.schema.names if isinstance(rows, pa.Table | pa.RecordBatch) else list(rows.columns)
+    )
+    if name.lower() not in (str(label).lower() for label in labels):
+        return raw_cells(pa.nulls(size), name)
+    at = names.position(name, labels)
+    if isinstance(rows, pd.DataFrame):
+        return raw_cells(rows.iloc[:, at], name)
+    return raw_cells(as_arrow(rows, [name]).column(0 if is_from("polars", rows) else at), name)
 
 
 def has_naive_times(rows: Rows, column: str) -> bool:

@@ -68,8 +68,8 @@ class _Sql:
         return str(self.model.info.get("types", {}).get(v.name, TEXT))
 
 
-def join_of(model: ModelRecord, dialect: str) -> str:
-    """From `source_rows` and `gce_lookup`, the columns of layout `columns`."""
+def join_of(model: ModelRecord, dialect: str, *, flat: bool) -> str:
+    """From `source_rows` and `gce_lookup`, the columns of layout `columns` or `flat`."""
     sql, notes, outputs, joins = _Sql(model, dialect == "spark"), [], ["r.*"], []
     blocks = [(part.export_kind, block) for part in model.parts.values() for block in part.blocks]
     for at, (kind, block) in enumerate(blocks):
@@ -92,7 +92,12 @@ def join_of(model: ModelRecord, dialect: str) -> str:
             f"LEFT JOIN gce_lookup o{at} ON o{at}.column = {name}",
             f"  AND o{at}.kind = {other}",
         ]
-        output = sql.name(f"embedding_{block.name}")
-        outputs.append(f"coalesce(k{at}.vector, o{at}.vector) AS {output}")
+        vector = f"coalesce(k{at}.vector, o{at}.vector)"
+        named = {block.name: vector}
+        if flat:  # DuckDB counts a list's entries from 1.
+            features = enumerate(block.feature_names(model.columns), not sql.is_spark)
+            named = {feature: f"{vector}[{place:d}]" for place, feature in features}
+        outputs += [f"{value} AS {sql.name(f'embedding_{key}')}" for key, value in named.items()]
+    notes += [f"-- {note}" for part in model.parts.values() for note in part.export_notes(model)]
     text = "\n".join([*notes, "SELECT " + ",\n  ".join(outputs), "FROM source_rows r", *joins])
     return escape_substitution(text) if sql.is_spark else text

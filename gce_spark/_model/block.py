@@ -21,6 +21,7 @@ class Batch(NamedTuple):
     starts: Mapping[
         int, NDArray[np.int64]
     ] = {}  # for columns of arrays, where each row's nodes start
+    timed: Matrix | None = None  # the floats that a `History` has given the rows
 
     @property
     def rows(self) -> int:
@@ -45,12 +46,12 @@ class Block(Protocol):
     def feature_names(self, columns: Sequence[str]) -> list[str]:
         """One for each of its floats, given the names of the model's columns."""
 
-    def find(self, batch: Batch) -> tuple[Matrix, NDArray[Any]]:
-        """A table of floats, and each row's place in it."""
+    def find(self, batch: Batch) -> tuple[Matrix, NDArray[Any] | None]:
+        """A table of floats, and each row's place in it; or the rows' own floats, and None."""
 
     @classmethod
-    def for_one_row(cls, blocks: Sequence[Any]) -> Callable[[list[int]], Matrix]:
-        """From one row's nodes to the floats of several blocks, in a few microseconds."""
+    def for_one_row(cls, blocks: Sequence[Any]) -> Callable[[list[int]], Matrix] | None:
+        """From one row's nodes to several blocks' floats, quickly. None if they are timed."""
 
     def stored(self) -> tuple[dict[str, Any], pa.Table]:
         """Its entry in the manifest, and its rows in the file of its kind."""

@@ -59,9 +59,11 @@ def check_shape(shape: Shape, lookup: Lookup, kept: Sequence[str], cross_fit: bo
     if shape.layout == "ids" and (lookup.bags or cross_fit):
         lost = f"the arrays of {lookup.bags[0]!r}" if lookup.bags else "cross-fitted statistics"
         raise SettingsError(f"Layout 'ids' cannot hold {lost}. Use layout 'packed'.")
+    if shape.layout == "ids" and lookup.history:
+        raise SettingsError("Layout 'ids' cannot hold temporal features. Use layout 'packed'.")
     if shape.dtype == "float16":
         floats = (a for block in lookup.blocks for a in block.arrays if a.dtype == np.float32)
-        if max(np.abs(a).max(initial=0) for a in floats) > np.finfo(np.float16).max:
+        if max((np.abs(a).max(initial=0) for a in floats), default=0) > np.finfo(np.float16).max:
             raise SettingsError("This model has numbers that float16 cannot hold. Use float32.")
 
 

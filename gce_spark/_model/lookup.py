@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
 from itertools import accumulate, groupby, pairwise
 from typing import Any
@@ -14,10 +14,11 @@ from numpy.typing import NDArray
 from gce_spark._host.messages import warn
 from gce_spark._model.block import Batch, Block, Matrix
 from gce_spark._model.folds import Folds, FoldTally
+from gce_spark._model.history import History
 from gce_spark._values.bins import assign_bins
-from gce_spark._values.cells import Cells, cell
+from gce_spark._values.cells import Cells, cell, optional_cell
 from gce_spark._values.hashing import folds_of, row_hashes
-from gce_spark._values.keys import key_of
+from gce_spark._values.keys import Key, key_of
 from gce_spark._values.vocabulary import Columnar, Ints, Vocabulary
 
 _CACHE_BYTES = 1 << 19  # Output is filled in blocks that stay in the CPU's cache.
@@ -29,9 +30,10 @@ class Lookup(Columnar):
 
     blocks: tuple[Block, ...]
     folds: Folds | None = None  # in a lookup that cross-fits
+    history: History | None = None
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"vocabularies": self.vocabularies, "blocks": self.blocks, "folds": self.folds}
+        return {field.name: getattr(self, field.name) for field in fields(self)}
 
     @cached_property
     def slices(self) -> dict[str, slice]:
@@ -53,18 +55,26 @@ class Lookup(Columnar):
 
     @property
     def input_columns(self) -> list[str]:
-        """The model's columns, and then any that decide the folds."""
-        return [*self.columns, *(self.folds.fold_by if self.folds else ())]
+        """The model's columns, then any that decide the folds, and then the history's."""
+        timed = [self.history.column] if self.history else []
+        return [*self.columns, *(self.folds.fold_by if self.folds else ()), *timed]
 
-    def batch(self, cells: Sequence[Cells]) -> Batch:
+    @cached_property
+    def raw(self) -> list[int]:
+        """The positions of those that need no keys."""
+        return [len(self.input_columns) - 1] if self.history else []
+
+    def batch(self, cells: Sequence[Cells], *, serving: bool = False) -> Batch:
         """From the cells of `input_columns`."""
-        columns, fold_by = cells[: len(self.vocabularies)], cells[len(self.vocabularies) :]
+        columns, folds, timed = cells[: len(self.vocabularies)], None, None
         nodes = [v.nodes(own) for v, own in zip(self.vocabularies, columns, strict=True)]
         starts = {at: own.starts for at, own in enumerate(columns) if own.starts is not None}
-        if self.folds is None:
-            return Batch(nodes, None, starts)
-        hashes = row_hashes(fold_by or self._as_counted(columns), exact_keys=self.folds.exact_keys)
-        return Batch(nodes, folds_of(hashes), starts)
+        if self.folds:
+            deciding = self._fold_by(cells) or self._as_counted(columns)
+            folds = folds_of(row_hashes(deciding, exact_keys=self.folds.exact_keys))
+        if self.history:
+            timed = self.history.floats(self._as_counted(columns), cells[-1], serving=serving)
+        return Batch(nodes, folds, starts, timed)
 
     def count_coverage(self, batch: Batch, cells: Sequence[Cells]) -> Ints:
         """For each column its cells, and those of them that are missing, rare and unseen."""
@@ -72,12 +82,13 @@ class Lookup(Columnar):
         return np.array([[len(nodes), *coverage(v, own, nodes)] for v, own, nodes in columns])
 
     def tally_folds(self, batch: Batch, cells: Sequence[Cells]) -> FoldTally:
-        return (
-            self.folds.tally(batch, cells[len(self.vocabularies) :]) if self.folds else FoldTally()
-        )
+        return self.folds.tally(batch, self._fold_by(cells)) if self.folds else FoldTally()
+
+    def _fold_by(self, cells: Sequence[Cells]) -> Sequence[Cells]:
+        return cells[len(self.vocabularies) : len(cells) - len(self.raw)]
 
     def _as_counted(self, columns: Sequence[Cells]) -> list[Cells]:
-        """A number's part in its row's fold is that of its bin."""
+        """A number that is binned goes by its bin."""
         return [
             cells
             if v.edges is None
@@ -95,15 +106,29 @@ class Lookup(Columnar):
         for start in range(0, len(out), step):
             rows = slice(start, start + step)
             for (table, chosen), part in zip(found, self.slices.values(), strict=True):
-                out[rows, part] = table.take(chosen[rows], axis=0)
+                out[rows, part] = (
+                    table[rows] if chosen is None else table.take(chosen[rows], axis=0)
+                )
         return out
 
     def encode_one(self, row: Mapping[str, Any]) -> Matrix:
-        nodes = [v.node(key_of(cell(row, v.name), v.name)) for v in self.vocabularies]
-        return np.concatenate([floats(nodes) for floats in self._for_one_row])[np.newaxis]
+        keys = [key_of(cell(row, v.name), v.name) for v in self.vocabularies]
+        nodes = [v.node(key) for v, key in zip(self.vocabularies, keys, strict=True)]
+        found = [
+            floats(nodes) if floats else self._timed(keys, row) for floats in self._for_one_row
+        ]
+        return np.concatenate(found)[np.newaxis]
+
+    def _timed(self, keys: list[Key], row: Mapping[str, Any]) -> Matrix:
+        assert self.history is not None
+        counted = [
+            key if v.edges is None else assign_bins([key], v.edges, v.name)[0]
+            for v, key in zip(self.vocabularies, keys, strict=True)
+        ]
+        return self.history.for_one_row(counted, optional_cell(row, self.history.column))
 
     @cached_property
-    def _for_one_row(self) -> list[Callable[[list[int]], Matrix]]:
+    def _for_one_row(self) -> list[Callable[[list[int]], Matrix] | None]:
         runs = (list(blocks) for _, blocks in groupby(self.blocks, type))
         return [blocks[0].for_one_row(blocks) for blocks in runs]
 

@@ -13,7 +13,7 @@ from gce_spark._model.block import Batch, Matrix, matrix_of
 from gce_spark._model.lookup import Lookup
 from gce_spark._values.vocabulary import Vocabulary
 from gce_spark._values.wire import bytes_of
-from gce_spark.errors import InputError
+from gce_spark.errors import InputError, SettingsError
 
 # Nodes past the values move when a model is extended, so their ids count down instead.
 SPECIAL_IDS = {"missing": -1, "rare": -2, "unseen": -3}
@@ -21,6 +21,8 @@ SPECIAL_IDS = {"missing": -1, "rare": -2, "unseen": -3}
 
 def pack_floats(floats: Matrix, dtype: str) -> pa.Array:
     """Each row's floats as one byte string, little-endian."""
+    if dtype == "float16" and np.abs(floats).max(initial=0) > np.finfo(np.float16).max:
+        raise SettingsError("These rows have numbers that float16 cannot hold. Use float32.")
     rows = floats.astype(np.dtype(dtype).newbyteorder("<"), copy=False)
     offsets = pa.array(np.arange(len(rows) + 1) * rows.shape[1] * rows.itemsize, pa.int32())
     buffers = [None, offsets.buffers()[1], pa.py_buffer(rows.reshape(-1).view(np.uint8))]
@@ -57,6 +59,10 @@ def _from_bytes(lookup: Lookup, cells: pa.Array) -> Matrix:
 
 
 def _from_ids(lookup: Lookup, cells: pa.Array) -> Matrix:
+    if lookup.history:
+        raise InputError(
+            "Ids cannot give temporal features. Unpack with the model that wrote them."
+        )
     _one_size(pc.list_value_length(cells), [len(lookup.vocabularies)], "ids")
     nodes = []
     for v, ids in zip(lookup.vocabularies, matrix_of(cells).T, strict=True):

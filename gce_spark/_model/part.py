@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from gce_spark._counts.record import Aggregate
 from gce_spark._model.block import Batch, Block, Matrix, list_array
 from gce_spark._model.folds import Folds, FoldTally
+from gce_spark._model.history import History
 from gce_spark._values.vocabulary import Cross, Ints, text_array
 
 if TYPE_CHECKING:
@@ -61,6 +62,10 @@ class Part:
         """Its rows of the lookup table."""
         raise NotImplementedError
 
+    def export_notes(self, model: ModelRecord) -> list[str]:
+        """For the head of the SQL join."""
+        return []
+
     def floats_of_values(self, model: ModelRecord, column: int) -> Matrix:
         """What each of a column's nodes gets by itself, for `diff`."""
         nodes = np.arange(len(model.vocabularies[column]), dtype=np.int32)
@@ -81,6 +86,10 @@ class Part:
 
     def folds(self, model: ModelRecord) -> Folds | None:
         """If it cross-fits."""
+        return None
+
+    def history(self) -> History | None:
+        """If its floats depend on a row's time."""
         return None
 
     def check_encoding(

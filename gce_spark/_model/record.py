@@ -88,7 +88,8 @@ class ModelRecord(Columnar):
 
     @cached_property
     def lookup(self) -> Lookup:
-        return Lookup(self.vocabularies, self.blocks)
+        history = next(filter(None, (part.history() for part in self.parts.values())), None)
+        return Lookup(self.vocabularies, self.blocks, history=history)
 
     def lookup_for(self, cross_fit: bool | None) -> Lookup:
         return self._cross_fitting_lookup if cross_fit and self.cross_fits else self.lookup

@@ -32,7 +32,9 @@ def lists_options(call: type[OptionGroup]) -> Callable[[Function], Function]:
 
 def describe_option(field: FieldInfo) -> str:
     """What an option means, with its default in brackets."""
-    default = ",".join(field.default) if isinstance(field.default, list) else field.default
+    default = field.default
+    if isinstance(default, list):
+        default = ",".join(f"{item:g}" if isinstance(item, float) else item for item in default)
     shown = default is not None and default is not False and default not in ("", {})
     return f"{field.description} ({default})" if shown else str(field.description)
 

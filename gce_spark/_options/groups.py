@@ -5,12 +5,14 @@ from __future__ import annotations
 import codecs
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal
+from zoneinfo import ZoneInfo
 
 from pydantic import (
     BaseModel,
     BeforeValidator,
     ConfigDict,
     Field,
+    PositiveFloat,
     PositiveInt,
     field_validator,
     model_validator,
@@ -138,8 +140,8 @@ class FrequencyLimits(OptionGroup):
 class FeatureOptions(OptionGroup):
     features: Annotated[list[Feature], BeforeValidator(split)] = option(
         ["vectors"],
-        "features to produce: embedding vectors, statistics (target and count encoding) or both; "
-        "train defaults to all that were counted",
+        "features to produce: any of embedding vectors, statistics (target and count encoding) and "
+        "temporal (the same from earlier periods alone); train defaults to all that were counted",
         min_length=1,
     )
     task: Literal["auto", "classification", "regression"] = option(
@@ -147,7 +149,7 @@ class FeatureOptions(OptionGroup):
     )
     max_cells: int = option(
         3_000_000,
-        "maximum value combinations with statistics; the rarest are dropped",
+        "maximum value combinations for statistics, and for temporal features; the rarest go",
         ge=1,
         le=10**8,
     )
@@ -164,12 +166,41 @@ class FeatureOptions(OptionGroup):
 class Timing(OptionGroup):
     time_column: str | None = option(
         None,
-        "column with each row's time, for half_life; evaluate uses it to train on earlier rows "
-        "and test on later ones",
+        "column with each row's time, for temporal features and half_life; evaluate uses it to "
+        "train on earlier rows and test on later ones",
     )
 
 
-class Counting(FrequencyLimits, FeatureOptions, Timing):
+class TemporalOptions(OptionGroup):
+    period: Literal["hour", "day", "week"] = option(
+        "day", "the steps that time is cut into; a numeric time has one period to each unit"
+    )
+    time_zone: str = option("UTC", "the zone whose clock the periods follow, such as Europe/Paris")
+    half_lives: Annotated[list[PositiveFloat], BeforeValidator(split)] = option(
+        [1.0, 7.0, 28.0],
+        "the ages, in periods, at which an event counts half",
+        min_length=1,
+        max_length=16,
+    )
+    delay: int = option(0, "how many periods a label takes to be known", ge=0, le=10**9)
+    aggregate: Names = option([], "numeric columns that get decayed means and sums")
+    open_periods: PositiveInt | None = option(
+        None, "how many of the latest periods can be replaced (7, or delay + 1 if that is more)"
+    )
+    max_gap: PositiveInt | None = option(
+        None, "the longest jump in time to accept, in periods (any but to a stray or future time)"
+    )
+
+    @field_validator("time_zone")
+    @classmethod
+    def _known_zone(cls, value: str) -> str:
+        try:
+            return value if value == "UTC" else ZoneInfo(value).key
+        except (KeyError, ValueError, OSError):
+            raise ValueError("give a zone's name, such as UTC or America/New_York") from None
+
+
+class Counting(FrequencyLimits, FeatureOptions, Timing, TemporalOptions):
     count_engine: Literal["auto", "arrow", "explode"] = option(
         "auto", "how Spark counts pairs: in Arrow batches, or with the slower explode"
     )
@@ -204,9 +235,14 @@ class Counting(FrequencyLimits, FeatureOptions, Timing):
     )
     groups: Annotated[list[Members], BeforeValidator(crossings)] | None = option(
         None,
-        "crosses of two or three columns that get statistics, as a*b,a*b*c, or none (chosen "
-        "automatically and printed)",
+        "crosses of two or three columns that get statistics or temporal features, as a*b,a*b*c, "
+        "or none (chosen automatically and printed)",
     )
+
+    @property
+    def is_timed(self) -> bool:
+        """Whether counting reads `time_column`."""
+        return bool(self.half_life) or "temporal" in self.features
 
 
 class Training(OptionGroup):
@@ -322,6 +358,9 @@ class Extending(OptionGroup):
         True,
         "add the new rows to the model's value counts; turn it off if they overlap rows counted "
         "earlier",
+    )
+    on_overlap: Literal["error", "replace", "add"] = option(
+        "error", "what to do with other rows of a period that temporal features have counted"
     )
 
 
@@ -441,6 +480,7 @@ class LookupTable(OptionGroup):
         False, "also write each value in its source type, in columns such as value_bigint"
     )
     with_ids: bool = option(False, "add the integer id that each value has in layout ids")
+    flat: bool = option(False, "have the join give each float as a column, under its own name")
     dialect: Literal["spark", "duckdb"] = option("spark", "SQL dialect of the join that is printed")
 
 

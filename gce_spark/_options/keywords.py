@@ -49,6 +49,13 @@ class CountOptions(_Shared, total=False):
     bins: Mapping[str, int | Iterable[float]] | str | None
     fold_by: Names | None
     groups: Iterable[Names] | str | None
+    period: Literal["hour", "day", "week"] | None
+    time_zone: str | None
+    half_lives: Iterable[float] | float | str | None
+    delay: int | None
+    aggregate: Names | None
+    open_periods: int | None
+    max_gap: int | None
 
 
 class TrainOptions(_Shared, total=False):
@@ -81,6 +88,7 @@ class ExtendOptions(CountOptions, total=False):
     anchor: float | None
     refresh: Literal["add", "replace", "keep"] | None
     remember: bool | None
+    on_overlap: Literal["error", "replace", "add"] | None
 
 
 class EncodeOptions(Quiet, total=False):
@@ -120,6 +128,7 @@ class ExportOptions(_ToTable, total=False):
     unit: bool | None
     typed: bool | None
     with_ids: bool | None
+    flat: bool | None
     dialect: Literal["spark", "duckdb"] | None
 
 

@@ -91,7 +91,15 @@ def join_cells(wire: Wire) -> Column:
     """One byte string a row, which `Wire.split` takes apart."""
     separator, null = _marker(SEPARATOR), _marker(NULL)
     cells = [F.coalesce(text, null) for text in print_cells(wire)]
-    return F.call_function("concat_ws", separator, *cells).cast("binary")
+    joined = F.call_function("concat_ws", separator, *cells).cast("binary")
+    return F.concat(column(wire.prefix[0]), joined) if wire.prefix else joined
+
+
+def survives_arrow(schema: T.StructType) -> bool:
+    """Whether its rows come back from `mapInArrow` as they went in, on every release."""
+    is_plain = all(isinstance(field.dataType, T.AtomicType) for field in schema.fields)
+    signs = (":variant", ":interval", " collate")
+    return is_plain and not any(sign in schema.simpleString() for sign in signs)
 
 
 def is_garbled(text: Column) -> Column:

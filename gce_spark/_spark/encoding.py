@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import pandas as pd
@@ -15,7 +16,7 @@ from pyspark.sql import types as T
 from gce_spark._model.folds import FoldTally
 from gce_spark._model.record import ModelRecord
 from gce_spark._options.groups import Encoding
-from gce_spark._spark.columns import column, join_cells, wire_of
+from gce_spark._spark.columns import column, join_cells, survives_arrow, wire_of
 from gce_spark._spark.runtime.session import version_of
 from gce_spark._spark.runtime.shipping import ship_lookup
 from gce_spark._workers.encoding import COUNTS, COVERAGE_SCHEMA, Fingerprint, Job
@@ -62,7 +63,10 @@ def encode(
     vectors = engine(rows, job, _COMPACT.get(settings.layout, _EMBEDDING))
     names, outputs = zip(*_lay_out(F.col("row"), model, settings), strict=True)
     # In the schema, the stamp is committed together with the vectors that it describes.
-    stamp = {STAMP: json.dumps(stamp_of(model, settings))}
+    stamp: dict[str, Any] = {STAMP: json.dumps(stamp_of(model, settings))}
+    if settings.layout == "vector":  # As Spark ML's own stages name a vector's entries.
+        named = [{"idx": at, "name": n} for at, n in enumerate(model.lookup.feature_names())]
+        stamp["ml_attr"] = {"attrs": {"numeric": named}, "num_attrs": len(named)}
     return vectors.select(
         *(
             F.col(alias).alias(name, metadata=_carry_metadata(fields[name].metadata))
@@ -98,7 +102,13 @@ def _job(
     df: DataFrame, model: ModelRecord, settings: Encoding, checked: Fingerprints | None = None
 ) -> Job:
     lookup = model.lookup_for(settings.cross_fit)
-    wire = wire_of(df, lookup.input_columns, model.bags)
+    columns, history = lookup.input_columns, lookup.history
+    if history and history.given_bytes:
+        wire = replace(
+            wire_of(df, columns[:-1], model.bags), prefix=(columns[-1], history.given_bytes)
+        )
+    else:
+        wire = wire_of(df, columns, model.bags).as_raw(*lookup.raw)
     return Job(wire, ship_lookup(df.sparkSession, lookup), checked, settings.shape)
 
 
@@ -112,12 +122,8 @@ def _engine(rows: DataFrame, name: str) -> Any:
         return _by_pandas_udf
     if version_of(rows.sparkSession) >= (4, 1):
         return _by_arrow_udf
-    # mapInArrow takes the kept columns through Arrow too, which only plain types survive.
-    plain = all(isinstance(field.dataType, T.AtomicType) for field in rows.schema.fields)
-    exotic = any(
-        sign in rows.schema.simpleString() for sign in (":variant", ":interval", " collate")
-    )
-    return _by_map_in_arrow if plain and not exotic else _by_pandas_udf
+    # mapInArrow takes the kept columns through Arrow too.
+    return _by_map_in_arrow if survives_arrow(rows.schema) else _by_pandas_udf
 
 
 def _by_pandas_udf(rows: DataFrame, job: Job, kind: T.DataType) -> DataFrame:

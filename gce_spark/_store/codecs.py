@@ -6,7 +6,7 @@ from typing import Any, Protocol
 
 from gce_spark._counts.record import CountsRecord
 from gce_spark._model.record import ModelRecord
-from gce_spark._store import format1, format2
+from gce_spark._store import format1, format2, format3
 from gce_spark._store.stored import Fields, Stored, Tables
 
 
@@ -18,7 +18,7 @@ class Codec(Protocol):
     def unpack_model(self, fields: Fields, tables: Tables) -> ModelRecord: ...
 
 
-CODECS: dict[int, Codec] = {1: format1, 2: format2}
+CODECS: dict[int, Codec] = {1: format1, 2: format2, 3: format3}
 
 
 def pack(record: CountsRecord | ModelRecord) -> Stored:

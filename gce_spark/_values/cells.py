@@ -51,6 +51,11 @@ class Cells(NamedTuple):
     def rows(self) -> int:
         return len(self.codes) if self.starts is None else len(self.starts) - 1
 
+    def present_keys(self) -> list[str]:
+        """Those that some row holds, without the missing one."""
+        used = np.flatnonzero(np.bincount(self.codes, minlength=len(self.keys))).tolist()
+        return [key for code in used if (key := self.keys[code]) is not None]
+
 
 def pandas_cells(
     frame: pd.DataFrame, columns: Sequence[str], bags: Container[str] = ()
@@ -89,7 +94,7 @@ def raw_cells(values: pd.Series | pa.Array | pa.ChunkedArray, column: str) -> Ce
             return Cells(codes, [], raw=pa.array([*distinct, None], pa.large_string()))
         values = pa.array(values, from_pandas=True)
     values = decode_text(values)
-    if not any(test(values.type) for test in _CATEGORY_TYPES):
+    if pa.types.is_nested(values.type):
         raise unsupported_type_error(column, str(values.type))
     whole = values.combine_chunks() if isinstance(values, pa.ChunkedArray) else values
     return Cells(np.arange(len(whole)), [], raw=whole)
@@ -127,6 +132,11 @@ def cell(row: Mapping[str, Any], column: str) -> Any:
         return row[column]
     labels = list(row)
     return row[labels[names.position(column, labels)]]
+
+
+def optional_cell(row: Mapping[str, Any], column: str) -> Any:
+    is_there = column in row or column.lower() in (str(label).lower() for label in row)
+    return cell(row, column) if is_there else None
 
 
 def not_rows(value: object) -> InputError:

@@ -7,6 +7,7 @@ column. It also keeps pandas from turning big integers into floats or shifting t
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from typing import Any, Protocol
@@ -56,6 +57,7 @@ class Wire:
     bags: frozenset[int] = frozenset()  # the positions of the arrays
     edges: Mapping[int, Edges] = field(default_factory=dict)  # of the columns that are binned
     raw: tuple[int, ...] = ()  # the positions of the columns that get no keys
+    prefix: tuple[str, int] | None = None  # a column of so many bytes, which comes out last
 
     @property
     def text_columns(self) -> list[str]:
@@ -64,6 +66,11 @@ class Wire:
 
     def split(self, joined: pa.Array) -> list[Cells]:
         """Take joined rows apart. Only their distinct cells are ever made Python objects."""
+        if self.prefix:
+            size = self.prefix[1]
+            given = Cells(np.arange(len(joined)), [], raw=pc.binary_slice(joined, 0, size))
+            rest = pc.binary_replace_slice(joined, 0, size, b"")
+            return [*replace(self, prefix=None).split(rest), given]
         width = len(self.columns)
         cells = pc.split_pattern(joined, SEPARATOR).values
         if len(cells) != len(joined) * width:
@@ -120,6 +127,9 @@ class Wire:
         text = _as_text(printed, self.columns[index])
         if self.types[index] == "timestamp":
             return text.cast(pa.int64()).cast(pa.timestamp("us", "UTC"))
+        if self.types[index] == "timestamp_ntz":
+            with suppress(pa.ArrowInvalid):  # A year past 9999 is refused as text.
+                return text.cast(pa.timestamp("us"))
         return text
 
     def _bag(self, index: int, arrays: pa.Array, codes: NDArray[np.int32]) -> Cells:

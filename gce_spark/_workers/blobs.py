@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
@@ -39,3 +41,16 @@ def quota_of(budget: int, own: int, shards: int) -> int:
     """What a reducer of `own` shards may send of a budget: its share, and a margin for chance."""
     share = budget / shards * own
     return int(share + 8 * share**0.5) + 100
+
+
+def fill_batch(schema: pa.Schema, shard: NDArray[Any], **given: Any) -> pa.RecordBatch:
+    """A row for each entry of `shard`, which is the schema's first column. The others are null."""
+    arrays = [
+        _as_array(given.get(field.name, pa.nulls(len(shard))), field.type)
+        for field in list(schema)[1:]
+    ]
+    return pa.RecordBatch.from_arrays([pa.array(shard.astype(np.int32)), *arrays], schema=schema)
+
+
+def _as_array(values: Any, kind: pa.DataType) -> pa.Array:
+    return values.cast(kind) if isinstance(values, pa.Array) else pa.array(values, kind)

@@ -42,7 +42,7 @@ class Fingerprint(NamedTuple):
 
 @dataclass(frozen=True)
 class Job:
-    wire: Wire  # the model's columns, and then any that decide the folds
+    wire: Wire  # of the lookup's input columns
     lookup: Broadcast
     checked: Mapping[int, Fingerprint] | None = None  # what each partition must hold
     shape: Shape = field(default_factory=Shape)

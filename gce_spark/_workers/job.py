@@ -11,6 +11,8 @@ from gce_spark._values.cells import Cells
 
 Batches = Iterable[pa.RecordBatch]
 
+_GROUP_BYTES = 32 << 20
+
 
 class Result(Protocol):
     @property
@@ -44,3 +46,17 @@ class MapReduce(Protocol[R]):
 
     def collect(self, reduced: pa.Table) -> R:
         """On the driver."""
+
+
+def group_batches(batches: Iterable[pa.RecordBatch], output_bytes: int) -> Iterator[pa.Table]:
+    """Bounded by bytes, however many rows Spark sends at once. `output_bytes` are a row's."""
+    held, size, step = [], 0, max(1, _GROUP_BYTES // 4 // output_bytes)
+    for batch in batches:
+        for start in range(0, len(batch), step):
+            held.append(batch[start : start + step])
+            size += len(held[-1]) * (output_bytes + batch.nbytes // len(batch))
+            if size >= _GROUP_BYTES:
+                yield pa.Table.from_batches(held)
+                held, size = [], 0
+    if held:
+        yield pa.Table.from_batches(held)

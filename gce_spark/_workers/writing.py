@@ -16,12 +16,12 @@ from gce_spark._model.block import Batch
 from gce_spark._model.folds import FoldTally
 from gce_spark._model.layouts import Shape
 from gce_spark._model.lookup import Lookup
-from gce_spark._values.cells import arrow_cells
+from gce_spark._values.cells import arrow_cells, raw_cells
 from gce_spark._workers.broadcast import Broadcast
 from gce_spark._workers.data_files import DataFile, Destination, Partition
+from gce_spark._workers.job import group_batches
 
 RESULT_SCHEMA = "result string"
-_GROUP_BYTES = 32 << 20  # of a row group, before compression
 _FILE_BYTES = 512 << 20
 
 
@@ -32,7 +32,7 @@ class WriteJob:
     lookup: Broadcast
     shape: Shape
     model_id: str
-    cells: Sequence[tuple[str, str]]  # the model's columns, and then any that decide the folds
+    cells: Sequence[tuple[str, str]]  # the lookup's input columns
     stored: Mapping[str, str]  # the input columns that the files hold
     outputs: Sequence[str]
     partitions: Mapping[str, str]  # as text, and sorted
@@ -45,10 +45,12 @@ class WriteJob:
         store, file, files = self.destination.opened(), None, []
         rows, folds, faults = 0, FoldTally(), np.zeros(len(self.faults), bool)
         totals = np.zeros((len(lookup.vocabularies), 4), np.int64)
-        for table in _groups(batches, 4 * lookup.width):
+        for table in group_batches(batches, 4 * lookup.width):
             cells = [
-                arrow_cells(pa.table({name: table[plain]}), [name], lookup.bags)[0]
-                for name, plain in self.cells
+                raw_cells(table[plain], name)
+                if at in lookup.raw
+                else arrow_cells(pa.table({name: table[plain]}), [name], lookup.bags)[0]
+                for at, (name, plain) in enumerate(self.cells)
             ]
             batch = lookup.batch(cells)
             encoded = self._encoded(_in_utc(table), lookup, batch)
@@ -95,17 +97,3 @@ def _in_utc(table: pa.Table) -> pa.Table:
 
     schema = pa.schema([field.with_type(relabel(field.type)) for field in table.schema])
     return table if schema == table.schema else table.cast(schema)
-
-
-def _groups(batches: Iterable[pa.RecordBatch], output_bytes: int) -> Iterator[pa.Table]:
-    """Bounded by bytes, however many rows Spark sends at once. `output_bytes` are a row's."""
-    held, size, step = [], 0, max(1, _GROUP_BYTES // 4 // output_bytes)
-    for batch in batches:
-        for start in range(0, len(batch), step):
-            held.append(batch[start : start + step])
-            size += len(held[-1]) * (output_bytes + batch.get_total_buffer_size() // len(batch))
-            if size >= _GROUP_BYTES:
-                yield pa.Table.from_batches(held)
-                held, size = [], 0
-    if held:
-        yield pa.Table.from_batches(held)

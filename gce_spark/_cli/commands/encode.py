@@ -22,4 +22,6 @@ def execute(run: Run) -> None:
     model = run.model()
     run.report["model"] = run.identity(model)
     with run.timed("encode"):
-        run.report["output"] = dataclasses.asdict(write_prepared(write, open_model(model)))
+        run.report["output"] = dataclasses.asdict(
+            write_prepared(write, open_model(model), run.events())
+        )

@@ -23,3 +23,4 @@ def execute(run: Run) -> None:
     save(run, model)
     added = {name: size - base.sizes[name] for name, size in model.sizes.items()}
     run.report |= {"added": added, "model": run.identity(model)}
+    run.report |= {key: info for key, info in model.info.items() if key == "temporal"}

@@ -9,7 +9,8 @@ import pandas as pd
 
 from gce_spark._counts.record import changed_between_passes
 from gce_spark._features import labels
-from gce_spark._features.statistics.crosses import NARROW, Sample, choose_crosses
+from gce_spark._features.cross_search import NARROW
+from gce_spark._features.statistics.crosses import Sample, choose_crosses
 from gce_spark._features.statistics.job import SumLabels
 from gce_spark._features.statistics.kernel import NEW_CLASS, assign_nodes
 from gce_spark._features.statistics.sums import LabelSums, TargetSpec
@@ -47,7 +48,7 @@ def sum_labels(
     else:
         drawn = frame.head(wanted, labels.HEAD_ROWS)
     (cells,) = pandas_cells(drawn, [label])
-    seen = labels.keys_in(cells)
+    seen = set(cells.present_keys())
     task, known = settings.task, like.classes or () if like else ()
     if like:
         task = "regression" if like.classes is None else "classification"

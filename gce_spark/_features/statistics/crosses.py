@@ -10,13 +10,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from gce_spark._features.cross_search import MOST_CHOSEN, NARROW, Search
 from gce_spark._features.statistics.rates import smoothing
 from gce_spark._features.statistics.sums import combination_codes
 from gce_spark._values.hashing import FOLDS
 from gce_spark._values.vocabulary import Cross, Doubles, Ints
 
-NARROW = 10  # Up to this many columns, every pair is counted.
-MOST_CHOSEN = 20  # pairs of a wider table, and triples of any
 _MOST_SEARCHED = 40  # columns
 
 
@@ -66,11 +65,11 @@ def choose_crosses(sample: Sample, most_cells: int) -> list[Cross]:
         triples = _small(sample, list(combinations(range(width), 3)), most_cells)
         if len(triples) <= MOST_CHOSEN:
             return [*pairs, *triples]
-        search = _Search(sample, [*((at,) for at in range(width)), *pairs])
+        search = Search(sample.rates, sample.labels, [*((at,) for at in range(width)), *pairs])
         return [*pairs, *search.best(triples, only_significant=False)]
     strength = [sample.rates((at,)) @ sample.labels.T.ravel() for at in range(width)]
     columns = sorted(np.argsort(strength, kind="stable")[-_MOST_SEARCHED:].tolist())
-    search = _Search(sample, [(at,) for at in columns])
+    search = Search(sample.rates, sample.labels, [(at,) for at in columns])
     chosen = search.best(list(combinations(columns, 2)))
     grown = {tuple(sorted({*pair, at})) for pair in chosen for at in columns if at not in pair}
     return [*chosen, *search.best(_small(sample, sorted(grown), most_cells))]
@@ -78,41 +77,3 @@ def choose_crosses(sample: Sample, most_cells: int) -> list[Cross]:
 
 def _small(sample: Sample, groups: Sequence[Cross], most_cells: int) -> list[Cross]:
     return [cross for cross in groups if math.prod(sample.sizes[at] for at in cross) <= most_cells]
-
-
-class _Search:
-    """Greedy forward least squares: next comes the cross that explains most of what is left."""
-
-    def __init__(self, sample: Sample, given: list[Cross]) -> None:
-        self._sample, self._taken = sample, given
-
-    def best(self, candidates: Sequence[Cross], *, only_significant: bool = True) -> list[Cross]:
-        sample, known = self._sample, len(self._taken)
-        groups = [*self._taken, *candidates]
-        features = np.empty((len(groups) + 1, sample.labels.size), np.float32)
-        for at, cross in enumerate(groups):
-            features[at] = sample.rates(cross)
-        features[-1] = sample.labels.T.ravel()
-        gram = (features @ features.T).astype(np.float64)
-        least = 1e-4 * gram.diagonal() + 1e-12  # What is left below this is rounding.
-
-        def explain(at: int) -> None:
-            if gram[at, at] > least[at]:
-                gram[...] -= np.outer(gram[at], gram[at] / gram[at, at])
-
-        for at in range(known):
-            explain(at)
-        chosen: list[int] = []
-        while len(chosen) < min(MOST_CHOSEN, len(candidates)):
-            # A rate that only helps with its sign turned is an artefact of the folds.
-            gains = gram[-1].clip(0) ** 2 / gram.diagonal().clip(least) * (gram.diagonal() > least)
-            gains[[*range(known), *chosen, -1]] = -1
-            at = int(gains.argmax())
-            chance = 2 * math.log(len(candidates) + 1) * gram[-1, -1] / features.shape[1]
-            if only_significant and gains[at] <= chance:
-                break
-            chosen.append(at)
-            explain(at)
-        found = sorted(groups[at] for at in chosen)
-        self._taken = [*self._taken, *found]
-        return found

@@ -26,6 +26,7 @@ from gce_spark._features.statistics.rates import check_usable, drop_sparse_tripl
 from gce_spark._features.statistics.repeats import fingerprint_labels, overlaps, recognize_labels
 from gce_spark._features.statistics.sums import LabelSums, TargetSpec, add_sums, with_sorted_classes
 from gce_spark._host.messages import warn
+from gce_spark._host.progress import say
 from gce_spark._learn.training_io import TrainingInput
 from gce_spark._model.record import ModelRecord
 from gce_spark._options.calls import ForExtend
@@ -33,6 +34,11 @@ from gce_spark._options.groups import Counting, Drifting
 from gce_spark._values.classes import warn_of_lookalike_classes
 from gce_spark._values.vocabulary import Vocabulary
 from gce_spark.errors import InputError, SettingsError
+
+SEE_THE_FUTURE = (
+    "Statistics see the future: a row's rates hold the labels of later rows too, which flatters a "
+    "model that is to predict forward in time. For that, use --features temporal."
+)
 
 
 class StatisticsFamily(Family):
@@ -47,6 +53,10 @@ class StatisticsFamily(Family):
             raise SettingsError("The label must not decide the folds. Take it out of --fold-by.")
 
     def aggregate(self, request: Request, counts: CountsRecord | None) -> CountsRecord:
+        if not (request.like or request.settings.time_column):
+            times = [name for name, kind in request.frame.kinds().items() if kind == "time"]
+            if times:
+                say(f"The table has a time, {times[0]!r}. {SEE_THE_FUTURE}")
         vocabularies, sums = sum_labels(
             request.frame,
             request.columns,

@@ -49,10 +49,10 @@ def plan_write(
     spark = df.sparkSession
     with explain_errors(f"Opening {address}", StorageError):
         if not _holds_table(df, address):
-            return Plan(address, settings, None, None, _is_input(df, address, None))
+            return Plan(address, settings, None, None, is_input(df, address, None))
         version = log.latest_version(spark, address)  # First, so that no later commit is missed.
         table = tables.describe(spark, address)
-        plan = Plan(address, settings, table, version, _is_input(df, address, table))
+        plan = Plan(address, settings, table, version, is_input(df, address, table))
         if settings.mode == "ignore":
             return replace(plan, written_as=version)
         if settings.is_repeatable:
@@ -95,7 +95,7 @@ def _holds_table(df: DataFrame, address: Address) -> bool:
     return False
 
 
-def _is_input(df: DataFrame, address: Address, table: Table | None) -> bool:
+def is_input(df: DataFrame, address: Address, table: Table | None) -> bool:
     source = (source_of(df) or {}).get("input", "")
     if not address.is_path and source.lower() == str(address).lower():
         return True

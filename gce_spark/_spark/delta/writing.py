@@ -20,14 +20,14 @@ from gce_spark._spark.delta import checks, lineage, row_checks, streams
 from gce_spark._spark.delta.commit import Files
 from gce_spark._spark.delta.commit_retry import commit_with_retries
 from gce_spark._spark.delta.direct.staging import Staging
-from gce_spark._spark.delta.plan import Plan, plan_write
+from gce_spark._spark.delta.plan import Plan, is_input, plan_write
 from gce_spark._spark.delta.report import WriteReport
 from gce_spark._spark.encoding import Fingerprints, Survey
 from gce_spark._spark.runtime.failures import explain_errors
 from gce_spark._spark.runtime.fallback import UnsupportedError, falling_back
 from gce_spark._spark.runtime.persist import is_reshuffled, persist_rows
 from gce_spark._spark.runtime.progress import track_progress
-from gce_spark._spark.sources import source_of
+from gce_spark._spark.sources import Source, source_of
 from gce_spark._workers.encoding import CHANGED
 from gce_spark.errors import DataCheckError, SettingsError
 
@@ -40,6 +40,7 @@ class Write:
     plan: Plan
     kept: list[str]
     settings: ForWrite
+    source: Source | None
 
 
 def prepare(df: DataFrame, address: Address, settings: ForWrite) -> Write:
@@ -51,7 +52,13 @@ def prepare(df: DataFrame, address: Address, settings: ForWrite) -> Write:
         layouts.check_clash(kept, [settings.output_column])
     if settings.replace_where:
         _check_predicate(df.select(*map(column, kept)), settings.replace_where)
-    return Write(df, plan, kept, settings)
+    return Write(df, plan, kept, settings, source_of(df))
+
+
+def check_apart(write: Write, other: DataFrame) -> None:
+    """Refuse to write over a further frame that the rows are made from."""
+    plan = write.plan
+    checks.check_plan(replace(plan, is_input=is_input(other, plan.address, plan.table)))
 
 
 def execute_write(
@@ -164,7 +171,7 @@ def _commit_rows(
     write: Write, model: ModelRecord, encoded: DataFrame, survey: Survey, files: Files | None
 ) -> WriteReport:
     settings, rows = write.settings, survey.rows
-    note = lineage.note_of(model, settings) | {"source": source_of(write.df)}
+    note = lineage.note_of(model, settings) | {"source": write.source}
     check = partial(_check_lineage, write, model)
     plan, committed = commit_with_retries(encoded, write.plan, note, rows, check, files)
     if plan.written_as is None and committed is None and rows and settings.is_repeatable:

@@ -1,0 +1,1 @@
+"""Temporal features: rates, counts and recency from earlier periods alone, with half-lives."""

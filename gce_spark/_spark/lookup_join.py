@@ -1,0 +1,68 @@
+"""Join rows with floats that are made from another table, in two shuffles on the executors."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+from pyspark.sql import types as T
+
+from gce_spark._spark.columns import column, join_cells, survives_arrow, wire_of
+from gce_spark._spark.runtime.session import is_connect
+from gce_spark._spark.runtime.shipping import ship_package
+from gce_spark._workers.encoding import CHANGED
+from gce_spark._workers.lookup_join import SCHEMA, JoinTasks, LookupJoin
+
+_SHARD_BYTES = 48 << 20  # that a task holds at once, of a shard's events or of a block's floats
+_MOST_SHARDS = 2**16
+_SHARDS_A_TASK = 8  # Spark deals them out by hash, which is even only with several.
+
+
+def join_floats(
+    df: DataFrame, events: DataFrame, job: LookupJoin, kept: Sequence[str], name: str
+) -> DataFrame:
+    """The `kept` columns, and each row's floats as the bytes of column `name`, in a new order."""
+    spark = df.sparkSession
+    ship_package(spark)
+    cores = 1 if is_connect(spark) else spark.sparkContext.defaultParallelism
+    rows = df.count()
+    sizes = (rows if events is df else events.count()) * job.event_bytes, rows * job.row_bytes
+    shards, blocks = (min(max(size // _SHARD_BYTES + 1, 4 * cores), _MOST_SHARDS) for size in sizes)
+    event_wire, row_wire = (
+        wire_of(frame, columns).as_raw(*raw)
+        for frame, (columns, raw) in ((events, job.event_columns), (df, job.row_columns))
+    )
+    tasks = JoinTasks(job, event_wire, row_wire, shards)
+
+    def shuffle(rows: DataFrame, count: int) -> DataFrame:
+        partitions = max(count // _SHARDS_A_TASK, 2 * cores)
+        return rows.repartition(partitions, F.shiftright("key", 1)).sortWithinPartitions("key")
+
+    def with_floats(given: DataFrame) -> DataFrame:
+        """From a frame of `data` and further columns to one of those and `floats`."""
+        key = (F.pmod(F.xxhash64("data"), F.lit(blocks)) * 2 + 1).cast("int").alias("key")
+        keyed = given.select(key, "*")
+        summed = events.select(join_cells(event_wire).alias("data"))
+        summed = summed.mapInArrow(lambda batches: tasks.sum_events(batches), SCHEMA)
+        asked = keyed.select("key", "data").mapInArrow(lambda batches: tasks.ask(batches), SCHEMA)
+        answers = shuffle(summed.union(asked), shards)
+        answers = answers.mapInArrow(lambda batches: tasks.answer(batches), SCHEMA)
+        both = shuffle(keyed.unionByName(answers, allowMissingColumns=True), blocks)
+        schema = T.StructType([*both.schema.fields[2:], T.StructField("floats", T.BinaryType())])
+        return both.mapInArrow(lambda batches: tasks.assemble(batches), schema)
+
+    # Under plain names, since mapInArrow cannot take every name that a table can.
+    plain = [f"c{at}" for at in range(len(kept))]
+    given = df.select(join_cells(row_wire), *map(column, kept)).toDF("data", *plain)
+    if survives_arrow(given.schema):
+        found = with_floats(given)
+    else:
+        distinct = given.select("data").distinct().withColumn("row", F.col("data"))
+        found = given.join(with_floats(distinct).toDF("data", "floats"), "data", "left")
+        found = found.withColumn("floats", F.coalesce("floats", F.raise_error(CHANGED)))
+    fields = {field.name: field for field in df.schema.fields}
+    named = (
+        F.col(c).alias(k, metadata=fields[k].metadata) for c, k in zip(plain, kept, strict=True)
+    )
+    return found.select(*named, F.col("floats").alias(name))

@@ -1,0 +1,206 @@
+"""The contract of a family of features. A toy family, all of which is here, meets it too."""
+
+import pickle
+from dataclasses import dataclass
+
+import duckdb
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import gce_spark as gce
+from gce_spark._features.family import Family, Update
+from gce_spark._model.block import list_array, matrix_of
+from gce_spark._model.part import Part, export_combinations
+from gce_spark._model.registry import FAMILIES, Registration
+from tests.support import read_delta, same_bits, stacked
+
+
+@dataclass(frozen=True)
+class Lengths:
+    """The toy's block: the length of a value's key, and the number of rows that were counted."""
+
+    kind = "lengths"
+
+    name: str
+    columns: tuple
+    table: np.ndarray
+
+    @property
+    def arrays(self):
+        return [self.table]
+
+    def feature_names(self, columns):
+        return [f"{columns[self.columns[0]]}_{end}" for end in ("length", "rows")]
+
+    def find(self, batch):
+        return self.table, batch.nodes[self.columns[0]]
+
+    @classmethod
+    def for_one_row(cls, blocks):
+        return lambda nodes: np.concatenate([b.table[nodes[b.columns[0]]] for b in blocks])
+
+    def stored(self):
+        return {}, pa.table({"floats": list_array(self.table)})
+
+    @classmethod
+    def restored(cls, entry, rows):
+        return cls(entry["name"], tuple(entry["columns"]), matrix_of(rows["floats"]))
+
+
+@dataclass(frozen=True)
+class RowCount:
+    rows: int
+    is_pruned = False
+
+    @property
+    def arrays(self):
+        return [np.array([self.rows])]
+
+    def stored(self):
+        return {"toy": self.rows}, {}
+
+
+class ToyPart(Part):
+    family, block_types = "toy", (Lengths,)
+
+    @staticmethod
+    def read_aggregate(fields, tables):
+        return RowCount(fields["toy"]) if "toy" in fields else None
+
+    def export(self, model, options):
+        for block in self.blocks:
+            v = model.vocabularies[block.columns[0]]
+            yield export_combinations(block.name, [v.keys], v.counts, block.table)
+
+
+class ToyFamily(Family):
+    name = title = "toy"
+
+    def aggregate(self, request, counts):
+        counts = counts or request.count_values()
+        return counts.with_aggregate("toy", RowCount(counts.rows))
+
+    def merge(self, parts, vocabularies, max_cells):
+        return RowCount(sum(part.aggregates["toy"].rows for part in parts))
+
+    def finalize(self, model, inputs):
+        return with_toy(model, inputs.counts.aggregates["toy"].rows)
+
+    def extend(self, extension):
+        rows = extension.base.parts["toy"].aggregate.rows + extension.counts.rows * extension.is_new
+        return Update(lambda model: with_toy(model, rows), extension.is_new)
+
+
+def with_toy(model, rows):
+    blocks = []
+    for at, v in enumerate(model.vocabularies):
+        table = np.array([[len(key or ""), rows] for key in [*v.keys.to_pylist(), None]], "f4")
+        blocks.append(Lengths(f"{v.name}_lengths", (at,), table))
+    return model.with_part(ToyPart(tuple(blocks), RowCount(rows)))
+
+
+COLUMNS = ["sku", "shop", "lane"]
+COUNTING = {
+    "vectors": {},
+    "statistics": {"label": "y", "fold_by": "id", "groups": "sku*shop,shop*lane"},
+    "temporal": {"label": "y", "time_column": "day", "groups": "sku*shop,shop*lane"},
+    "toy": {},
+}
+
+
+class Subject:
+    def __init__(self, features, sales):
+        self.counting = {"features": features, "quiet": True}
+        for name in features:
+            self.counting |= COUNTING[name]
+        self.training = {"method": "spectral", "dim": 3} if "vectors" in features else {}
+        self.encoding = {"cross_fit": False} if "statistics" in features else {}
+        rows = sales.assign(lane=(sales["id"] // 4 % 3).astype(str))
+        rows.loc[(rows["day"] >= 3) & (rows["sku"] == "g0-p0"), "sku"] = "g0-new"
+        self.past, self.new = rows[rows["day"] < 3], rows[rows["day"] == 3]
+        self.later = rows[rows["day"] == 4]
+        self.model = self.fit(self.past)
+
+    def fit(self, rows):
+        return gce.fit(rows, COLUMNS, **self.counting, **self.training)
+
+
+@pytest.fixture(scope="module", params=[*COUNTING, ",".join(COUNTING)])
+def subject(request, sales):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(FAMILIES, "toy", Registration(f"{__name__}:ToyFamily", f"{__name__}:ToyPart"))
+        yield Subject(request.param.split(","), sales)
+
+
+def by_name(model, rows):
+    return pd.DataFrame(model.lookup(rows), columns=model.feature_names)
+
+
+def test_every_family_is_under_contract():
+    assert FAMILIES.keys() | {"toy"} == COUNTING.keys()
+
+
+def test_one_row_is_as_many(subject):
+    model, rows = subject.model, [*subject.new.to_dict("records"), dict.fromkeys(COLUMNS)]
+    assert len(set(model.feature_names)) == model.width
+    assert same_bits(np.vstack([model.lookup([row]) for row in rows]), model.lookup(rows))
+    assert np.ptp(model.lookup(rows), axis=0).any()
+
+
+def test_it_is_saved_loaded_and_pickled(subject, tmp_path):
+    subject.model.save(tmp_path / "m")
+    for again in (gce.load(tmp_path / "m"), pickle.loads(pickle.dumps(subject.model))):
+        assert same_bits(again.lookup(subject.new), subject.model.lookup(subject.new))
+        assert gce.extend(subject.new, again).id == gce.extend(subject.new, subject.model).id
+
+
+def test_saved_counts_add_up(subject, tmp_path):
+    for day, rows in subject.past.groupby("day"):
+        gce.count(rows, COLUMNS, **subject.counting).save(tmp_path / str(day))
+    assert gce.train([tmp_path / "1", tmp_path / "2"], **subject.training).id == subject.model.id
+
+
+def test_it_is_extended_once(subject):
+    base, extended = subject.model, gce.extend(subject.new, subject.model)
+    assert (extended.feature_names, extended.space_id) == (base.feature_names, base.space_id)
+    assert not same_bits(extended.lookup(subject.later), base.lookup(subject.later))
+    assert gce.extend(subject.new, extended) is extended
+    assert gce.extend(gce.count(subject.new, COLUMNS, **subject.counting), base).id == extended.id
+
+
+@pytest.mark.parametrize("columns", [["shop", "sku"], ["lane"], ["lane", "shop", "sku"]])
+def test_a_selection_keeps_its_floats(subject, columns, tmp_path):
+    subject.model.select(columns).save(tmp_path / "m")
+    whole, found = (
+        by_name(subject.model, subject.new),
+        by_name(gce.load(tmp_path / "m"), subject.new),
+    )
+    others = set(COLUMNS) - set(columns)
+    assert set(found) == {name for name in whole if not any(other in name for other in others)}
+    assert found.equals(whole[list(found)])
+
+
+def test_the_exported_join_gives_each_float_by_name(subject, tmp_path):
+    join = gce.export(subject.model, tmp_path / "lookup.parquet", dialect="duckdb", flat=True)
+    database = duckdb.connect()
+    database.register("gce_lookup", pq.read_table(tmp_path / "lookup.parquet"))
+    database.register("source_rows", subject.new)
+    found, expected = database.sql(join).df().sort_values("id"), by_name(subject.model, subject.new)
+    assert np.array_equal(found[[f"embedding_{name}" for name in expected]], expected)
+
+
+def test_spark_fits_and_writes_it(subject, spark, table):
+    assert subject.fit(spark.createDataFrame(subject.past)).id == subject.model.id
+    gce.write(spark.createDataFrame(subject.new), subject.model, table, **subject.encoding)
+    written = read_delta(spark, table).sort_values("id")
+    assert same_bits(stacked(written["embedding"]), subject.model.lookup(subject.new))
+
+
+def test_it_is_described_and_compared(subject, tmp_path):
+    assert subject.model.id in gce.inspect(subject.model, html=tmp_path / "page.html")
+    assert gce.drift(subject.new, subject.model)["verdict"].tolist() == ["extend", "keep", "keep"]
+    found = gce.diff(subject.model, gce.extend(subject.new, subject.model))
+    assert found["added"].tolist() == [1, 0, 0]

@@ -1,0 +1,328 @@
+"""Temporal features are point-in-time correct, and the same in a backfill and in serving."""
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+from pyspark.sql import functions as F
+
+import gce_spark as gce
+from gce_spark.errors import GceWarning, InputError, SettingsError, StorageError
+from tests import support
+from tests.support import expects, read_delta, same_bits
+from tests.temporal_reference import COLUMNS, assert_follows_the_formulas, fit, floats, make_log
+
+KINDS = [
+    {"label": "flag"},
+    {"label": "kind", "delay": 2, "half_lives": [0.5, 3]},
+    {"label": "price", "aggregate": ["amount"], "delay": 1},
+    {"label": None, "aggregate": ["amount", "price"], "time_column": "day"},
+]
+every_kind = pytest.mark.parametrize("kind", KINDS, ids=lambda kind: str(kind["label"]))
+
+
+@pytest.fixture(scope="module")
+def log():
+    return make_log()
+
+
+def on_spark(spark, rows):
+    schema = (
+        "id long, day long, at timestamp, shop string, sku long, flag double, kind string, "
+        "price double, amount double"
+    )
+    instants = rows.assign(at=rows["at"].dt.tz_localize("UTC"))
+    return spark.createDataFrame([tuple(row) for row in _plain(instants)], schema)
+
+
+def _plain(rows):
+    return (row.values() for row in pa.Table.from_pandas(rows, preserve_index=False).to_pylist())
+
+
+def backfill(rows, model, events):
+    return floats(gce.encode(rows, model, events=events, quiet=True))
+
+
+@every_kind
+def test_backfill_and_serving_follow_the_formulas(log, kind):
+    past, later = log[log["day"] < 27], log[log["day"] >= 27]
+    model = fit(past, **kind)
+    assert len(set(model.feature_names)) == model.width
+    assert_follows_the_formulas(backfill(log, model, log), log, log, model)
+    served = model.lookup(later)
+    assert same_bits(served, backfill(later, model, past))
+    assert same_bits(served, floats(gce.encode(later, model)))
+    assert same_bits(served, np.vstack([model.lookup([row]) for row in later.to_dict("records")]))
+    for frame in (pl.from_pandas(later), pa.Table.from_pandas(later), later.to_dict("records")):
+        assert same_bits(model.lookup(frame), served)
+
+
+@every_kind
+def test_spark_gives_what_pandas_gives(spark, log, kind, monkeypatch):
+    monkeypatch.setattr("gce_spark._spark.lookup_join._SHARD_BYTES", 4_000)
+    monkeypatch.setattr("gce_spark._spark.count.shuffle._ENTRIES_A_REDUCER", 500)
+    past, df = log[log["day"] < 27], on_spark(spark, log)
+    model = fit(df.where("day < 27"), **kind)
+    assert model.id == fit(past, **kind).id
+    assert same_bits(backfill(df, model, df), backfill(log, model, log))
+    assert same_bits(
+        floats(gce.encode(df.where("day >= 27"), model)), model.lookup(log[len(past) :])
+    )
+
+
+def test_rows_and_events_may_be_any_two_kinds_of_frame(spark, log):
+    model, df = fit(log, bins={"price": 3}), on_spark(spark, log)
+    expected = backfill(log, model, log)
+    nested = df.withColumn("more", F.struct("sku", F.array("shop")))
+    for rows, events in ((df, log), (log, df), (nested, df), (log, pl.from_pandas(log))):
+        assert same_bits(backfill(rows, model, events), expected)
+    polars = gce.encode(pl.from_pandas(log), model, events=log)
+    assert same_bits(support.stacked(polars["embedding"]), expected)
+    assert same_bits(backfill(df, model, df.where("day < 0")), backfill(log, model, log[:0]))
+    assert gce.encode(df.where("day < 0"), model, events=df).collect() == []
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_no_feature_depends_on_its_own_or_a_later_period(spark, seed):
+    random, log = np.random.default_rng(seed), make_log(seed)
+    delay, t = int(random.integers(4)), int(random.integers(3, 24))
+    model = fit(log, **KINDS[seed % 4] | {"delay": delay})
+    other = make_log(seed + 100).query(f"day >= {t}")[: random.integers(200)]
+    changed = pd.concat([log[(log["day"] < t) | (random.random(len(log)) < 0.5)], other])
+    convert = (lambda rows: on_spark(spark, rows)) if seed < 2 else (lambda rows: rows)
+    before, after = (backfill(convert(log), model, convert(e)) for e in (log, changed))
+    is_safe = (log["day"] <= t + delay).to_numpy()
+    assert same_bits(before[is_safe], after[is_safe])
+    assert not same_bits(before[~is_safe], after[~is_safe])
+
+
+@pytest.mark.parametrize("seed", range(12))
+@expects("stale")
+def test_random_nights_serve_what_a_backfill_gives(spark, tmp_path, seed):
+    random, log, folder = np.random.default_rng(seed), make_log(seed, 400, 40), tmp_path / "m"
+    convert = (lambda rows: on_spark(spark, rows)) if seed == 2 else (lambda rows: rows)
+    known, done = log[log["day"] < (35 if seed == 2 else 10)], []
+    fit(known, **KINDS[seed % 4]).save(folder)
+
+    def extend(rows, **options):
+        for _ in range(1 + (random.random() < 0.3)):  # Perhaps with a retry.
+            done.append(gce.extend(convert(rows), folder, quiet=True, **options))
+            done[-1].save(folder, overwrite=True)
+        assert gce.extend(rows, done[-1], quiet=True, **options) is done[-1]
+
+    for day in range(known["day"].max() + 1, 40):
+        today, model = log[log["day"] == day], gce.load(folder)
+        served = model.lookup(today)
+        assert same_bits(served, backfill(convert(today), model, convert(known)))
+        assert_follows_the_formulas(served, today, known, model)
+        if day % 12 == 0:  # A bad night is rolled back.
+            extend(today.assign(sku=99))
+            gce.rollback(folder, model.id, quiet=True)
+        extend(today)
+        known = pd.concat([known, today])
+        if day % 3 == 0:  # Late rows, of an open period or of one that is closed.
+            late = make_log(1_000 * seed + day, 6, day)
+            extend(late, on_overlap="add")
+            known = pd.concat([known, late])
+        elif day % 3 == 1:  # A recent period comes again, with other rows and labels.
+            again = day - int(random.integers(7))
+            rows = make_log(1_000 * seed + day, 400, 40).query(f"day == {again}")
+            extend(rows, on_overlap="replace")
+            known = pd.concat([known[known["day"] != again], rows])
+
+
+@expects("stale")
+def test_ten_years_with_a_half_life_of_one_day(spark):
+    log = make_log(1, 700, 3_650)
+    past, later = log[log["day"] < 3_600], log[log["day"] >= 3_600]
+    model = fit(past[:100], half_lives=[1], aggregate=["amount"])
+    for year in np.array_split(np.unique(past["day"][100:]), 9):
+        rows = past[100:][past["day"][100:].isin(year)]
+        model = gce.extend(rows, model, on_overlap="add", quiet=True)
+    assert same_bits(model.lookup(later), backfill(later, model, past))
+    assert_follows_the_formulas(model.lookup(later), later, past, model)
+    df = on_spark(spark, log)
+    assert_follows_the_formulas(backfill(df, model, df)[::5], log[::5], log, model)
+
+
+def test_a_row_without_a_time_is_served_as_of_the_next_period(log):
+    model, rows = fit(log[log["day"] < 29], delay=1), log[log["day"] == 29]
+    expected = model.lookup(rows)
+    for untimed in (rows[COLUMNS], rows.assign(at=pd.NaT), pl.from_pandas(rows[COLUMNS])):
+        assert same_bits(model.lookup(untimed), expected)
+    assert same_bits(model.lookup(rows[COLUMNS].to_dict("records")[:1]), expected[:1])
+    with pytest.raises(InputError, match="no column 'at'"):
+        gce.encode(rows[COLUMNS], model)
+
+
+def test_counted_rows_are_refused_and_a_stale_state_is_told(spark, log, table):
+    model, df = fit(log[log["day"] < 10]), on_spark(spark, log)
+    for call in (
+        lambda: model.lookup(log),
+        lambda: model.lookup(log[:1].to_dict("records")),
+        lambda: gce.encode(log[log["day"] == 9], model),
+        lambda: gce.encode(df, model),
+        lambda: gce.write(df, model, table),
+    ):
+        with pytest.raises(InputError, match=r"up to 2015-01-14.*events="):
+            call()
+    model.lookup(log[log["day"] == 13])
+    for call in (lambda: model.lookup(log[-2:]), lambda: gce.encode(df.where("day = 29"), model)):
+        with pytest.warns(GceWarning, match="stale.*19 more days"):
+            call()
+
+
+@pytest.mark.parametrize("engine", ["direct", "spark"])
+def test_either_engine_writes_a_backfill_and_the_next_day(spark, log, table, engine):
+    past, df = log[log["day"] < 29], on_spark(spark, log)
+    both = {"features": ["vectors", "statistics", "temporal"], "method": "spectral", "dim": 2}
+    model = fit(past, **both, fold_by="id", aggregate="amount")
+    options = {"write_engine": engine, "keep": ["id", "day"], "quiet": True}
+    first = gce.write(df.where("day < 29"), model, table, events=df, cross_fit=True, **options)
+    gce.write(df.where("day = 29"), model, table, mode="append", cross_fit=False, **options)
+    expected = floats(gce.encode(past, model, events=log, cross_fit=True))
+    written = floats(read_delta(spark, table))
+    assert (first.engine, first.rows) == (engine, len(past))
+    assert same_bits(written, np.vstack([expected, model.lookup(log[len(past) :])]))
+    events = spark.read.format("delta").load(table)
+    with pytest.raises(StorageError, match="is the input"):
+        gce.write(df, model, table, events=events, mode="overwrite", cross_fit=True)
+
+
+def test_the_commands_backfill_score_and_extend(cli, spark, folder, log):
+    log.to_csv("log.csv", index=False)
+    (folder / "job.yaml").write_text(
+        "input: log.csv\ncolumns: [shop, sku]\nfeatures: [temporal]\ntime_column: at\n"
+        "label: kind\nhalf_lives: [2, 9]\nmodel: m\noutput: ./t\noverwrite_model: true\n"
+    )
+
+    def command(name, days, *flags):
+        where = f"int(day) {days}"
+        done = cli(name, "--config=job.yaml", f"--where={where}", *flags)
+        return done if name != "encode" or done.code else None
+
+    assert "from 2015-01-05 to 2015-02-01" in command("run", "< 28").out
+    assert command("encode", "= 28", "--mode=append") is None
+    assert "to 2015-02-02" in command("extend", "= 28", "--base=m").out
+    assert "--events" in command("encode", "= 28", "--mode=append").err
+    assert command("encode", ">= 28", "--events=log.csv", "--replace-where=int(day) >= 28") is None
+    written = read_delta(spark, folder / "t").astype({"id": int})
+    assert same_bits(floats(written), backfill(log, gce.load("m"), log))
+
+
+def test_counts_of_several_days_add_up(log, tmp_path):
+    options = {"features": "temporal", "time_column": "at", "label": "kind", "quiet": True}
+    parts = [log[log["day"] < 12], log[log["day"].between(12, 26)].query("kind != 'x'")]
+    parts += [log[log["day"] == 27][at::2] for at in range(2)]
+    for at, part in enumerate(parts):
+        gce.count(part, COLUMNS, **options).save(tmp_path / str(at))
+    folders, later = [tmp_path / str(at) for at in range(4)], log[log["day"] == 28]
+    summed = gce.train(folders, quiet=True)
+    assert same_bits(summed.lookup(later), fit(pd.concat(parts), label="kind").lookup(later))
+    turned = [folders[0], gce.count(parts[1], COLUMNS[::-1], **options), *folders[2:]]
+    assert gce.train(turned, quiet=True).id == summed.id
+    extended = gce.extend(folders[1:], fit(parts[0], label="kind"), quiet=True)
+    assert_follows_the_formulas(extended.lookup(later), later, pd.concat(parts), extended)
+    for again in (folders[1:], folders[2:3]):
+        assert gce.extend(again, extended, quiet=True) is extended
+    with pytest.raises(InputError, match="same half_lives"):
+        gce.extend(gce.count(later, COLUMNS, **options, half_lives=3), extended)
+
+
+def test_a_period_that_comes_again(log):
+    model, later = fit(log[log["day"] < 28]), log[log["day"] == 29]
+    assert gce.extend(log[log["day"].isin([2, 27])], model) is model
+    whole, new = (gce.extend(log.query(f"{low} <= day < 29"), model) for low in (0, 28))
+    assert same_bits(whole.lookup(later), new.lookup(later))
+    with pytest.raises(InputError, match=r"2015-02-01 already.*--on-overlap"):
+        gce.extend(log[log["day"] == 27][1:], model)
+    with pytest.raises(InputError, match=r"cannot replace 2015-01-25.*--open-periods"):
+        gce.extend(log[log["day"] == 20][1:], model, on_overlap="replace")
+    with pytest.raises(InputError, match="class that the model lacks"):
+        gce.extend(later.assign(flag=2), model)
+
+
+def test_a_new_value_counts_from_the_next_extension(log):
+    model = gce.extend(
+        log[log["day"] == 29].assign(sku=77), fit(log[log["day"] < 29], min_count=40)
+    )
+    found = dict(
+        zip(model.feature_names, model.lookup([{"shop": "a", "sku": "77"}])[0], strict=True)
+    )
+    assert found["sku_past_count"] == pytest.approx(np.log1p((log["day"] == 29).sum()))
+
+
+def test_max_cells_drops_the_least_recent_weight(spark, monkeypatch):
+    monkeypatch.setattr("gce_spark._spark.count.shuffle._ENTRIES_A_REDUCER", 40)
+    rows = make_log(rows=60).assign(sku=[1] * 40 + [2] * 15 + [3] * 5, day=[0] * 40 + [29] * 20)
+    options = {"columns": ["sku"], "time_column": "day", "half_lives": [2], "max_cells": 2}
+    with pytest.warns(GceWarning, match="66.7% of a group's rows"):
+        model, other = fit(rows, **options), fit(on_spark(spark, rows), **options)
+    counts = model.lookup([{"sku": sku} for sku in (1, 2, 3)])[:, 2]
+    assert (np.expm1(counts).round().tolist(), model.id) == ([0, 15, 5], other.id)
+
+
+def test_crosses_are_chosen_by_how_they_predict_later_rows():
+    random = np.random.default_rng(0)
+    rows = pd.DataFrame(random.integers(6, size=(6_000, 5)), columns=list("abcde"))
+    rows["day"] = random.integers(30, size=len(rows))
+    lasting, daily = random.normal(size=(6, 6)), random.normal(size=(6, 6, 30))
+    rows["y"] = lasting[rows["a"], rows["b"]] + daily[rows["c"], rows["d"], rows["day"]]
+    model = fit(rows, columns=list("abcde"), time_column="day", label="y")
+    crosses = [g["columns"] for g in model.info["temporal"]["groups"][5:]]
+    assert (["a", "b"] in crosses, ["c", "d"] in crosses) == (True, False)
+
+
+@pytest.mark.parametrize(
+    ("options", "error", "message"),
+    [
+        ({"time_column": None}, SettingsError, "--time-column"),
+        ({"features": "statistics", "delay": 1}, SettingsError, "delay is for temporal features"),
+        ({"delay": 3, "open_periods": 3}, SettingsError, "Raise open_periods"),
+        ({"half_lives": [0]}, SettingsError, "half_lives"),
+        ({"time_zone": "Mars/Olympus"}, SettingsError, "zone's name"),
+        ({"weight": "amount"}, SettingsError, "cannot use weight"),
+        ({"fold_by": "id"}, SettingsError, "fold_by is for label statistics"),
+        ({"aggregate": "kind"}, InputError, "should be numeric"),
+        ({"method": "entity"}, SettingsError, "learns from a sample"),
+    ],
+)
+def test_refusals(log, options, error, message):
+    with pytest.raises(error, match=message):
+        fit(log, **options)
+
+
+def test_what_encoding_refuses(log, model, sales):
+    temporal = fit(log, aggregate="amount")
+    with pytest.raises(SettingsError, match="events is for temporal"):
+        gce.encode(sales, model, events=sales)
+    with pytest.raises(SettingsError, match="on_overlap is for temporal"):
+        gce.extend(sales, model, on_overlap="add")
+    with pytest.raises(SettingsError, match="cannot hold temporal"):
+        gce.encode(log, temporal, events=log, layout="ids")
+    with pytest.raises(SettingsError, match="float16"):
+        gce.encode(log, temporal, events=log.assign(amount=1e6), layout="packed", dtype="float16")
+    with pytest.raises(InputError, match="In the events: There is no column 'flag'"):
+        gce.encode(log, temporal, events=log.drop(columns="flag"))
+
+
+def test_statistics_say_that_they_see_the_future(log, capsys):
+    options = {"features": "statistics", "label": "flag", "fold_by": "id"}
+    gce.fit(log, COLUMNS, **options)
+    assert "see the future" in capsys.readouterr().err
+    with pytest.warns(GceWarning, match="see the future.*--features temporal"):
+        gce.fit(log, COLUMNS, time_column="day", **options)
+
+
+def test_the_page_draws_each_values_rate_over_time(log, tmp_path):
+    rows = log.assign(
+        shop=np.where(log["id"] % 2, "<up>", "down"), flag=log["day"] * (log["id"] % 2)
+    )
+    text = gce.inspect(fit(rows, task="regression"), html=tmp_path / "page.html")
+    page = (tmp_path / "page.html").read_text()
+    line = next(line for line in page.splitlines() if "<title>&lt;up&gt;</title>" in line)
+    heights = [float(point.split(",")[1]) for point in line.split('"')[1].split()]
+    assert len(heights) > 25
+    assert heights == sorted(heights, reverse=True)
+    assert "at, by day in UTC, from 2015-01-05 to 2015-02-03" in text
