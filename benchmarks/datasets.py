@@ -30,6 +30,7 @@ class Task(NamedTuple):
     columns: list[str]
     numeric: list[str]
     label: str
+    time: str | None = None  # The column that orders the rows, if they have a time.
 
 
 def add_data_option(parser: argparse.ArgumentParser) -> None:
