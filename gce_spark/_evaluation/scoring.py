@@ -30,6 +30,8 @@ LIGHTGBM = {
     "verbose": -1,
 }
 LIGHTGBM_ROUNDS = 400
+# With 0.3 of a few features, a tree has two or three to split on and misses their interactions.
+_NARROW_WIDTH, _NARROW_FEATURE_FRACTION = 20, 0.6
 CATBOOST_ROUNDS = 1_000  # Its default.
 _NEWTON_WEIGHTS = 1_500  # Below this, second-order steps converge in far less time.
 
@@ -65,6 +67,8 @@ def predict_lightgbm(
         objective = {"objective": "multiclass", "num_class": labels.outputs}
     if sp.issparse(train):  # Leaves of 20 rows, the default, would hide most indicators.
         objective |= {"min_data_in_leaf": 1, "min_data_in_bin": 1}
+    if train.shape[1] < _NARROW_WIDTH:
+        objective["feature_fraction"] = _NARROW_FEATURE_FRACTION
     categories = list(range(encoded[0].shape[1])) if categorical else []
     data = lightgbm.Dataset(train, labels.values, categorical_feature=categories)
     model = lightgbm.train({**LIGHTGBM, **objective, "seed": seed % 2**31}, data, LIGHTGBM_ROUNDS)
