@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 # Two processes, each with one Spark session, which mostly waits on a single thread.
-PYTEST := $(BIN)/python -m pytest -n 2 --dist loadfile --no-loadscope-reorder
+# More threads in torch or LightGBM would spin while they wait for the other process's core.
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist loadfile --no-loadscope-reorder
 READY := .venv/.ready
 PLATFORMS := $(addsuffix /.ready,.venv-spark35 .venv-executor .venv-client .venv-airflow .venv-s3)
 

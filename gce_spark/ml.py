@@ -11,6 +11,8 @@ from pathlib import Path
 from typing import Any
 
 import gce_spark as gce
+from gce_spark._api.encoding import takes_events
+from gce_spark._api.loading import open_model
 from gce_spark._host.extras import require
 from gce_spark._host.messages import warn
 from gce_spark._options.calls import ForFit
@@ -44,6 +46,7 @@ _CONVERTERS: dict[type, Any] = {
     float: TypeConverters.toFloat,
     bool: TypeConverters.toBoolean,
     list: TypeConverters.toListString,
+    list[float]: TypeConverters.toListFloat,
     dict: TypeConverters.identity,
 }
 
@@ -115,8 +118,8 @@ class CategoricalEmbedder(Estimator["CategoricalEmbedderModel"], _Stage, HasLabe
     """Fits `gce_spark.fit` on `inputCols`. Its model adds `outputCol`, a Spark ML vector.
 
     Missing and unseen values get vectors too, so there is no `handleInvalid`. `labelCol` serves
-    statistics and method entity, and `numericCols` the latter. Other params are the options of
-    the same names.
+    statistics, temporal features and method entity, and `numericCols` the last. Other params are
+    the options of the same names.
     """
 
     method = _option("method", str)
@@ -140,6 +143,13 @@ class CategoricalEmbedder(Estimator["CategoricalEmbedderModel"], _Stage, HasLabe
     halfLife = _option("halfLife", float)
     bins = _option("bins", dict)
     loss = _option("loss", str)
+    period = _option("period", str)
+    timeZone = _option("timeZone", str)
+    halfLives = _option("halfLives", list[float])
+    delay = _option("delay", int)
+    aggregateCols = _option("aggregateCols", list, "aggregate")
+    openPeriods = _option("openPeriods", int)
+    maxGap = _option("maxGap", int)
 
     def __init__(self, **params: Any) -> None:
         super().__init__()
@@ -180,7 +190,10 @@ class CategoricalEmbedder(Estimator["CategoricalEmbedderModel"], _Stage, HasLabe
         if not self.isDefined("inputCols"):
             raise SettingsError("Name the categorical columns in inputCols.")
         options = {key: self.getOrDefault(p) for p, key in _OPTIONS.items() if self.isDefined(p)}
-        if is_supervised(self.getMethod()) or "statistics" in options.get("features", ()):
+        summing = set(options.get("features", ())) - {"vectors"}
+        if not self.isSet("labelCol") and self.getLabelCol() not in dataset.columns:
+            summing.discard("temporal")  # They need no label.
+        if is_supervised(self.getMethod()) or summing:
             options["label"] = self.getLabelCol()
         model = gce.fit(dataset, self.getInputCols(), quiet=True, **options)
         stage = CategoricalEmbedderModel(model).setOutputCol(self.getOutputCol())
@@ -194,6 +207,9 @@ class CategoricalEmbedderModel(Model, _Stage):
     Statistics are cross-fitted for the very frame that the stage was fitted on, which is what a
     Pipeline hands to its next stage, and for no other. `crossFit` overrides that, and a frame that
     is derived from the fitted one gets a warning unless it is set.
+
+    Temporal features are backfilled for that frame, and served from the model's state for later
+    rows. For any other rows, give the log to `setEvents`.
     """
 
     crossFit = _param("crossFit", "whether the rows were counted", bool)
@@ -202,6 +218,7 @@ class CategoricalEmbedderModel(Model, _Stage):
         super().__init__()
         self._model = model
         self._counted: DataFrame | None = None
+        self._events: DataFrame | None = None
         if model is not None:
             self._set(inputCols=model.columns)
 
@@ -213,11 +230,15 @@ class CategoricalEmbedderModel(Model, _Stage):
 
     def _transform(self, dataset: DataFrame) -> DataFrame:
         cross_fit = self.getOrDefault(self.crossFit) if self.isDefined("crossFit") else None
-        if cross_fit is None and "statistics" in self.model.info:
-            counted = self._counted
-            cross_fit = counted is not None and (
-                dataset is counted or dataset.sameSemantics(counted)
-            )
+        record, counted, events = open_model(self.model), self._counted, self._events
+
+        def is_counted() -> bool:
+            return counted is not None and (dataset is counted or dataset.sameSemantics(counted))
+
+        if events is None and takes_events(record) and is_counted():
+            events = dataset
+        if cross_fit is None and record.cross_fits:
+            cross_fit = is_counted()
             if counted is not None and not cross_fit and share_rows(dataset, counted):
                 warn(
                     "This frame shares rows with the one that the stage was fitted on, and each of "
@@ -230,7 +251,13 @@ class CategoricalEmbedderModel(Model, _Stage):
             layout="vector",
             output_column=self.getOutputCol(),
             cross_fit=cross_fit,
+            events=events,
         )
 
     def setCrossFit(self, value: bool) -> CategoricalEmbedderModel:
         return self._set(crossFit=value)
+
+    def setEvents(self, value: DataFrame | None) -> CategoricalEmbedderModel:
+        """The log that rows are backfilled from. It is not saved with the stage."""
+        self._events = value
+        return self

@@ -21,8 +21,13 @@ __all__ = ["log_model"]
 _EXACT_FLOATS = 2**53
 
 
-def log_model(model: ModelLike, name: str = "model", **options: Any) -> Any:
+def log_model(
+    model: ModelLike, name: str = "model", *, named: bool | None = None, **options: Any
+) -> Any:
     """Log to the active run. `predict` takes a pandas frame and gives `Model.lookup`'s matrix.
+
+    With `named`, it gives a frame with a column for each feature. That is the default for a model
+    with temporal features, whose time column is optional.
 
     This package travels with the model, which then needs only numpy, pandas and pyarrow.
     `options`, such as `registered_model_name`, go to `mlflow.pyfunc.log_model`, whose ModelInfo
@@ -35,14 +40,23 @@ def log_model(model: ModelLike, name: str = "model", **options: Any) -> Any:
 
     model = as_model(model)
     # Any type, because 4, 4.0 and "4" are one value, and MLflow would refuse or cast them.
-    inputs = Schema([ColSpec(AnyType(), column) for column in model.columns])
+    specs, history = (
+        [ColSpec(AnyType(), c) for c in model.columns],
+        open_model(model).lookup.history,
+    )
+    if history and history.column not in model.columns:
+        specs.append(ColSpec(AnyType(), history.column, required=False))
     # As a tensor, `spark_udf` would expect a matrix for each row.
     outputs = Schema([ColSpec(Array(DataType.float))])
+    if named := bool(history) if named is None else named:
+        outputs = Schema([ColSpec(DataType.float, feature) for feature in model.feature_names])
+        options["model_config"] = {"named": True, **options.get("model_config", {})}
+    identity = {"id": model.id, "space_id": model.space_id, "width": model.width}
     defaults = {
-        "signature": mlflow.models.ModelSignature(inputs, outputs),
+        "signature": mlflow.models.ModelSignature(Schema([*specs]), outputs),
         "code_paths": [str(Path(__file__).parent)],
         "pip_requirements": [f"{p}=={metadata.version(p)}" for p in ("numpy", "pandas", "pyarrow")],
-        "metadata": {"id": model.id, "space_id": model.space_id, "width": model.width},
+        "metadata": identity | {"feature_names": model.feature_names},
     }
     with tempfile.TemporaryDirectory() as scratch:
         folder = f"{scratch}/model"
@@ -53,18 +67,21 @@ def log_model(model: ModelLike, name: str = "model", **options: Any) -> Any:
 
 
 class _Served:
-    def __init__(self, path: str) -> None:
-        self._model = as_model(path)
+    def __init__(self, path: str, named: bool) -> None:
+        self._model, self._named = as_model(path), named
         self._rounded: dict[str, dict[float, list[Any]]] = {}
         _leave_any_type_alone()
 
-    def predict(self, model_input: pd.DataFrame, params: Any = None) -> Matrix:
+    def predict(self, model_input: pd.DataFrame, params: Any = None) -> Matrix | pd.DataFrame:
         restored = {
             name: self._exact_ids(name, model_input[name])
             for name in self._model.columns
             if name in model_input and model_input[name].dtype == float
         }
-        return self._model.lookup(model_input.assign(**restored))
+        found = self._model.lookup(model_input.assign(**restored))
+        if self._named:
+            return pd.DataFrame(found, model_input.index, self._model.feature_names)
+        return found
 
     def _exact_ids(self, column: str, cells: pd.Series) -> pd.Series:
         """MLflow reads JSON integers beside a null as floats, which round those past 2**53."""
@@ -109,6 +126,6 @@ def _leave_any_type_alone() -> None:
     setattr(utils, "_enforce_named_col_schema", enforce)  # noqa: B010
 
 
-def _load_pyfunc(path: str) -> _Served:
+def _load_pyfunc(path: str, model_config: dict[str, Any] | None = None) -> _Served:
     """MLflow calls this, by name."""
-    return _Served(path)
+    return _Served(path, bool((model_config or {}).get("named")))

@@ -15,7 +15,9 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from scipy.special import expit, softmax
 
-from gce_spark._api.loading import ModelLike, open_model
+from gce_spark._api.encoding import encode, takes_events
+from gce_spark._api.loading import ModelLike, as_model, open_model
+from gce_spark._api.model import Model
 from gce_spark._api.training import fit
 from gce_spark._features.vectors.family import start_from
 from gce_spark._frames.rows import as_arrow, encode_rows
@@ -23,6 +25,7 @@ from gce_spark._host.extras import require
 from gce_spark._learn.labels import Labels, numbers_of
 from gce_spark._learn.training import check_installed
 from gce_spark._learn.training_io import nodes_of
+from gce_spark._model.registry import FAMILIES
 from gce_spark._options.calls import ForFit
 from gce_spark._options.kinds import split
 from gce_spark._options.methods import is_supervised
@@ -30,6 +33,7 @@ from gce_spark._options.resolving import build
 from gce_spark._values import names
 from gce_spark._values.cells import decode_text, pandas_cells
 from gce_spark._values.vocabulary import vocabulary_of
+from gce_spark.errors import InputError, SettingsError
 
 require("sklearn", "sklearn", "gce_spark.sklearn")
 
@@ -91,9 +95,12 @@ class CategoricalEmbedder(TransformerMixin, _Tabular):
         columns: names or positions of the columns to embed; by default all but `numeric`.
             Only their embeddings are returned.
         numeric: columns that method entity also learns from.
-        features: "vectors", "statistics" of `y`, or both. With statistics, `fit_transform`
-            cross-fits, and so differs from `fit` and then `transform`, as `TargetEncoder`'s does.
+        features: any of "vectors", "statistics" of `y` and "temporal". `fit_transform` cross-fits
+            statistics and backfills temporal features, and so differs from `fit` and then
+            `transform`, as `TargetEncoder`'s does.
         fold_by: columns whose hash gives a row's fold; by default, its position does.
+        time_column: the column of X that holds each row's time.
+        model: a fitted `gce_spark.Model`, or its folder, to use as it is. `fit` then only opens it.
         options: any further options of `gce_spark.fit`. The others are as there.
 
     Attributes:
@@ -117,11 +124,15 @@ class CategoricalEmbedder(TransformerMixin, _Tabular):
         features: Sequence[str] = ("vectors",),
         groups: Sequence[Sequence[str] | str] | None = None,
         fold_by: _Names = None,
+        time_column: str | None = None,
+        model: ModelLike | None = None,
         options: Mapping[str, Any] | None = None,
     ) -> None:
         self.features = features
         self.groups = groups
         self.fold_by = fold_by
+        self.time_column = time_column
+        self.model = model
         self.columns = columns
         self.method = method
         self.dim = dim
@@ -138,7 +149,8 @@ class CategoricalEmbedder(TransformerMixin, _Tabular):
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.categorical = True
-        tags.target_tags.required = self._needs_labels()
+        tags.target_tags.required = self.model is None and self._needs_labels()
+        tags.requires_fit = self.model is None
         tags.transformer_tags.preserves_dtype = ["float32"]
         return tags
 
@@ -146,41 +158,58 @@ class CategoricalEmbedder(TransformerMixin, _Tabular):
         self._fit(X, y)
         return self
 
-    def fit_transform(self, X: Any, y: Any = None) -> NDArray[np.float32]:
+    def fit_transform(
+        self, X: Any, y: Any = None, events: Any = None, cross_fit: bool = False
+    ) -> NDArray[np.float32]:
+        """`events` and `cross_fit` are as in `encode`, for rows that `model` has counted."""
         frame, model = self._fit(X, y), open_model(self.model_)
-        return encode_rows(frame, model, cross_fit=model.cross_fits)
+        if self.model is None:
+            cross_fit = model.cross_fits
+            events = frame if events is None and takes_events(model) else events
+        if events is None:
+            return encode_rows(frame, model, cross_fit)
+        options: dict[str, Any] = {"layout": "flat", "keep": [], "quiet": True}
+        return encode(frame, self.model_, events=events, cross_fit=cross_fit, **options).to_numpy()
 
     def _wanted(self) -> list[str]:
         """Asked before the parameters are validated, so it must not fail."""
         features = (self.options if isinstance(self.options, Mapping) else {}).get(
             "features", self.features
         )
-        return [name for name in ("vectors", "statistics") if name in str(features)]
+        return [name for name in FAMILIES if name in str(features)]
 
     def _needs_labels(self) -> bool:
         return is_supervised(self.method) or "statistics" in self._wanted()
 
     def _fit(self, X: Any, y: Any) -> pd.DataFrame:
         """Returns the rows as they were counted."""
+        if self.model is not None:
+            self._open()
+            return self._rows(X)
         in_pairs = "vectors" in self._wanted() and not is_supervised(self.method)
         frame = self._frame(X, reset=True, fewest=1 + in_pairs)
         options = self.get_params(deep=False)
+        del options["model"]
         options["numeric"], options["fold_by"] = (
             self._named(self.numeric),
             self._named(self.fold_by) or None,
         )
         options |= {"quiet": True, **(options.pop("options") or {})}
-        aside = ("numeric", "fold_by", "group_by", "weight", "time_column")
+        aside = ("numeric", "fold_by", "group_by", "weight", "time_column", "aggregate")
         others = [name for key in aside for name in split(options.get(key) or [])]
         columns = self._named(options.pop("columns")) or [
             n for n in frame.columns if n not in others
         ]
         spare = "_" * max(map(len, frame.columns))  # Longer than any name.
-        if self._needs_labels():
-            options["label"] = f"y{spare}"
+        self._unneeded = [name for name in others if name not in columns]
+        if self._needs_labels() or (y is not None and "temporal" in self._wanted()):
+            # Under its own name if it has one, so that rows with that column can extend the model.
+            name = getattr(y, "name", None)
+            is_free = isinstance(name, str) and name.lower() not in map(str.lower, frame.columns)
+            label = options["label"] = str(name) if is_free else f"y{spare}"
             labels = _labels(self, frame, y)
             is_declared = isinstance(getattr(y, "dtype", None), pd.CategoricalDtype)
-            frame = frame.assign(**{f"y{spare}": pd.Categorical(labels) if is_declared else labels})
+            frame = frame.assign(**{label: pd.Categorical(labels) if is_declared else labels})
         if "statistics" in self._wanted() and not options["fold_by"]:
             options["fold_by"] = [f"row{spare}"]
             frame = frame.assign(**{f"row{spare}": np.arange(len(frame))})
@@ -188,15 +217,43 @@ class CategoricalEmbedder(TransformerMixin, _Tabular):
         return frame
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        """A pickle of release 0.1.0 lacks the parameters that came later."""
-        super().__setstate__({"features": ("vectors",), "groups": None, "fold_by": None, **state})
+        """A pickle of an earlier release lacks the parameters that came later."""
+        later = dict.fromkeys(("groups", "fold_by", "time_column", "model"))
+        super().__setstate__({"features": ("vectors",), "_unneeded": [], **later, **state})
 
     def transform(self, X: Any) -> NDArray[np.float32]:
+        """Columns that only fitting reads, such as `fold_by`, may be left out of a frame."""
+        return self._fitted().lookup(self._rows(X))
+
+    def _open(self) -> None:
+        for key in self.get_params(deep=False).keys() - {"model"}:
+            if repr(getattr(self, key)) != repr(getattr(type(self)(), key)):
+                raise SettingsError(
+                    f"A given model is not fitted again, so {key} has no say. Drop it."
+                )
+        self.model_ = as_model(self.model)  # type: ignore[arg-type]
+
+    def _fitted(self) -> Model:
+        if self.model is not None and not hasattr(self, "model_"):
+            self._open()
         validation.check_is_fitted(self)
-        return self.model_.lookup(self._frame(X, reset=False))
+        return self.model_
+
+    def _rows(self, X: Any) -> Any:
+        if self.model is not None:
+            if hasattr(X, "columns"):
+                return X
+            raise InputError("A given model finds its columns by name. Pass a DataFrame.")
+        if hasattr(X, "columns") and (absent := set(self._unneeded) - set(X.columns)):
+            known = [name for name in self._input_names() if name not in absent]
+            if list(X.columns) == known:
+                return X
+        return self._frame(X, reset=False)
 
     def get_feature_names_out(self, input_features: Any = None) -> NDArray[np.object_]:
-        validation.check_is_fitted(self)
+        fitted = self._fitted()
+        if self.model is not None:
+            return np.array(fitted.feature_names, object)
         given = validation._check_feature_names_in(self, input_features)
         renamed = dict(zip(self._input_names(), given, strict=True))
         model = open_model(self.model_)

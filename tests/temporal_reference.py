@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 import gce_spark as gce
 
@@ -96,3 +97,17 @@ def _of_cross(row, events, cross, info):
 
 def assert_follows_the_formulas(found, rows, log, model):
     np.testing.assert_allclose(found, by_the_formulas(rows, log, model), rtol=2e-6, atol=2e-6)
+
+
+def on_spark(spark, rows):
+    schema = (
+        "id long, day long, at string, shop string, sku long, flag double, kind string, "
+        "price double, amount double"
+    )
+    instants = rows.assign(at=rows["at"].astype(str) + "Z")
+    df = spark.createDataFrame([tuple(row) for row in _plain(instants)], schema)
+    return df.withColumn("at", df["at"].cast("timestamp"))
+
+
+def _plain(rows):
+    return (row.values() for row in pa.Table.from_pandas(rows, preserve_index=False).to_pylist())

@@ -6,7 +6,9 @@ import pytest
 from scipy import stats
 
 import gce_spark as gce
+from gce_spark._api.model import model_record
 from gce_spark._evaluation import folds, scoring
+from gce_spark._evaluation.refreshed import refresh_statistics
 from gce_spark._learn.labels import Labels
 from gce_spark._options.groups import Evaluating
 from gce_spark.errors import InputError, SettingsError
@@ -105,3 +107,43 @@ def test_the_verdict_gives_the_flags_of_the_best_choice():
     )
     assert "statistics beats the best baseline" in found.verdict
     assert found.verdict.endswith("--features statistics --label y --fold-by ROW_ID")
+
+
+def drifting_rates(days=40):
+    """Each shop's rate takes a slow random walk."""
+    random = np.random.default_rng(0)
+    rows = pd.DataFrame(
+        {"shop": random.integers(8, size=3_000), "lane": random.integers(3, size=3_000)}
+    )
+    rows["day"] = np.sort(random.integers(days, size=len(rows)))
+    level = random.normal(size=(8, days)).cumsum(axis=1)
+    level -= level.mean(axis=1, keepdims=True)
+    return rows.assign(y=level[rows["shop"], rows["day"]] + random.logistic(size=len(rows)) > 0)
+
+
+def test_by_time_temporal_features_meet_frozen_and_refreshed_statistics():
+    options = {"time_column": "day", "half_lives": [1, 4], "classifiers": "linear", "folds": 2}
+    found = gce.evaluate(drifting_rates(), "shop,lane", **QUICK | options)
+    scores = found.scores.set_index("encoder")["roc_auc"]
+    assert scores["temporal"] > scores["statistics (refreshed)"] > scores["statistics"]
+    assert "--features temporal --label y --time-column day --half-lives 1.0,4.0" in found.verdict
+    months = drifting_rates().assign(
+        day=lambda rows: [f"2024-{d // 4 + 1:02}" for d in rows["day"]]
+    )
+    assert "temporal" not in gce.evaluate(months, "shop,lane", **QUICK | options).verdict
+
+
+def test_refreshed_statistics_are_those_of_a_nightly_extension():
+    rows = drifting_rates(12).assign(id=lambda rows: rows.index)
+    past, options = rows[rows["day"] < 9], {"columns": "shop,lane", "label": "y", "quiet": True}
+    model = extended = gce.fit(past, features="statistics", fold_by="id", **options)
+    timed = model_record(gce.fit(past, features="temporal", time_column="day", **options))
+    found = refresh_statistics(
+        model_record(model), timed.parts["temporal"].aggregate.spec, rows, len(past)
+    )
+    nightly = []
+    for _, today in rows[len(past) :].groupby("day"):
+        nightly.append(extended.lookup(today))
+        extended = gce.extend(today, extended, quiet=True)
+    np.testing.assert_allclose(found[: len(nightly[0])], nightly[0], atol=1e-3)
+    np.testing.assert_allclose(found[:, 1::2], np.vstack(nightly)[:, 1::2], atol=1e-6)

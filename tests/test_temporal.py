@@ -11,7 +11,14 @@ import gce_spark as gce
 from gce_spark.errors import GceWarning, InputError, SettingsError, StorageError
 from tests import support
 from tests.support import expects, read_delta, same_bits
-from tests.temporal_reference import COLUMNS, assert_follows_the_formulas, fit, floats, make_log
+from tests.temporal_reference import (
+    COLUMNS,
+    assert_follows_the_formulas,
+    fit,
+    floats,
+    make_log,
+    on_spark,
+)
 
 KINDS = [
     {"label": "flag"},
@@ -25,19 +32,6 @@ every_kind = pytest.mark.parametrize("kind", KINDS, ids=lambda kind: str(kind["l
 @pytest.fixture(scope="module")
 def log():
     return make_log()
-
-
-def on_spark(spark, rows):
-    schema = (
-        "id long, day long, at timestamp, shop string, sku long, flag double, kind string, "
-        "price double, amount double"
-    )
-    instants = rows.assign(at=rows["at"].dt.tz_localize("UTC"))
-    return spark.createDataFrame([tuple(row) for row in _plain(instants)], schema)
-
-
-def _plain(rows):
-    return (row.values() for row in pa.Table.from_pandas(rows, preserve_index=False).to_pylist())
 
 
 def backfill(rows, model, events):
@@ -241,6 +235,17 @@ def test_a_period_that_comes_again(log):
         gce.extend(log[log["day"] == 20][1:], model, on_overlap="replace")
     with pytest.raises(InputError, match="class that the model lacks"):
         gce.extend(later.assign(flag=2), model)
+
+
+def test_a_late_row_counts_though_one_like_it_came_before(log):
+    late, model = log.groupby("day").head(1), fit(log)
+    for rows in (late[:2], late[1:3]):
+        model = gce.extend(rows, model, on_overlap="add")
+    tomorrow, events = (
+        log.assign(at=pd.Timestamp("2015-02-04")),
+        pd.concat([log, late[:2], late[1:3]]),
+    )
+    assert same_bits(model.lookup(tomorrow), backfill(tomorrow, model, events))
 
 
 def test_a_new_value_counts_from_the_next_extension(log):

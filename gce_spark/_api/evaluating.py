@@ -19,7 +19,7 @@ from gce_spark._features.fitting import learn
 from gce_spark._features.labels import task_of
 from gce_spark._frames.frame import AnyFrame, frame_of
 from gce_spark._host.extras import require
-from gce_spark._host.progress import silence, stage
+from gce_spark._host.progress import say, silence, stage
 from gce_spark._learn.labels import labelled_rows
 from gce_spark._learn.training import check_installed
 from gce_spark._learn.training_io import TrainingInput
@@ -28,6 +28,7 @@ from gce_spark._options.calls import ForEvaluate, ForFit
 from gce_spark._options.documenting import lists_options
 from gce_spark._options.keywords import EvaluateOptions
 from gce_spark._options.resolving import build, resolve_options
+from gce_spark._values import names
 from gce_spark.errors import SettingsError
 
 
@@ -42,6 +43,9 @@ def evaluate(
     that. All share the folds and the `numeric` columns, and every encoder is fitted on the training
     rows of each fold. At most `sample_rows` rows are used.
 
+    With `time_column`, each fold tests on later rows, and temporal features and statistics that are
+    refreshed each period are compared too.
+
     Example:
         print(gce.evaluate(df, ["sku", "shop"], label="bought"))
     """
@@ -50,7 +54,7 @@ def evaluate(
         settings = settings.model_copy(update={"task": task_of(frame, settings)})
         candidates = _candidates(settings)
         warn_of_unused_evaluation_options(settings, candidates)
-        fewest = 1 if settings.wants_statistics else max(map(fewest_columns, candidates))
+        fewest = max(map(fewest_columns, candidates)) if settings.features == ["vectors"] else 1
         chosen = choose_columns(frame, columns, settings, fewest=fewest)
         refuse_beyond_rows("evaluate", settings, frame.arrays(chosen))
         if settings.bins:
@@ -61,9 +65,12 @@ def evaluate(
             label,
             *settings.numeric,
             *settings.fold_by,
+            *settings.aggregate,
             *filter(None, [settings.time_column]),
         ]
         rows = labelled_rows(sample(frame, [*chosen, *others], settings), label)
+        if "temporal" in settings.features and "features" not in given.model_fields_set:
+            settings = _unless_untimed(rows, settings)
         from gce_spark._evaluation.cross_validation import cross_validate
 
         with stage("Evaluating") as update:
@@ -75,7 +82,7 @@ def checked_evaluation(given: ForEvaluate) -> ForEvaluate:
     if not given.label:
         raise SettingsError("evaluate needs the column to predict. Name it in --label.")
     defaults = {
-        "features": ["vectors", "statistics"],
+        "features": ["vectors", "statistics"] + ["temporal"] * bool(given.time_column),
         "classifiers": given.classifiers + ["catboost"] * bool(find_spec("catboost")),
     }
     settings = build(ForEvaluate, defaults | given.of(ForEvaluate, given_only=True))
@@ -86,6 +93,15 @@ def checked_evaluation(given: ForEvaluate) -> ForEvaluate:
             require(classifier, extra, f"Classifier {classifier}")
     for candidate in _candidates(settings):
         check_installed(candidate)
+    return settings
+
+
+def _unless_untimed(rows: pd.DataFrame, settings: ForEvaluate) -> ForEvaluate:
+    """Times such as 2024-03 put rows in order, but are of no one day."""
+    (name,) = names.resolve([str(settings.time_column)], list(rows.columns))
+    if rows[name].astype(str).str.fullmatch(r"\d{4}-\d\d").any():
+        say(f"Temporal features are left out, since {name!r} holds months.")
+        return settings.model_copy(update={"features": ["vectors", "statistics"]})
     return settings
 
 
@@ -101,6 +117,7 @@ def _candidates(settings: ForEvaluate) -> list[ForFit]:
 
 
 def _statistics(rows: pd.DataFrame, columns: Sequence[str], settings: ForFit) -> ModelRecord:
-    settings = settings.model_copy(update={"time_column": None})  # It has split the rows.
+    if not settings.is_timed:  # The time has only split the rows.
+        settings = settings.model_copy(update={"time_column": None})
     with silence():
         return learn(TrainingInput(count_frame(frame_of(rows), columns, settings), settings))

@@ -52,6 +52,7 @@ class Job(Saving):
     events: Path | None = option(
         None, "the log of events that temporal features are backfilled from"
     )
+    backfill: bool = option(False, "take the whole of INPUT, without --where, as the log of events")
     overwrite_counts: bool = option(False, "replace different counts in the folder")
     version: str | None = option(None, "a model's id in the folder's history, or its start")
     select: Names | None = option(None, "use only these of the model's columns (all)")

@@ -17,6 +17,7 @@ from gce_spark._host.extras import require
 from gce_spark._host.messages import warn
 from gce_spark._options.groups import OptionGroup, Reading, Session
 from gce_spark._options.resolving import G, build, own
+from gce_spark.errors import SettingsError
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
@@ -72,12 +73,14 @@ class Run:
 
     def events(self) -> DataFrame | None:
         """Read as the input is, but whole: `where` chooses the rows, and not their past."""
-        if self.job.events is None:
+        if self.job.backfill and self.job.events:
+            raise SettingsError("--backfill and --events each name the log of events. Drop one.")
+        if not (log := self.job.input if self.job.backfill else self.job.events):
             return None
         options = self.options(Reading)
-        for key in ("where", *("version_as_of", "format") * (self.job.events != self.job.input)):
+        for key in ("where", *("version_as_of", "format") * (log != self.job.input)):
             options.pop(key, None)
-        return gce.read(self.job.events, spark=self.spark, **options)
+        return gce.read(log, spark=self.spark, **options)
 
     def model(self) -> gce.Model:
         model = as_model(str(self.job.model), self.job.version)

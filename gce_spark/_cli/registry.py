@@ -62,7 +62,7 @@ COMMANDS = {
         encode.execute,
         _INPUT,
         ("model", "output"),
-        ("version", "select", "events"),
+        ("version", "select", "events", "backfill"),
         (Encoding, Writing, *_SPARK),
     ),
     "extend": Command(

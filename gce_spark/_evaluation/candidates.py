@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import shlex
+import sys
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -18,6 +19,7 @@ from sklearn.preprocessing import TargetEncoder
 
 from gce_spark._counts.in_memory import count_cells
 from gce_spark._counts.record import CountsRecord
+from gce_spark._evaluation.refreshed import backfill_rows, refresh_statistics
 from gce_spark._features.fitting import learn
 from gce_spark._host.extras import version_of
 from gce_spark._learn.labels import Labels
@@ -25,6 +27,8 @@ from gce_spark._learn.outputs import width_of
 from gce_spark._learn.training_io import TrainingInput, nodes_of
 from gce_spark._model.record import ModelRecord
 from gce_spark._options.calls import ForEvaluate, ForFit
+from gce_spark._options.groups import TemporalOptions
+from gce_spark._options.resolving import flag
 from gce_spark._values.cells import pandas_cells
 from gce_spark._values.keys import as_list
 from gce_spark._values.vocabulary import Limits, Vocabulary, offsets_of, vocabulary_of
@@ -33,7 +37,8 @@ Features = tuple[Any, Any]  # of the training rows and of the test rows; dense o
 
 FitStatistics = Callable[[pd.DataFrame, Sequence[str], ForFit], ModelRecord]
 
-NATIVE, STATISTICS = "native", "statistics"
+NATIVE, STATISTICS, TEMPORAL = "native", "statistics", "temporal"
+_EACH_PERIOD = "  # and extend it each period"
 
 
 @dataclass(frozen=True)
@@ -46,6 +51,8 @@ class Fold:
     seed: int
     # What two candidates share, with the seconds that it took.
     done: dict[str, tuple[Features, float]] = field(default_factory=dict)
+
+    models: dict[str, ModelRecord] = field(default_factory=dict)
 
     @cached_property
     def vocabularies(self) -> list[Vocabulary]:
@@ -68,7 +75,7 @@ class Fold:
 @dataclass(frozen=True)
 class Candidate:
     name: str
-    role: str  # method, statistics, control or baseline
+    role: str  # method, statistics, temporal, control or baseline
     encode: Callable[[Fold], Features]
     control: str | None = None
     flags: str = ""  # that fit these features
@@ -82,7 +89,7 @@ class Candidate:
 
 
 def list_candidates(
-    fits: Sequence[ForFit], fit: FitStatistics | None, settings: ForEvaluate
+    fits: Sequence[ForFit], fit: FitStatistics, settings: ForEvaluate
 ) -> list[Candidate]:
     def named(name: str, fit_settings: ForFit) -> str:
         return f"{name} (dim {fit_settings.dim})" if settings.dims else name
@@ -92,7 +99,7 @@ def list_candidates(
         for c in fits
     ]
     statistics = []
-    if fit:
+    if settings.wants_statistics:
         flags = f"--label {shlex.quote(str(settings.label))} --fold-by "
         flags += shlex.quote(",".join(settings.fold_by) or "ROW_ID")
         alone = Candidate(
@@ -113,6 +120,19 @@ def list_candidates(
             for method, fit_settings in zip(methods, fits, strict=True)
             if fit_settings.entry.learns_from == "counts"
         ]
+    if TEMPORAL in settings.features:
+        flags = _temporal_flags(settings)
+        statistics.append(
+            Candidate(TEMPORAL, TEMPORAL, partial(_temporal, fit, settings), None, flags)
+        )
+        if settings.wants_statistics:
+            refreshed, flags = (
+                partial(_refreshed, alone, statistics[-1]),
+                alone.flags + _EACH_PERIOD,
+            )
+            statistics.append(
+                Candidate(f"{STATISTICS} (refreshed)", STATISTICS, refreshed, None, flags)
+            )
     controls = {named("random", fit_settings): fit_settings for fit_settings in fits}
     return [
         *methods,
@@ -143,9 +163,37 @@ def _statistics(fit: FitStatistics, settings: ForFit, fold: Fold) -> Features:
         "task": _task(fold),
         "min_count": fold.limits.min_count,
     }
-    model = fit(rows, fold.columns, settings.model_copy(update=chosen))
+    model = fold.models[STATISTICS] = fit(rows, fold.columns, settings.model_copy(update=chosen))
     train = model.lookup_for(cross_fit=True).encode(pandas_cells(rows, [*fold.columns, *fold_by]))
     return train, model.lookup.encode(pandas_cells(fold.test, fold.columns))
+
+
+def _temporal_flags(settings: ForEvaluate) -> str:
+    given = {"label": settings.label, "time_column": settings.time_column}
+    given |= settings.of(TemporalOptions, given_only=True)
+    texts = {k: ",".join(map(str, v)) if isinstance(v, list) else str(v) for k, v in given.items()}
+    flags = " ".join(f"{flag(key)} {shlex.quote(text)}" for key, text in texts.items())
+    return f"--features temporal {flags}{_EACH_PERIOD}"
+
+
+def _temporal(fit: FitStatistics, settings: ForFit, fold: Fold) -> Features:
+    """No model is kept, so no time is too far ahead."""
+    chosen = {"features": [TEMPORAL], "task": _task(fold), "max_gap": sys.maxsize}
+    model = fold.models[TEMPORAL] = fit(
+        fold.train, fold.columns, settings.model_copy(update=chosen)
+    )
+    found = backfill_rows(model.parts[TEMPORAL].aggregate.spec, pd.concat([fold.train, fold.test]))
+    return found[: len(fold.train)], found[len(fold.train) :]
+
+
+def _refreshed(statistics: Candidate, temporal: Candidate, fold: Fold) -> Features:
+    (train, _), _ = statistics.features(fold)
+    temporal.features(fold)
+    spec, rows = (
+        fold.models[TEMPORAL].parts[TEMPORAL].aggregate.spec,
+        pd.concat([fold.train, fold.test]),
+    )
+    return train, refresh_statistics(fold.models[STATISTICS], spec, rows, len(train))
 
 
 def _together(vectors: Candidate, statistics: Candidate, fold: Fold) -> Features:

@@ -37,10 +37,10 @@ def cross_validate(
 ) -> Evaluation:
     labels = labels_of(rows, str(settings.label), settings.task)
     numbers = numbers_of(rows, settings.numeric)
-    with_statistics = settings.wants_statistics and len(labels.classes) <= MOST_CLASSES
-    if settings.wants_statistics and not with_statistics:
+    if len(labels.classes) > MOST_CLASSES and set(settings.features) != {"vectors"}:
         warn(f"Statistics are left out, since the label has over {MOST_CLASSES} classes.")
-    candidates = list_candidates(fits, fit_statistics if with_statistics else None, settings)
+        settings = settings.model_copy(update={"features": ["vectors"]})
+    candidates = list_candidates(fits, fit_statistics, settings)
     limits, results = FrequencyLimits(**settings.of(FrequencyLimits)).limits, []
     for number, (train, test) in enumerate(split(rows, labels, settings, settings.seed)):
         known, truth = (Labels(labels.values[part], labels.classes) for part in (train, test))

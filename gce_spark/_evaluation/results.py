@@ -15,6 +15,10 @@ _METRICS = ("accuracy", "precision", "recall", "f1", "roc_auc", "rmse", "r2")
 _SIGNIFICANT = 0.05
 # Folds share training rows, which flatters a t-test. A gap must also be this large to count.
 _NOTICEABLE = 0.002
+_REFRESHED = (
+    "Test rows of temporal, and of whatever is marked as refreshed, saw all earlier periods. Every "
+    "other encoder was frozen after the training rows."
+)
 _CLASSIFIERS = {"linear": "a linear model", "lightgbm": "LightGBM", "catboost": "CatBoost"}
 _BASELINES = {
     "label": "label encoding",
@@ -73,7 +77,7 @@ def summarise(
                 row |= {name: own[name].mean(), f"{name}_std": own[name].std()}
             row |= own[["fit_seconds", "classifier_seconds"]].mean().to_dict()
             row["width"] = int(own["width"].max())
-            if role in ("method", "statistics"):
+            if role not in ("control", "baseline"):
                 rivals = {"control": controls.get(encoder), "baseline": best}
                 for kind, other in filter(all, rivals.items()):
                     gaps = by_fold[encoder] - by_fold[other]
@@ -81,6 +85,8 @@ def summarise(
                 verdicts.append(_verdict(row, metric))
             scores.append(row)
     table = pd.DataFrame(scores)
+    if "temporal" in flags:
+        verdicts.append(_REFRESHED)
     verdicts.append(_recommendation(table, flags, metric))
     return Evaluation(table, folds, metric, rows, "\n".join(verdicts))
 

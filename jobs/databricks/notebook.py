@@ -4,6 +4,10 @@
 # MAGIC Build the wheel with `make wheel` and upload it to a volume. Install it with no extra, since
 # MAGIC pyspark would break the session. `diffpool` needs torch, which ML runtimes have; elsewhere
 # MAGIC install torch too, or choose `spectral`.
+# MAGIC
+# MAGIC With a time column, the model has temporal features. Run the notebook once without a day,
+# MAGIC to fit it and backfill the table. Then schedule it nightly with the day that has ended: it
+# MAGIC scores that day, and then adds the labels that have come in over the last week.
 
 # COMMAND ----------
 
@@ -21,36 +25,66 @@ dbutils.widgets.text("model", "/Volumes/main/default/gce/sales_model", "Model fo
 dbutils.widgets.text("output", "main.default.sales_embeddings", "Output table")
 dbutils.widgets.dropdown("method", "diffpool", ["diffpool", "spectral"], "Method")
 dbutils.widgets.text("dim", "32", "Dimensions for each column")
+dbutils.widgets.text("time_column", "", "Time, for temporal features in place of vectors")
+dbutils.widgets.text("label", "", "Label, for temporal features")
+dbutils.widgets.text("day", "", "Day to score with the saved model, as 2026-01-31")
 dbutils.widgets.dropdown("replace", "no", ["no", "yes"], "Replace the model and the table")
 
 # COMMAND ----------
 
+from datetime import date, timedelta
+
 import gce_spark as gce
 
 widget = dbutils.widgets.get
-replace = widget("replace") == "yes"
+df, folder, output = gce.read(widget("input"), spark=spark), widget("model"), widget("output")
 
-df = gce.read(widget("input"), spark=spark)
-report = gce.run(
-    df,
-    widget("columns"),
-    model=widget("model"),
-    output=widget("output"),
-    method=widget("method"),
-    dim=widget("dim"),
-    overwrite_model=replace,
-    mode="overwrite" if replace else "error",
-)
-model = gce.load(widget("model"))
-displayHTML(model._repr_html_())
+if not widget("day"):
+    replace = widget("replace") == "yes"
+    features = {"method": widget("method"), "dim": widget("dim")}
+    if widget("time_column"):
+        features = {"features": "temporal", "time_column": widget("time_column")}
+        features["label"] = widget("label") or None
+    report = gce.run(
+        df,
+        widget("columns"),
+        model=folder,
+        output=output,
+        overwrite_model=replace,
+        mode="overwrite" if replace else "error",
+        **features,
+    )
 
 # COMMAND ----------
 
-column = model.columns[0]
-commonest = model.vectors(column)["value"].iloc[0]
-display(model.neighbors(column, commonest))
+if widget("day"):
+    day, model = date.fromisoformat(widget("day")), gce.load(folder)
+    state = model.info["temporal"]
+    time = "`" + state["time_column"].replace("`", "``") + "`"
+
+    def last_days(days: int) -> str:
+        """Whole days in UTC, as the model's periods are, whatever the session's zone."""
+        zone = " 00:00:00Z" * (dict(df.dtypes)[state["time_column"]] == "timestamp")
+        start, end = day - timedelta(days - 1), day + timedelta(1)
+        return f"{time} >= '{start}{zone}' AND {time} < '{end}{zone}'"
+
+    events = df if str(day) <= state["last"] else None  # A day that is run again is backfilled.
+    today = df.where(last_days(1))
+    report = gce.write(today, model, output, events=events, replace_where=last_days(1))
+    if str(day) >= state["last"]:
+        week = df.where(last_days(state["open_periods"]))
+        gce.extend(week, model, on_overlap="replace").save(folder, overwrite=True)
+
+# COMMAND ----------
+
+model = gce.load(folder)
+displayHTML(model._repr_html_())
+if "temporal" not in model.info:
+    column = model.columns[0]
+    commonest = model.vectors(column)["value"].iloc[0]
+    display(model.neighbors(column, commonest))
 
 # COMMAND ----------
 
 print(f"{report.rows:,} rows are in version {report.version} of {report.table}")
-display(spark.table(widget("output")).limit(10))
+display(spark.table(output).limit(10))

@@ -12,7 +12,7 @@ from tests.platforms import servers
 from tests.support import ROOT, same_bits, stacked
 
 AIRFLOW = ROOT / ".venv-airflow/bin"
-SATURDAY, SUNDAY = "2026-01-03", "2026-01-04"
+FRIDAY, SATURDAY, SUNDAY = "2026-01-02", "2026-01-03", "2026-01-04"
 RUN_ONE_DAY = """
 import json, sys, pendulum
 from gce_embeddings import dag
@@ -22,16 +22,15 @@ print("\\nRESULT", json.dumps([run.state, ran]))
 """
 
 
-def test_two_days_and_a_rerun_double_no_row(jars, tmp_path):
-    rows = support.sales(1_200).assign(day=[SATURDAY, SUNDAY] * 600)
-    rows.loc[(rows["day"] == SUNDAY) & (rows["sku"] == "g0-p0"), "sku"] = "g0-new"
+def deploy(jars, tmp_path, rows, **options):
+    """A function that runs one day, and the variables that it runs with."""
     (tmp_path / "in").mkdir()
     config = {
         "input": f"{tmp_path}/in",
         "columns": ["sku", "shop"],
         "output": f"{tmp_path}/t",
         "partition_by": ["day"],
-        "method": "spectral",
+        **options,
     }
     (tmp_path / "job.yaml").write_text(json.dumps(config))
     properties = {
@@ -66,6 +65,31 @@ def test_two_days_and_a_rerun_double_no_row(jars, tmp_path):
         assert state == "success", out[-8000:]
         return ran
 
+    return run, variables
+
+
+def test_temporal_features_score_a_day_and_then_count_it(jars, tmp_path):
+    rows = support.sales(1_200).assign(day=[FRIDAY, SATURDAY] * 600)
+    options = {"features": ["temporal"], "time_column": "day", "label": "y"}
+    run, _ = deploy(jars, tmp_path, rows, **options)
+    # Friday's labels come late, and its first run is of a day that the fit has counted.
+    labels, rows["y"] = rows["y"].copy(), rows["y"].mask(rows["id"] % 3 == 0)
+    assert run(FRIDAY) == ["add_labels", "encode", "rebuild"]
+    scored = gce.load(tmp_path / "m").lookup(rows[1::2])
+    rows["y"] = labels.astype(float)
+    rows[::2].to_parquet(tmp_path / f"in/{FRIDAY}.parquet", index=False)
+    assert run(SATURDAY) == ["add_labels", "encode"]
+    model, written = gce.load(tmp_path / "m"), DeltaTable(tmp_path / "t").to_pandas()
+    assert same_bits(stacked(written.sort_values("id")["embedding"][1::2]), scored)
+    tomorrow = rows.assign(day=SUNDAY)
+    backfilled = gce.encode(tomorrow, model, events=rows)["embedding"]
+    assert same_bits(model.lookup(tomorrow), stacked(backfilled))
+
+
+def test_two_days_and_a_rerun_double_no_row(jars, tmp_path):
+    rows = support.sales(1_200).assign(day=[SATURDAY, SUNDAY] * 600)
+    rows.loc[(rows["day"] == SUNDAY) & (rows["sku"] == "g0-p0"), "sku"] = "g0-new"
+    run, variables = deploy(jars, tmp_path, rows, method="spectral")
     assert run(SATURDAY) == ["encode", "rebuild"]
     assert run(SUNDAY) == ["drift", "encode", "extend"]
     # A worker that cannot see the model asks Spark, which finds the table and leaves it.

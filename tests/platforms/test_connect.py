@@ -14,6 +14,7 @@ from pyspark.sql import SparkSession
 import gce_spark as gce
 from gce_spark import ml
 from tests import support
+from tests import temporal_reference as reference
 from tests.platforms import servers
 from tests.platforms.servers import EXECUTOR_PYTHON, LOOPBACK, SPARK_HOME
 from tests.support import ROOT, same_bits, stacked
@@ -70,17 +71,38 @@ class Widgets(dict):
     dropdown = text
 
 
-def test_the_notebook(spark, sales, tmp_path):
-    spark.createDataFrame(sales).write.format("delta").saveAsTable("sales")
-    source, output = "spark_catalog.default.sales", "spark_catalog.default.sales_embeddings"
-    widgets, shown = Widgets(input=source, output=output, model=f"{tmp_path}/m"), []
+def run_notebook(spark, **widgets):
+    shown = []
     names = {
         "spark": spark,
-        "dbutils": SimpleNamespace(widgets=widgets),
+        "dbutils": SimpleNamespace(widgets=Widgets(**widgets)),
         "display": shown.append,
         "displayHTML": shown.append,
     }
     runpy.run_path(str(ROOT / "jobs/databricks/notebook.py"), names)
+    return shown
+
+
+def test_the_notebooks_nightly_loop(spark, tmp_path):
+    log, output = reference.make_log(days=10), "spark_catalog.default.log_features"
+    df = reference.on_spark(spark, log).coalesce(1)
+    widgets = {"input": f"{tmp_path}/log", "output": output, "model": f"{tmp_path}/m"}
+    widgets |= {"time_column": "at", "label": "flag"}
+    df.where("day < 9").write.format("delta").save(widgets["input"])
+    run_notebook(spark, **widgets)
+    df.where("day = 9").write.format("delta").mode("append").save(widgets["input"])
+    for _ in range(2):  # First from the model's state, and then again as a backfill.
+        run_notebook(spark, **widgets, day="2015-01-14")
+        expected = reference.floats(gce.encode(log, tmp_path / "m", events=log))
+        assert same_bits(reference.floats(spark.table(output)), expected)
+    assert gce.load(tmp_path / "m").info["temporal"]["last"] == "2015-01-14"
+    assert len(gce.history(tmp_path / "m")) == 2
+
+
+def test_the_notebook(spark, sales, tmp_path):
+    spark.createDataFrame(sales).write.format("delta").saveAsTable("sales")
+    source, output = "spark_catalog.default.sales", "spark_catalog.default.sales_embeddings"
+    shown = run_notebook(spark, input=source, output=output, model=f"{tmp_path}/m")
     model, rows = gce.load(tmp_path / "m"), spark.table(output).orderBy("id").toPandas()
     assert model.id == gce.fit(sales, ["sku", "shop"]).id
     assert same_bits(stacked(rows["embedding"]), model.lookup(sales))

@@ -124,12 +124,23 @@ def test_a_logged_mlflow_model_serves_the_same(copy, local_mlflow):
     assert same_bits(served, stacked(EXPECTED["folders"]["both"]["served"]))
 
 
-@pytest.mark.parametrize("name", ["both", "by-time"])
-def test_the_same_rows_and_seed_give_the_same_id(name):
-    columns, options = programs.MODELS[name]
-    model, stored = gce.fit(COUNTED, columns, **options), gce.load(FIXTURES / "models" / name)
-    np.testing.assert_allclose(model.lookup(COUNTED), stored.lookup(COUNTED), atol=1e-3)
-    assert name == "both" or model.id == stored.id  # Training's last bits depend on the CPU.
+def test_the_same_rows_give_the_same_statistics():
+    columns, options = programs.MODELS["by-time"]
+    assert gce.fit(COUNTED, columns, **options).id == gce.load(FIXTURES / "models/by-time").id
+
+
+def test_the_same_rows_and_seed_give_the_releases_id(released_package, tmp_path):
+    """Trained vectors depend on the CPU, so the release trains its own here."""
+    columns, options = programs.MODELS["both"]
+    COUNTED.to_pickle(tmp_path / "rows.pickle")
+    code = (
+        "import sys, pandas, gce_spark as gce\n"
+        "assert gce.__file__.startswith(sys.argv[1])\n"
+        f"print(gce.fit(pandas.read_pickle(sys.argv[2]), {columns}, **{options}).id)"
+    )
+    package = released_package(RELEASE)
+    out = support.python(code, package, tmp_path / "rows.pickle", cwd=package)
+    assert out.strip() == gce.fit(COUNTED, columns, **options).id
 
 
 def test_the_release_serves_what_is_saved_today(released_package, tmp_path):

@@ -12,9 +12,8 @@ import numpy as np
 from gce_spark._features import labels
 from gce_spark._features.cross_search import MOST_CHOSEN, NARROW, Search
 from gce_spark._features.family import Request
-from gce_spark._features.temporal.events import Events, combination_hashes, hash_values
+from gce_spark._features.temporal.events import Events, combination_hashes, hash_values, timeline_of
 from gce_spark._features.temporal.spec import TemporalSpec
-from gce_spark._features.temporal.timeline import Entries, Timeline, accumulate
 from gce_spark._values.cells import pandas_cells, raw_cells
 from gce_spark._values.vocabulary import Cross, Doubles
 
@@ -46,10 +45,8 @@ def choose_crosses(request: Request, spec: TemporalSpec) -> Sequence[Cross]:
         """The mean of a row's rates. Like all its features, they come from earlier rows alone."""
         hashes, ones, found = combination_hashes(values, cross), np.ones(len(periods)), []
         for target in targets.T:
-            rows, sums = Events(values, periods, np.array([ones, ones, target])).sum_by(cross)
-            timeline = Timeline(
-                centred, accumulate(centred, Entries(hashes[rows], periods[rows], sums))
-            )
+            events = Events(values, periods, np.array([ones, ones, target]))
+            timeline = timeline_of(centred, events, cross)
             found.append(
                 timeline.features(hashes, periods)[:, : 1 + len(spec.half_lives)].mean(axis=1)
             )

@@ -11,6 +11,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from gce_spark._features.temporal.spec import TemporalSpec
+from gce_spark._features.temporal.timeline import Entries, Timeline, accumulate
 from gce_spark._values.cells import Cells
 from gce_spark._values.classes import find_classes
 from gce_spark._values.hashing import Hashes, key_hashes, mix_hashes, row_hashes
@@ -73,18 +74,29 @@ def distinct_rows(tags: Hashes) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
     return codes, rows
 
 
-def read_events(spec: TemporalSpec, cells: Sequence[Cells]) -> Events:
-    """From the cells of `spec.event_columns`."""
+def read_events(
+    spec: TemporalSpec, cells: Sequence[Cells], *, knows_all_classes: bool = True
+) -> Events:
+    """From the cells of `spec.event_columns`. A class that it lacks is refused, or else missing."""
     width = len(spec.columns)
     periods = spec.clock.known_periods(cells[width])
     sums, others = [np.ones(len(periods))], list(zip(spec.event_columns, cells, strict=True))
     if spec.classes is not None:
-        classes = _class_numbers(spec, cells[width + 1])
+        labels = cells[width + 1]
+        classes = find_classes(labels.keys, spec.classes)[labels.codes]
+        for key in Cells(labels.codes[classes < 0], labels.keys).present_keys() * knows_all_classes:
+            raise new_class_error(spec, key)
         sums += [(classes == at).astype(float) for at in range(len(spec.classes))]
     for name, own in (others[at] for at in spec.raw[1:]):
         numbers = _numbers(own, name)
         sums += [(~np.isnan(numbers)).astype(float), np.nan_to_num(numbers).astype(float)]
     return Events(hash_values(spec.columns, cells), periods, np.array(sums))
+
+
+def timeline_of(spec: TemporalSpec, events: Events, cross: Cross) -> Timeline:
+    rows, sums = events.sum_by(cross)
+    own = Entries(combination_hashes(events.values[:, rows], cross), events.periods[rows], sums)
+    return Timeline(spec, accumulate(spec, own))
 
 
 def fingerprint_rows(spec: TemporalSpec, cells: Sequence[Cells]) -> Hashes:
@@ -105,13 +117,6 @@ def _numbers(cells: Cells, name: str) -> NDArray[np.float32]:
     if (np.abs(numbers) > np.finfo(np.float32).max).any():
         raise InputError(f"Column {name!r} is not always finite. Make those cells null.")
     return numbers.astype(np.float32)
-
-
-def _class_numbers(spec: TemporalSpec, labels: Cells) -> Ints:
-    classes = find_classes(labels.keys, spec.classes or ())[labels.codes]
-    for key in {labels.keys[code] for code in np.unique(labels.codes[classes < 0])} - {None}:
-        raise new_class_error(spec, str(key))
-    return classes
 
 
 def new_class_error(spec: TemporalSpec, name: str) -> InputError:

@@ -45,8 +45,15 @@ class Ledger(NamedTuple):
         return totals
 
     def repeats(self, given: Ledger, *, of_batches: bool) -> Ints:
-        """The periods of `given` whose rows are all that they have here, or else one batch."""
-        known = Ledger.join([self.by_period(), self]) if of_batches else self.by_period()
-        lines = set(zip(*(part.tolist() for part in known), strict=True))
-        found = zip(*(part.tolist() for part in given.by_period()), strict=True)
-        return np.array([line[0] for line in found if line in lines], np.int64)
+        """The periods of `given` whose rows are just those that they have here.
+
+        With `of_batches`, all its periods if each matches an earlier batch, as a retry's do. That
+        some do proves nothing: two late rows may well be alike.
+        """
+        lines = list(zip(*(part.tolist() for part in given.by_period()), strict=True))
+        totals, batches = (
+            set(zip(*(part.tolist() for part in own), strict=True))
+            for own in (self.by_period(), self)
+        )
+        is_retry = of_batches and set(lines) <= totals | batches
+        return np.array([line[0] for line in lines if is_retry or line in totals], np.int64)

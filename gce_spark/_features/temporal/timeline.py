@@ -94,9 +94,13 @@ class Timeline:
 
     def find(self, hashes: Hashes, periods: Ints | int) -> Matrix:
         """The same for a few."""
+        return self.formulas(*self.visible(hashes, periods))
+
+    def visible(self, hashes: Hashes, periods: Ints | int) -> tuple[Doubles, Ints]:
+        """The latest running sums that each row may see, and their age."""
         held = self._entries
-        visible = self._periods.searchsorted(periods - self._delay)
+        ranks = self._periods.searchsorted(periods - self._delay)
         firsts = self._combinations.searchsorted(hashes) * len(self._periods)
-        at = self._keys.searchsorted(firsts + visible) - 1
+        at = self._keys.searchsorted(firsts + ranks) - 1
         at[held.hashes[at] != hashes] = -1
-        return self.formulas(held.sums.take(at, axis=0), periods - held.periods[at])
+        return held.sums.take(at, axis=0), periods - held.periods[at]
