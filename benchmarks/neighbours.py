@@ -10,6 +10,7 @@ import argparse
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 from unittest import mock
@@ -104,11 +105,16 @@ def entrants(task: Task, split: Split) -> Iterator[tuple[str, str, Callable[[], 
             model = gce.train(counts, dim=DIM, quiet=True, **options)
         return vectors_of(model, task.column, split.truth.index)
 
-    def als(alpha: float, regularization: float) -> np.ndarray:
+    def als(bm25: str | None, alpha: float, regularization: float) -> np.ndarray:
+        """`bm25` names what BM25 takes for its documents: the values, or the units."""
         from implicit.cpu.als import AlternatingLeastSquares
+        from implicit.nearest_neighbours import bm25_weight
 
+        weights = split.train
+        if bm25:
+            weights = bm25_weight(weights.T).T if bm25 == "values" else bm25_weight(weights)
         model = AlternatingLeastSquares(DIM, regularization, alpha, iterations=12, random_state=0)
-        model.fit(split.train, show_progress=False)
+        model.fit(weights.tocsr(), show_progress=False)
         return model.item_factors[split.asked]
 
     def cleora(iterations: int, whiten: bool) -> np.ndarray:
@@ -135,7 +141,11 @@ def entrants(task: Task, split: Split) -> Iterator[tuple[str, str, Callable[[], 
     yield "spectral", "", partial(ours, method="spectral")
     yield "random", "", partial(noise, len(split.asked))
     for grid in ((5, 0.1), (40, 0.1), (40, 10)):
-        yield "ALS", f"alpha, regularization = {grid}", partial(als, *grid)
+        yield "ALS", f"alpha, regularization = {grid}", partial(als, None, *grid)
+    strengths = ((1, 0.1), (1, 10), (5, 0.1), (5, 10), (5, 100), (20, 100))
+    for documents, grid in product(("values", "units"), strengths):
+        settings = f"{documents} as documents; alpha, regularization = {grid}"
+        yield "ALS-BM25", settings, partial(als, documents, *grid)
     for steps in ((3, False), (4, True), (8, True), (16, True)):
         yield "Cleora", f"iterations, whiten = {steps}", partial(cleora, *steps)
     epochs = max(10, 10_000_000 // split.train.nnz)
