@@ -1,4 +1,5 @@
 import json
+import re
 
 import numpy as np
 import pandas as pd
@@ -9,6 +10,7 @@ import gce_spark as gce
 from benchmarks import datasets
 from tests import support
 from tests.support import expects
+from tests.test_page import Page
 
 FLIGHT_COLUMNS = ["carrier", "tailnum", "origin", "dest", "flight", "hour"]
 
@@ -140,11 +142,33 @@ def test_values_stay_text_on_the_page(sales, tmp_path):
     assert ("&lt;script&gt;" in page, "<script>" in page) == (True, False)
 
 
-def test_baskets_whose_members_no_longer_belong_together():
+def test_baskets_whose_members_no_longer_belong_together(tmp_path):
     def baskets(seed):
         rows = support.sales(9_000, seed=seed)
         return rows.assign(basket=rows["shop"] + (rows.groupby("shop").cumcount() // 3).astype(str))
 
     model, later = gce.fit(baskets(0), "sku", group_by="basket", method="spectral"), baskets(1)
     assert named(gce.drift(later, model)) == []
-    assert named(gce.drift(later.assign(basket=later["id"] // 3), model)) == ["sku"]
+    mixed = later.assign(basket=later["id"] // 3)
+    assert named(gce.drift(mixed, model, html=tmp_path / "d.html")) == ["sku"]
+    assert "co-occurrences broke" in (tmp_path / "d.html").read_text()
+
+
+def test_the_page_names_the_values_behind_each_verdict(tmp_path):
+    rows = pd.DataFrame({"a": np.arange(2_000) % 4, "id": range(2_000)})
+    rows = rows.assign(b=rows["a"] % 2, y=rows["a"] // 2)
+    model = gce.fit(
+        rows, "a,b", features="vectors,statistics", method="spectral", label="y", fold_by="id"
+    )
+    later = rows.assign(
+        a=rows["a"].replace(3, 9), b=1 - rows["b"], y=rows["y"].mask(rows["a"] == 0, 1)
+    )
+    labels = {"a": {0: "<b>", 3: "gone", 9.0: "fresh"}, "b": {0: "even", 1: "odd"}}
+    gce.drift(later, model, html=tmp_path / "d.html", labels=labels)
+    words = Page((tmp_path / "d.html").read_text("utf-8")).words
+    assert "Unseen values value rows share fresh 9 500 25.00%" in words
+    assert "share changed most value then now gone 3 25.00% 0.00%" in words
+    assert "rows then rows now <b> 0 0.0% 100.0% 500 500" in words
+    assert re.search(r"lost partner .*<b> 0 0% b even 0 100.0% 0.0%", words)
+    with pytest.warns(gce.errors.GceWarning, match="Add --html"):
+        gce.drift(later, model, labels=labels)

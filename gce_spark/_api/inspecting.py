@@ -13,9 +13,10 @@ from typing_extensions import Unpack
 from gce_spark._api.counting import any_session
 from gce_spark._api.loading import ModelLike, open_model
 from gce_spark._api.model import Model
-from gce_spark._host.messages import printable
+from gce_spark._host.messages import printable, warn
 from gce_spark._inspect.diff import differences
 from gce_spark._inspect.page import render
+from gce_spark._inspect.reading_labels import Labels, read_labels
 from gce_spark._inspect.text import describe, describe_writes
 from gce_spark._options.calls import ForDiff
 from gce_spark._options.documenting import lists_options
@@ -50,21 +51,34 @@ def inspect(
     model: ModelLike,
     *,
     html: str | os.PathLike[str] | None = None,
+    labels: Labels | None = None,
     spark: SparkSession | None = None,
     **options: Unpack[Quiet],
 ) -> str:
     """Describe a model in text. With `html`, also write a self-contained page to that file.
 
+    `labels` gives the values on the page their names. It is {column: {key: text}}, or a frame or a
+    CSV or Parquet file of key and text, or {column: such a frame or file}.
+
     Given a Delta path or a `schema.table`, list which model wrote which of its versions.
+
+    Example:
+        gce.inspect(model, html="model.html", labels={"sku": {1042: "whole milk"}})
     """
     with resolve_options(Output, options):
         if not isinstance(model, Model) and is_table(model):
             if html is not None:
                 raise SettingsError("A table has no page. Drop html, or inspect its model.")
+            if labels is not None:
+                raise SettingsError(
+                    "A table has no values to name. Drop labels, or inspect its model."
+                )
             return printable(describe_writes(table_writes(model, spark)))
         record = open_model(model)
+        value_names = read_labels(labels, record.vocabularies)
+        warn_of_unused_labels(labels, html)
         if html is not None:
-            write_page(html, render(record))
+            write_page(html, render(record, value_names))
         return printable(describe(record))
 
 
@@ -85,6 +99,12 @@ def table_writes(table: str | os.PathLike[str], spark: SparkSession | None) -> l
     from gce_spark._spark.delta.lineage import writes_of
 
     return writes_of(spark, table)
+
+
+def warn_of_unused_labels(labels: Labels | None, html: object) -> None:
+    """No refusal, since one config file may serve commands with a page and without."""
+    if labels is not None and html is None:
+        warn("labels changes nothing here, since only the page shows values. Add --html.")
 
 
 def write_page(path: str | os.PathLike[str], page: str) -> None:

@@ -13,6 +13,7 @@ import pandas as pd
 
 from gce_spark._features.vectors.part import vectors_of
 from gce_spark._frames.rows import Rows, column_of, encode_rows
+from gce_spark._inspect.reading_labels import Labels, read_labels
 from gce_spark._inspect.text import overview
 from gce_spark._model.block import Matrix, unit_rows
 from gce_spark._model.packing import unpack
@@ -110,8 +111,13 @@ class Model:
             }
         )
 
-    def neighbors(self, column: str, value: Any, k: int = 10) -> pd.DataFrame:
-        """The k values of the same column that are nearest by cosine: value, similarity."""
+    def neighbors(
+        self, column: str, value: Any, k: int = 10, *, labels: Labels | None = None
+    ) -> pd.DataFrame:
+        """The k values of the same column that are nearest by cosine: value, similarity.
+
+        `labels` adds their names, as for `gce.inspect`, in the column value_label.
+        """
         if k < 1:
             raise SettingsError(f"k must be at least 1, not {k}.")
         vocabulary, matrix = vectors_of(self._record, column)
@@ -129,7 +135,11 @@ class Model:
         )  # A vector of zeros is near to none.
         nearest = order[(order != node) & has_direction[order] & has_direction[node]][:k]
         values = as_list(vocabulary.values.take(nearest))
-        return pd.DataFrame({"value": values, "similarity": similarity[nearest]})
+        found = pd.DataFrame({"value": values, "similarity": similarity[nearest]})
+        if labels is not None:
+            value_names = read_labels(labels, self._record.vocabularies, column)
+            found["value_label"] = value_names.find(vocabulary.name, values)
+        return found
 
     def save(
         self,

@@ -25,7 +25,7 @@ from gce_spark._options.groups import (
     Session,
     option,
 )
-from gce_spark._options.kinds import Names, Path
+from gce_spark._options.kinds import Names, Path, split
 from gce_spark._options.resolving import build, flag, option_names
 from gce_spark._store import files
 from gce_spark._store.paths import local_path
@@ -37,33 +37,49 @@ def _listed(value: Any) -> Any:
     return [value] if isinstance(value, str) else value
 
 
+def _files_by_column(value: Any) -> Any:
+    """Read `sku=a.csv,shop=b.csv`, unless it is the path of a file, as in a partition's folder."""
+    if not isinstance(value, str) or "=" not in value or "://" in value.partition("=")[0]:
+        return value
+    return value if files.exists(value) else dict(item.partition("=")[::2] for item in split(value))
+
+
 class Job(Saving):
     """What the Python functions take as positional arguments, and what only commands have."""
 
-    input: Path | None = option(None, "Delta path, catalog table, or file, folder or glob")
-    columns: Names | None = option(None, "the categorical columns (chosen, and printed)")
-    model: Path | None = option(None, "the model's folder")
+    input: Path | None = option(None, "Delta path, catalog table, file, folder or glob to read")
+    columns: Names | None = option(None, "categorical columns (chosen automatically and printed)")
+    model: Path | None = option(None, "folder of the model")
     counts: Annotated[list[Path], BeforeValidator(_listed)] = option(
-        [], "the counts' folder; train, extend and drift sum several"
+        [], "folder of the counts; train, extend and drift accept several and add them up"
     )
-    base: Path | None = option(None, "the model to start from")
-    start: Path | None = option(None, "a model whose vectors method entity begins with")
-    output: Path | None = option(None, "Delta path or catalog table")
+    base: Path | None = option(None, "model to extend")
+    start: Path | None = option(None, "model whose vectors initialise method entity")
+    output: Path | None = option(None, "Delta path or catalog table to write")
     events: Path | None = option(
         None, "the log of events that temporal features are backfilled from"
     )
-    overwrite_counts: bool = option(False, "replace different counts in the folder")
-    version: str | None = option(None, "a model's id in the folder's history, or its start")
-    select: Names | None = option(None, "use only these of the model's columns (all)")
-    fail_on: Literal["extend", "refit", "never"] = option(
-        "refit", "drift exits with 3 at this verdict, or a worse one"
+    overwrite_counts: bool = option(False, "replace the folder's counts if they are different ones")
+    version: str | None = option(
+        None, "id of a model in the folder's history, or the first characters of that id"
     )
-    a: Path | None = option(None, "the earlier model's folder")
-    b: Path | None = option(None, "the later model's folder")
-    html: Path | None = option(None, "write a self-contained page to this file")
-    column: str | None = option(None, "the column whose values are listed")
-    value: str | None = option(None, "show this value's neighbours")
-    k: int = option(10, "how many to show", ge=1)
+    select: Names | None = option(None, "use only these columns of the model (all)")
+    fail_on: Literal["extend", "refit", "never"] = option(
+        "refit", "exit with code 3 on this verdict or a worse one"
+    )
+    a: Path | None = option(None, "folder of the earlier model")
+    b: Path | None = option(None, "folder of the later model")
+    html: Path | None = option(None, "write a self-contained HTML page to this file")
+    labels: Annotated[
+        Path | dict[str, Path | dict[str, str]] | None, BeforeValidator(_files_by_column)
+    ] = option(
+        None,
+        "names to show for values: a CSV or Parquet file of key and text, or one for each column, "
+        "as sku=skus.csv,shop=shops.csv",
+    )
+    column: str | None = option(None, "column whose values are listed")
+    value: str | None = option(None, "show the neighbours of this value")
+    k: int = option(10, "number of neighbours to show", ge=1)
 
 
 class Common(Output):
@@ -231,7 +247,10 @@ def _read_config(path: str, known: Sequence[str]) -> dict[str, Any]:
             raise SettingsError(f"{path} has an unknown key {key!r}.{names.suggestion(key, known)}")
         if key in config:
             raise SettingsError(f"{path} sets {key!r} twice. Remove one.")
-        if not all(isinstance(part, yaml.ScalarNode) for part in _parts(node)):
+        parts = _parts(node)
+        if key == "labels":  # {column: {key: text}} has a level more.
+            parts = [inner for part in parts for inner in _parts(part)]
+        if not all(isinstance(part, yaml.ScalarNode) for part in parts):
             raise SettingsError(f"{path} nests {key!r} past the limit: options have two levels.")
         is_null = (
             isinstance(node, yaml.ScalarNode) and not node.style and node.value in ("", "~", "null")

@@ -76,14 +76,18 @@ COMMANDS = {
         drift.execute,
         _INPUT,
         ("model",),
-        ("counts", "version", "select", "html", "fail_on"),
+        ("counts", "version", "select", "html", "labels", "fail_on"),
         (Drifting, *_SPARK),
     ),
     "evaluate": Command(
         evaluate.execute, _INPUT, (), ("columns",), (Evaluating, Counting, Training, *_SPARK)
     ),
     "inspect": Command(
-        inspect.execute, ("model",), (), ("version", "html", "column", "value", "k"), (Session,)
+        inspect.execute,
+        ("model",),
+        (),
+        ("version", "html", "labels", "column", "value", "k"),
+        (Session,),
     ),
     "diff": Command(diff.execute, ("a", "b"), (), (), (Aligning,)),
     "export": Command(
@@ -97,7 +101,7 @@ COMMANDS = {
         neighbors.execute,
         ("model",),
         ("column",),
-        ("output", "version"),
+        ("output", "version", "labels"),
         (NeighborSearch, Exporting, Session),
     ),
     "history": Command(history.execute, ("model",), (), (), ()),

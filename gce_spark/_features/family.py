@@ -18,12 +18,14 @@ from gce_spark._counts.baskets import BasketSpec
 from gce_spark._counts.pairs import NO_PAIRS, Pairs
 from gce_spark._counts.record import Aggregate, CountsRecord, Guard
 from gce_spark._features.growth import Tally
+from gce_spark._features.value_table import ValueTable
 from gce_spark._frames.frame import Frame
 from gce_spark._learn.training_io import TrainingInput
 from gce_spark._model.record import ModelRecord
 from gce_spark._model.registry import FAMILIES
 from gce_spark._options.calls import ForExtend
 from gce_spark._options.groups import Counting, Drifting
+from gce_spark._values.value_names import ValueNames
 from gce_spark._values.vocabulary import Ints, Vocabulary
 from gce_spark.errors import SettingsError
 
@@ -87,6 +89,7 @@ class Findings:
     found: Sequence[Finding] = ()
     measures: Mapping[str, Sequence[Any]] = field(default_factory=dict)  # columns of drift's table
     needs_refit: bool = False  # when a column's values have changed at large
+    value_tables: Sequence[ValueTable] = ()  # for drift's page
 
 
 class Family(ABC):
@@ -170,7 +173,9 @@ class Family(ABC):
         """What is to be encoded in place of these. The frame keeps at least the `kept` columns."""
         return model, frame
 
-    def render(self, model: ModelRecord) -> tuple[str, dict[str, Any]] | None:
+    def render(
+        self, model: ModelRecord, value_names: ValueNames
+    ) -> tuple[str, dict[str, Any]] | None:
         """Its section of `inspect`'s page: a template's path in the package, and its variables."""
         return None
 

@@ -14,6 +14,7 @@ import pandas as pd
 
 from gce_spark._counts.record import CountsRecord
 from gce_spark._features.family import Finding, families
+from gce_spark._features.value_table import ValueTable
 from gce_spark._inspect.frequencies import Frequencies, compare_frequencies
 from gce_spark._model.record import ModelRecord
 from gce_spark._options.groups import Drifting
@@ -25,7 +26,7 @@ _MOSTLY = 0.5  # Past this share of unseen values, a column has been replaced, a
 @dataclass(frozen=True)
 class Drift:
     table: pd.DataFrame
-    frequencies: list[Frequencies]
+    value_tables: list[ValueTable]
     verdict: str
     reasons: list[str]
 
@@ -37,7 +38,8 @@ class Drift:
 
 
 def measure_drift(model: ModelRecord, counts: CountsRecord, limits: Drifting) -> Drift:
-    frequencies = list(map(compare_frequencies, model.vocabularies, counts.vocabularies))
+    both = zip(model.vocabularies, counts.vocabularies, strict=True)
+    frequencies = [compare_frequencies(at, old, new) for at, (old, new) in enumerate(both)]
     checked = [family.check_drift(model, counts, limits) for family in families(model.parts)]
     found, needs_refit = [], any(own.needs_refit for own in checked)
     for at, (v, measured) in enumerate(zip(model.vocabularies, frequencies, strict=True)):
@@ -64,7 +66,9 @@ def measure_drift(model: ModelRecord, counts: CountsRecord, limits: Drifting) ->
         f"{reason}." if at is None else f"In {model.columns[at]!r}, {reason}."
         for at, _, reason in found
     ]
-    return Drift(pd.DataFrame(table), frequencies, max(verdicts, key=VERDICTS.index), reasons)
+    listed = [values for own in frequencies for values in own.value_tables]
+    listed += [values for own in checked for values in own.value_tables]
+    return Drift(pd.DataFrame(table), listed, max(verdicts, key=VERDICTS.index), reasons)
 
 
 def _findings(found: Frequencies, limits: Drifting, worst: str) -> Iterator[tuple[str, str]]:

@@ -8,17 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.spatial.distance import jensenshannon
 
+from gce_spark._features.value_table import LISTED, ValueRef, ValueTable
 from gce_spark._values.vocabulary import Ints, Vocabulary, nodes_in
 
 _DRAWS = 3
-_MOVERS = 8
 _COMMON = 0.005
-
-
-class Mover(NamedTuple):
-    text: str
-    then: float
-    now: float
 
 
 class Frequencies(NamedTuple):
@@ -26,25 +20,25 @@ class Frequencies(NamedTuple):
     unseen_by_chance: float
     distance: float
     shift: float  # the distance among the model's own values, less what chance gives
-    movers: list[Mover]
+    value_tables: list[ValueTable]
 
 
-def compare_frequencies(old: Vocabulary, new: Vocabulary) -> Frequencies:
+def compare_frequencies(column: int, old: Vocabulary, new: Vocabulary) -> Frequencies:
     nodes = nodes_in(old, new)
     then, now = np.append(old.counts, 0), np.bincount(nodes, new.counts, len(old) + 1)
-    unseen = new.counts[(nodes == len(old)) & (np.arange(len(new)) != new.missing)].sum()
+    strangers = np.flatnonzero((nodes == len(old)) & (np.arange(len(new)) != new.missing))
+    unseen = new.counts[strangers].sum()
     # By Good and Turing, new rows hold as many new values as the old ones held values just once.
     once = np.count_nonzero(old.counts == 1) + old.counts[old.rare :].sum()
     # Missing cells that the model never saw are a shift, and nothing that `extend` would fix.
     known = np.append(now[:-1], now[-1] - unseen)
     shift = _shift(then, known) if known.sum() else 0.0
-    shares = then / then.sum(), now / now.sum()
     return Frequencies(
         float(unseen / now.sum()),
         float(once / then.sum()),
         _distance(then, now),
         shift,
-        _movers(old, *shares),
+        [_list_unseen(column, new, strangers), _list_movers(column, old, new, then, known)],
     )
 
 
@@ -63,12 +57,27 @@ def _shift(then: Ints, now: NDArray[Any]) -> float:
     return float(max(0.0, _distance(then, now) ** 2 - np.square(chance).mean()) ** 0.5)
 
 
-def _movers(old: Vocabulary, then: NDArray[Any], now: NDArray[Any]) -> list[Mover]:
-    special = dict(enumerate([*old.kinds[len(old.values) :], "unseen"], len(old.values)))
-    return [
-        Mover(
-            f"({special[at]})" if at in special else old.values[at].as_py()[:120], then[at], now[at]
-        )
-        for at in np.argsort(-np.abs(now - then), kind="stable")[:_MOVERS].tolist()
-        if now[at] != then[at]
+def _list_unseen(column: int, new: Vocabulary, nodes: NDArray[Any]) -> ValueTable:
+    rows = [
+        (ValueRef(new, at), f"{new.counts[at]:,}", f"{new.counts[at] / new.counts.sum():.2%}")
+        for at in nodes[np.argsort(-new.counts[nodes], kind="stable")[:LISTED]].tolist()
     ]
+    note = f"The {LISTED} most frequent of {len(nodes):,}." * (len(nodes) > LISTED)
+    return ValueTable(column, "Unseen values", ("value", "rows", "share"), rows, note)
+
+
+def _list_movers(
+    column: int, old: Vocabulary, new: Vocabulary, then: Ints, known: NDArray[Any]
+) -> ValueTable:
+    """The place past the nodes has the missing cells, if the model never saw one."""
+    before, now = then / then.sum(), known / new.counts.sum()
+    rows = [
+        (
+            ValueRef(old, at) if at < len(old) else ValueRef(new, new.missing),
+            f"{before[at]:.2%}",
+            f"{now[at]:.2%}",
+        )
+        for at in np.argsort(-np.abs(now - before), kind="stable")[:LISTED].tolist()
+        if now[at] != before[at]
+    ]
+    return ValueTable(column, "Values whose share changed most", ("value", "then", "now"), rows)

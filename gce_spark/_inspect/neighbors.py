@@ -1,4 +1,4 @@
-"""Every value's neighbours: the nearest by cosine, or those most often with it by lift."""
+"""Every value's neighbours: the nearest by cosine, or those that occur with it."""
 
 from __future__ import annotations
 
@@ -17,6 +17,7 @@ from gce_spark._model.block import Matrix, unit_rows
 from gce_spark._model.record import ModelRecord
 from gce_spark._options.groups import NeighborSearch
 from gce_spark._values import names
+from gce_spark._values.value_names import ValueNames
 from gce_spark._values.vocabulary import Vocabulary
 from gce_spark.errors import SettingsError
 
@@ -69,9 +70,27 @@ def together(counts: CountsRecord, column: str, settings: NeighborSearch) -> pa.
     pairs = pairs.take(wanted[pairs.first] & wanted[pairs.second])
     pairs = concatenate([pairs, pairs.flip()])
     own = counts.node_counts.astype(np.float64)
-    lift = pairs.counts / counts.scale * counts.units / (own[pairs.first] * own[pairs.second])
-    order = _rank(pairs.first, lift, settings.k)
-    return _table(vocabulary, pairs.first[order] - start, pairs.second[order] - start, lift[order])
+    count = pairs.counts.astype(np.int64) if counts.scale == 1 else pairs.counts / counts.scale
+    lift = count * float(counts.units) / (own[pairs.first] * own[pairs.second])
+    if settings.rank_by == "lift":
+        order = _rank(pairs.first, [-lift], settings.k)
+    else:  # For one value, confidence is count over a constant. Ties go to the more frequent.
+        order = _rank(pairs.first, [-own[pairs.second], -count], settings.k)
+    first, second = pairs.first[order], pairs.second[order]
+    measures = {"count": count[order], "confidence": count[order] / own[first], "lift": lift[order]}
+    table = _table(vocabulary, first - start, second - start, measures[settings.rank_by])
+    for name, measure in measures.items():
+        table = table.append_column(name, pa.array(measure))
+    return table
+
+
+def add_names(table: pa.Table, column: str, value_names: ValueNames) -> pa.Table:
+    """Last, since a table is known as one of neighbours by its first columns."""
+    for side in ("value", "neighbor"):
+        keys = table[side].combine_chunks().dictionary_encode()
+        found = pa.array(value_names.find(column, keys.dictionary), pa.large_string())
+        table = table.append_column(f"{side}_label", found.take(keys.indices))
+    return table
 
 
 def exact_knn(vectors: Matrix, queries: NDArray[Any], k: int, update: Update) -> Nearest:
@@ -142,8 +161,9 @@ def _ranks(values: NDArray[Any]) -> NDArray[np.int64]:
     return np.arange(len(values)) - starts.repeat(np.diff(starts, append=len(values)))
 
 
-def _rank(nodes: NDArray[Any], scores: NDArray[Any], k: int) -> NDArray[np.intp]:
-    order = np.lexsort([-scores, nodes])
+def _rank(nodes: NDArray[Any], keys: list[NDArray[Any]], k: int) -> NDArray[np.intp]:
+    """Each node's first k, by the last of the keys and then by the others."""
+    order = np.lexsort([*keys, nodes])
     return order[_ranks(nodes[order]) < k]
 
 

@@ -12,10 +12,11 @@ from gce_spark._features.family import families
 from gce_spark._inspect.drift import Drift
 from gce_spark._inspect.text import facts, source_text
 from gce_spark._model.record import ModelRecord
+from gce_spark._values.value_names import ValueNames, shorten
 
 
-def render(model: ModelRecord) -> str:
-    views = filter(None, (family.render(model) for family in reversed(families(model.parts))))
+def render(model: ModelRecord, value_names: ValueNames) -> str:
+    views = filter(None, (f.render(model, value_names) for f in reversed(families(model.parts))))
     sections = [_template(name).render(variables, model=model) for name, variables in views]
     return _template("_inspect/page.html").render(
         title=f"model {model.id[:8]}",
@@ -25,12 +26,15 @@ def render(model: ModelRecord) -> str:
     )
 
 
-def render_drift(drift: Drift, model: ModelRecord, counts: CountsRecord) -> str:
+def render_drift(
+    drift: Drift, model: ModelRecord, counts: CountsRecord, value_names: ValueNames
+) -> str:
     new_rows = f"{counts.rows:,}, from {source_text(counts.info['source'])}"
     return _template("_inspect/drift.html").render(
         title=f"drift from model {model.id[:8]}",
         facts={"new rows": new_rows, **facts(model)},
         drift=drift,
+        value_names=value_names,
         rows=drift.table.to_dict("records"),
     )
 
@@ -46,6 +50,7 @@ def _template(name: str) -> Template:
         lstrip_blocks=True,
     )
     environment.filters["number"] = "{:,}".format
+    environment.filters["shorten"] = shorten
     environment.filters["colour"] = _colour
     return environment.get_template(name)
 

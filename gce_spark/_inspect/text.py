@@ -15,7 +15,7 @@ def facts(model: ModelRecord) -> dict[str, str]:
     found = {
         "method": model.method,
         "width": f"{model.lookup.width:,}",
-        "fitted on": f"{info['rows']:,} rows, {info['pairs']:,} pairs",
+        "fitted on": f"{info['rows']:,} rows" + f", {info['pairs']:,} pairs" * model.uses_pairs,
         "source": source_text(info["source"]),
     }
     for part in model.parts.values():

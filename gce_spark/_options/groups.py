@@ -452,8 +452,11 @@ class Writing(OptionGroup):
 class NeighborSearch(OptionGroup):
     relation: Literal["similar", "together"] = option(
         "similar",
-        "rank by vector similarity in a model, or by co-occurrence lift in counts, whose default "
-        "is together",
+        "rank by vector similarity in a model, or by co-occurrence in counts, whose default is "
+        "together",
+    )
+    rank_by: Literal["lift", "confidence", "count"] = option(
+        "lift", "for relation together, the measure that orders the neighbours and is their score"
     )
     k: int = option(10, "number of neighbours for each value", ge=1, le=1_000)
     min_count: PositiveInt = option(1, "leave out values seen fewer times than this")

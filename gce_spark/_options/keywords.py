@@ -145,6 +145,7 @@ class DriftOptions(Quiet, total=False):
 
 class NeighborsOptions(_ToTable, total=False):
     relation: Literal["similar", "together"] | None
+    rank_by: Literal["lift", "confidence", "count"] | None
     k: int | None
     min_count: int | None
     min_together: float | None

@@ -18,7 +18,9 @@ def execute(run: Run) -> None:
     """Compare new rows or counts with a model, and say whether to keep, extend or refit it."""
     model, rows = run.model(), run.new_rows()
     with run.timed("drift"):
-        table = gce.drift(rows, model, html=run.job.html, **run.options(Drifting))
+        table = gce.drift(
+            rows, model, html=run.job.html, labels=run.job.labels, **run.options(Drifting)
+        )
     verdict, reasons = table.attrs["verdict"], table.attrs["reasons"]
     columns = json.loads(table.to_json(orient="records"))
     run.report |= {"verdict": verdict, "drift": columns, "model": run.identity(model)}

@@ -19,9 +19,11 @@ def execute(run: Run) -> None:
     found = gce.load(str(run.job.model), version=run.job.version)
     spark = run.spark if as_delta else None
     with run.timed("neighbors"):
-        table = gce.neighbors(found, str(run.job.column), output=output, spark=spark, **options)
+        table = gce.neighbors(
+            found, str(run.job.column), output=output, labels=run.job.labels, spark=spark, **options
+        )
     run.report["neighbors"] = len(table)
     if output is None:
-        show(table.to_string(index=False, max_rows=60))
+        show(table.fillna("").to_string(index=False, max_rows=60))
     else:
         run.report["exported"] = output

@@ -21,10 +21,10 @@ from gce_spark._features.labels import warn_of_lost_crosses
 from gce_spark._features.statistics.aggregation import sum_labels
 from gce_spark._features.statistics.drift import compare_labels
 from gce_spark._features.statistics.extension import extend_statistics, with_statistics
-from gce_spark._features.statistics.part import SIGNAL, signals
 from gce_spark._features.statistics.rates import check_usable, drop_sparse_triples
 from gce_spark._features.statistics.repeats import fingerprint_labels, overlaps, recognize_labels
 from gce_spark._features.statistics.sums import LabelSums, TargetSpec, add_sums, with_sorted_classes
+from gce_spark._features.statistics.views import MOST_CLASSES, view_crosses
 from gce_spark._host.messages import warn
 from gce_spark._host.progress import say
 from gce_spark._learn.training_io import TrainingInput
@@ -32,6 +32,7 @@ from gce_spark._model.record import ModelRecord
 from gce_spark._options.calls import ForExtend
 from gce_spark._options.groups import Counting, Drifting
 from gce_spark._values.classes import warn_of_lookalike_classes
+from gce_spark._values.value_names import ValueNames
 from gce_spark._values.vocabulary import Vocabulary
 from gce_spark.errors import InputError, SettingsError
 
@@ -153,9 +154,12 @@ class StatisticsFamily(Family):
             return Findings()
         return compare_labels(model, counts, limits.max_label_shift)
 
-    def render(self, model: ModelRecord) -> tuple[str, dict[str, Any]]:
-        variables = {"signals": signals(model).to_dict("records"), "signal_note": SIGNAL}
-        return "_features/statistics/section.html", variables
+    def render(self, model: ModelRecord, value_names: ValueNames) -> tuple[str, dict[str, Any]]:
+        return "_features/statistics/section.html", {
+            "crosses": view_crosses(model, value_names),
+            "classes": len(self._spec(model).classes or ()),
+            "most_classes": MOST_CLASSES,
+        }
 
     def _spec(self, model: ModelRecord) -> TargetSpec:
         return model.parts[self.name].aggregate.target_spec

@@ -26,6 +26,7 @@ from gce_spark._options.calls import ForExtend
 from gce_spark._options.groups import Counting, TemporalOptions
 from gce_spark._values import names
 from gce_spark._values.classes import warn_of_lookalike_classes
+from gce_spark._values.value_names import ValueNames
 from gce_spark._values.vocabulary import Vocabulary
 from gce_spark.errors import InputError, SettingsError
 
@@ -129,9 +130,9 @@ class TemporalFamily(Family):
         vars(backfilling)["id"] = model.id  # Spares hashing it all again.
         return backfilling, frame
 
-    def render(self, model: ModelRecord) -> tuple[str, dict[str, Any]]:
+    def render(self, model: ModelRecord, value_names: ValueNames) -> tuple[str, dict[str, Any]]:
         return "_features/temporal/section.html", {
-            "charts": charts.draw_charts(model, self._state(model)),
+            "charts": charts.draw_charts(model, self._state(model), value_names),
             "meaning": charts.describe_lines(self._state(model)),
             "width": charts.WIDTH,
             "height": charts.HEIGHT,

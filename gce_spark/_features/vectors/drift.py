@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
+from numpy.typing import NDArray
 
 from gce_spark._counts.pairs import concatenate
 from gce_spark._counts.record import CountsRecord
@@ -56,11 +57,24 @@ class Evidence(NamedTuple):
             left = [at for at in left if at not in found]
 
 
-def compare_cooccurrence(model: ModelRecord, counts: CountsRecord) -> Evidence:
+class Landmarks(NamedTuple):
+    """The values that the evidence is summed over."""
+
+    nodes: Ints
+    held: Doubles  # [landmarks, columns]
+    signal: Doubles
+    then: sp.csc_matrix  # [landmarks, nodes]
+    now: sp.csc_matrix
+    is_partner: NDArray[np.bool_]  # for each node, whether the edges to it are compared
+
+
+def compare_cooccurrence(
+    model: ModelRecord, counts: CountsRecord
+) -> tuple[Evidence, Landmarks | None]:
     size = len(model.columns)
     found = np.zeros((3, size, size))
     if not model.edges.size:
-        return Evidence(*found)
+        return Evidence(*found), None
     landmarks, place = np.unique(model.edges.first, return_inverse=True)
     shape = (len(landmarks), int(model.offsets[-1]))
     then = sp.csc_matrix((model.edges.counts.astype(float), (place, model.edges.second)), shape)
@@ -78,6 +92,7 @@ def compare_cooccurrence(model: ModelRecord, counts: CountsRecord) -> Evidence:
             np.isin(landmarks, prominent),
         )
     fitted = was * model.info["rows"] / max(v.counts.sum() for v in model.vocabularies)
+    terms = np.zeros((3, len(landmarks), size))
     for at, matrix in enumerate(matrices_of(model)):
         span = slice(*model.offsets[at : at + 2])
         if np.count_nonzero(partners[span]) > 1:
@@ -87,8 +102,12 @@ def compare_cooccurrence(model: ModelRecord, counts: CountsRecord) -> Evidence:
                 not counts.basket_spec
             )
             parts = _terms(matrix[:-1], partners[span], (edges, was), (now[:, span], seen))
-            found[:, :, at] = [np.bincount(own, p * (is_whole | is_uncut), size) for p in parts]
-    return Evidence(*(found + found.transpose(0, 2, 1)))
+            terms[:, :, at] = np.array(parts) * (is_whole | is_uncut)
+            found[:, :, at] = [np.bincount(own, term, size) for term in terms[:, :, at]]
+    return (
+        Evidence(*(found + found.transpose(0, 2, 1))),
+        Landmarks(landmarks, terms[0], terms[1], then, now, partners > 0),
+    )
 
 
 def _edges_now(

@@ -17,6 +17,7 @@ from gce_spark._features.family import (
     Update,
 )
 from gce_spark._features.vectors import views
+from gce_spark._features.vectors.broken_values import list_broken_values
 from gce_spark._features.vectors.contexts import Contexts
 from gce_spark._features.vectors.drift import compare_cooccurrence
 from gce_spark._features.vectors.part import build_part, vectors_of
@@ -26,6 +27,7 @@ from gce_spark._learn.training_io import Start, TrainingInput
 from gce_spark._model.record import ModelRecord
 from gce_spark._options.calls import ForExtend
 from gce_spark._options.groups import Drifting
+from gce_spark._values.value_names import ValueNames
 from gce_spark.errors import SettingsError
 
 
@@ -80,19 +82,23 @@ class VectorsFamily(Family):
         )
 
     def check_drift(self, model: ModelRecord, counts: CountsRecord, limits: Drifting) -> Findings:
-        evidence = compare_cooccurrence(model, counts)
+        evidence, landmarks = compare_cooccurrence(model, counts)
+        broken = evidence.broken(limits.min_pairs)
         held = evidence.scores(range(len(model.columns)))[0].tolist()
         found = [
             Finding(at, "refit", f"only {held[at]:.0%} of the values' co-occurrences still hold")
-            for at in evidence.broken(limits.min_pairs)
+            for at in broken
         ]
-        return Findings(found, {"pairs": held}, needs_refit=True)
+        tables = [list_broken_values(model, landmarks, at) for at in broken if landmarks]
+        return Findings(found, {"pairs": held}, needs_refit=True, value_tables=tables)
 
-    def render(self, model: ModelRecord) -> tuple[str, dict[str, Any]]:
+    def render(self, model: ModelRecord, value_names: ValueNames) -> tuple[str, dict[str, Any]]:
         return "_features/vectors/section.html", {
-            "columns": [views.column_view(model, at) for at in range(len(model.columns))],
-            "heat_map": views.heat_map(model),
-            "super_nodes": views.super_nodes(model),
+            "columns": [
+                views.column_view(model, at, value_names) for at in range(len(model.columns))
+            ],
+            "heat_map": views.heat_map(model, value_names),
+            "super_nodes": views.super_nodes(model, value_names),
             "losses": model.info["training"].get("losses", []),
             "views": views,
         }

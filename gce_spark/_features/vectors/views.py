@@ -12,7 +12,7 @@ from gce_spark._features.vectors.part import matrices_of
 from gce_spark._learn.sketch import prominent_nodes
 from gce_spark._model.block import unit_rows
 from gce_spark._model.record import ModelRecord
-from gce_spark._values.vocabulary import Vocabulary
+from gce_spark._values.value_names import ShownValue, ValueNames, shorten
 
 MAP_WIDTH, MAP_HEIGHT = 560, 380
 _POINTS_IN_ALL = 6_000
@@ -24,8 +24,7 @@ _MEMBERS = 24
 
 class Node(NamedTuple):
     column: str
-    text: str
-    is_value: bool
+    value: ShownValue
     rows: int
     group: int
 
@@ -36,6 +35,7 @@ class Point(NamedTuple):
     y: float
     radius: float
     label: str
+    label_x: float
 
 
 @dataclass(frozen=True)
@@ -48,18 +48,19 @@ class ColumnView:
     neighbours: list[tuple[Node, list[tuple[Node, float]]]]
 
 
-def column_view(model: ModelRecord, column: int) -> ColumnView:
+def column_view(model: ModelRecord, column: int, value_names: ValueNames) -> ColumnView:
     vocabulary, matrix = model.vocabularies[column], matrices_of(model)[column]
     frequent = np.argsort(-vocabulary.counts, kind="stable")[:_CANDIDATES]
     start, directions = model.offsets[column], unit_rows(matrix[frequent])
     drawn = frequent[: np.clip(_POINTS_IN_ALL // len(model.columns), _LISTED, 500)]
-    nodes = _nodes(model, start + drawn)
+    nodes = _nodes(model, start + drawn, value_names)
     similarity = directions[:_LISTED] @ directions.T
     neighbours = []
     for at, row in enumerate(similarity):
         order = np.argsort(-row, kind="stable")
         nearest = order[order != at][:_NEIGHBOURS]
-        found = zip(_nodes(model, start + frequent[nearest]), row[nearest].tolist(), strict=True)
+        others = _nodes(model, start + frequent[nearest], value_names)
+        found = zip(others, row[nearest].tolist(), strict=True)
         neighbours.append((nodes[at], list(found)))
     points = _points(nodes, _plane(directions[: len(drawn)]))
     return ColumnView(
@@ -67,7 +68,9 @@ def column_view(model: ModelRecord, column: int) -> ColumnView:
     )
 
 
-def heat_map(model: ModelRecord) -> tuple[list[Node], list[tuple[int, int, int, float]]]:
+def heat_map(
+    model: ModelRecord, value_names: ValueNames
+) -> tuple[list[Node], list[tuple[int, int, int, float]]]:
     """Prominent nodes in order of super-node, and cells of (row, column, count, shade)."""
     chosen = np.intersect1d(prominent_nodes(model.vocabularies), model.edges.first)
     chosen = chosen[np.argsort(model.super_nodes[chosen], kind="stable")]
@@ -78,17 +81,18 @@ def heat_map(model: ModelRecord) -> tuple[list[Node], list[tuple[int, int, int, 
     counts = model.edges.counts[inside]
     shades = np.log1p(counts) / np.log1p(counts.max(initial=1))
     fields = (rows[inside], columns[inside], counts, shades.round(2))
-    return _nodes(model, chosen), list(zip(*(field.tolist() for field in fields), strict=True))
+    cells = list(zip(*(field.tolist() for field in fields), strict=True))
+    return _nodes(model, chosen, value_names), cells
 
 
-def super_nodes(model: ModelRecord) -> list[tuple[int, int, list[Node]]]:
+def super_nodes(model: ModelRecord, value_names: ValueNames) -> list[tuple[int, int, list[Node]]]:
     """For each super-node, largest first: its number, its size and its most frequent members."""
     counts = np.concatenate([vocabulary.counts for vocabulary in model.vocabularies])
     order = np.argsort(-counts, kind="stable")
     groups = model.super_nodes[order]
     sizes = np.bincount(groups[groups >= 0])
     return [
-        (group, int(sizes[group]), _nodes(model, order[groups == group][:_MEMBERS]))
+        (group, int(sizes[group]), _nodes(model, order[groups == group][:_MEMBERS], value_names))
         for group in np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes)].tolist()
     ]
 
@@ -99,21 +103,13 @@ def loss_curve(losses: list[float], width: int, height: int) -> str:
     return " ".join(f"{a:.1f},{b:.1f}" for a, b in zip(x, y, strict=True))
 
 
-def _nodes(model: ModelRecord, numbers: NDArray[Any]) -> list[Node]:
-    columns = np.searchsorted(model.offsets, numbers, side="right") - 1
-    return [
-        _node(
-            model.vocabularies[at], int(number - model.offsets[at]), int(model.super_nodes[number])
-        )
-        for at, number in zip(columns, numbers, strict=True)
-    ]
-
-
-def _node(vocabulary: Vocabulary, at: int, group: int) -> Node:
-    is_value = at < len(vocabulary.values)
-    special = "missing" if at == vocabulary.missing else "rare"
-    text = vocabulary.values[at].as_py()[:120] if is_value else special
-    return Node(vocabulary.name, text, is_value, int(vocabulary.counts[at]), group)
+def _nodes(model: ModelRecord, numbers: NDArray[Any], value_names: ValueNames) -> list[Node]:
+    columns, nodes = np.searchsorted(model.offsets, numbers, side="right") - 1, []
+    for column, number in zip(columns, numbers, strict=True):
+        v, at = model.vocabularies[column], int(number - model.offsets[column])
+        group = int(model.super_nodes[number])
+        nodes.append(Node(v.name, value_names.show(v, at), int(v.counts[at]), group))
+    return nodes
 
 
 def _plane(vectors: NDArray[Any]) -> NDArray[Any]:
@@ -134,13 +130,16 @@ def _points(nodes: list[Node], plane: NDArray[Any]) -> list[Point]:
     boxes: list[tuple[float, float, float]] = []
     for node, (across, down) in zip(nodes, plane.tolist(), strict=True):
         x, y = 45 + across * (MAP_WIDTH - 90), 28 + down * (MAP_HEIGHT - 44)
-        label = node.text[:_LABEL_LENGTH]
+        label = shorten(node.value.text, _LABEL_LENGTH)
         half = 3.4 * len(label) + 3
-        crowded = any(abs(x - a) < half + other and abs(y - b) < 13 for a, b, other in boxes)
+        middle = min(max(x, half), MAP_WIDTH - half)  # A long name must not leave the map.
+        crowded = any(abs(middle - a) < half + other and abs(y - b) < 13 for a, b, other in boxes)
         if crowded or len(boxes) >= _LABELS:
             label = ""
         else:
-            boxes.append((x, y, half))
+            boxes.append((middle, y, half))
         radius = 2.5 + 5 * (node.rows / nodes[0].rows) ** 0.5 * min(1, 8 / len(nodes) ** 0.5)
-        points.append(Point(node, round(x, 1), round(y, 1), round(radius, 1), label))
+        points.append(
+            Point(node, round(x, 1), round(y, 1), round(radius, 1), label, round(middle, 1))
+        )
     return points

@@ -14,6 +14,8 @@ from gce_spark._values import names
 from gce_spark.errors import StorageError
 
 _REWRITE = "Rewrite the whole table with --mode overwrite, or write to another."
+_NEIGHBORS = {"value", "rank", "neighbor", "score"}
+_BESIDE_NEIGHBORS = {"count", "confidence", "lift", "value_label", "neighbor_label"}
 
 
 def check_plan(plan: Plan) -> None:
@@ -60,6 +62,8 @@ def _check_same_kind(plan: Plan, table: Table, schema: T.StructType) -> None:
     ours = _stamps(schema).keys()
     optional = {name for name in old if name.startswith("value_") or name == "id"}
     if not ours and old - (optional if "vector" in old else set()) <= new:  # An earlier export.
+        return
+    if not ours and old - _BESIDE_NEIGHBORS == new - _BESIDE_NEIGHBORS == _NEIGHBORS:
         return
     if (
         (table.is_empty and not _stamps(table.schema))
