@@ -100,7 +100,7 @@ def test_the_highest_and_lowest_rates_have_their_counts(tmp_path, high, low, exp
     rows = pd.DataFrame(
         {
             "a": ["top"] * 60 + ["bottom"] * 40 + ["mixed"] * 20,
-            "y": [high] * 60 + [low] * 40 + [high, "r" if high == "p" else low] * 10,
+            "y": [high] * 60 + [low] * 40 + [high, {"p": "r", 2.5: 1.5}.get(high, low)] * 10,
         }
     )
     model = gce.fit(rows.reset_index(), "a", features="statistics", label="y", fold_by="index")

@@ -106,8 +106,10 @@ def _list_movers(
     rows = [
         (
             ValueRef(vocabulary, int(nodes[at])),
-            *(format_rate(spec, rate[at, output]) for rate in (then, now)),
-            *(f"{size[at]:,.0f}" for size in (n, m)),
+            format_rate(spec, then[at, output]),
+            format_rate(spec, now[at, output]),
+            f"{n[at]:,.0f}",
+            f"{m[at]:,.0f}",
         )
         for at in np.argsort(-surprise[:, output], kind="stable")[:LISTED]
         if not np.isclose(then[at, output], now[at, output], rtol=1e-9, atol=0)

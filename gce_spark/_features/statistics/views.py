@@ -72,7 +72,7 @@ def _find_extremes(model: ModelRecord, at: int, value_names: ValueNames) -> list
     spec, combinations, mean = sums.target_spec, sums.groups[at + 1], moments(sums)[0]
     vocabularies = [model.vocabularies[column] for column in spec.groups[at + 1]]
     n, s = (by_fold.sum(axis=1) for by_fold in by_output(combinations, sums)[:2])
-    served, labelled = part.blocks[at].full, np.flatnonzero(n)  # type: ignore[attr-defined]
+    served, labelled = part.blocks[at].full, np.flatnonzero(n)
 
     def rate(place: int, output: int) -> Rate:
         smoothed = float(served[place, output])
