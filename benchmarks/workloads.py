@@ -73,11 +73,24 @@ def with_ids(random: Random, rows: int) -> dict[str, pa.Array]:
     return {**wide(random, rows), "id": pa.array(random.integers(2**62, size=rows)).cast("string")}
 
 
+def events(random: Random, rows: int) -> dict[str, pa.Array]:
+    """A year's log of a million users and 50,000 items. One pair has a third of the rows."""
+    is_hot = random.random(rows) < 1 / 3
+    seconds = 1_700_000_000 + random.integers(365 * 86_400, size=rows)
+    return {
+        "user": pa.array(np.where(is_hot, 0, random.integers(1, 1_000_000, size=rows))),
+        "item": pa.array(np.where(is_hot, 0, random.integers(1, 50_000, size=rows))),
+        "at": pa.array(seconds * 10**6, pa.timestamp("us", "UTC")),
+        "y": pa.array(random.random(rows) < 0.2),
+    }
+
+
 WORKLOADS: dict[str, Callable[[Random, int], dict[str, pa.Array]]] = {
     "WIDE": wide,
     "HIGHCARD": highcard,
     "200-COLUMNS": many_columns,
     "WITH-IDS": with_ids,
+    "EVENTS": events,
 }
 
 
