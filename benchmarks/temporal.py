@@ -119,10 +119,8 @@ def main() -> None:
             linear, trees = score(train, test, labels[:cut], labels[cut:])
             print(f"{entrant:<38}{linear:.4f}  {trees:.4f}  width {test.shape[1]}", flush=True)
         if not options.no_catboost:
-            print(
-                f"{'CatBoost with has_time, frozen':<38}{score_catboost(rows, task.columns, cut):.4f}",
-                flush=True,
-            )
+            area = score_catboost(rows, task.columns, cut)
+            print(f"{'CatBoost with has_time, frozen':<38}{area:.4f}", flush=True)
 
 
 if __name__ == "__main__":

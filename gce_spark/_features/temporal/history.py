@@ -46,11 +46,12 @@ class Timed:
         if serving and last is not None:
             periods = spec.clock.periods(own)
             periods[periods == NO_TIME] = last + 1
-            warn_if_stale(spec, last, int(periods.max(initial=last)))
         else:
             periods = spec.clock.known_periods(own)
         if last is not None:
             check_uncounted(spec, last, int(periods.min(initial=last + 1)))
+            if serving:  # `encode` has said so already.
+                warn_if_stale(spec, last, int(periods.max(initial=last)))
         values = hash_values(spec.columns, columns)
         hashes = (combination_hashes(values, cross) for cross in spec.crosses[1:])
         return np.hstack([self._timeline.features(own, periods) for own in hashes])
@@ -59,8 +60,8 @@ class Timed:
         assert self._last is not None
         if (period := self._spec.clock.period_of(time)) == NO_TIME:
             period = self._last + 1
-        warn_if_stale(self._spec, self._last, period)
         check_uncounted(self._spec, self._last, period)
+        warn_if_stale(self._spec, self._last, period)
         hashes = self._factors @ key_hashes(list(map(usual_spelling, keys)))
         return self._timeline.find(hashes, period).ravel()
 
