@@ -9,23 +9,25 @@ from __future__ import annotations
 import argparse
 import json
 import time
+import warnings
 from collections.abc import Callable, Iterator
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
+import torch
 
 import gce_spark as gce
-from benchmarks import datasets
+from benchmarks import datasets, panel_trials
 from benchmarks.measuring import hardware
 from benchmarks.neighbours import Task
 from benchmarks.panel_tasks import HALVES
 from benchmarks.quality import noise, vectors_of
 from gce_spark._model.block import unit_rows
+from gce_spark.errors import GceWarning
 
 DIM, NEAREST, SEEDS = 32, 5, 3
 FEWEST, RARE = 3, 20  # A value is scored from 3 sightings on, and is rare under 20.
@@ -63,6 +65,10 @@ class Sample:
         matrix = sp.csr_matrix((np.ones(len(codes), np.float32), places)).sign()
         return matrix, words.get_indexer(f"{task.column}=" + self.values.astype(str))
 
+    def train(self, **options: Any) -> np.ndarray:
+        model = gce.train(self.counts, dim=DIM, seed=self.seed, quiet=True, **options)
+        return vectors_of(model, self.task.column, self.values)
+
     def scores(self, vectors: np.ndarray) -> dict[str, float]:
         unit = unit_rows(vectors.astype(np.float32))
         cosines = unit @ unit.T
@@ -74,12 +80,6 @@ class Sample:
             cosines[every, nearest] = -np.inf
         shares = np.mean(hits, axis=0)
         return {"five": shares.mean(), "nearest": hits[0].mean(), "rare": shares[self.rare].mean()}
-
-
-def ours(sample: Sample, clusters: int = 32, **options: Any) -> np.ndarray:
-    with mock.patch("gce_spark._learn.graph.likelihood.CLUSTERS", clusters):
-        model = gce.train(sample.counts, dim=DIM, seed=sample.seed, quiet=True, **options)
-    return vectors_of(model, sample.task.column, sample.values)
 
 
 def als(sample: Sample, documents: str, regularization: float) -> np.ndarray:
@@ -96,7 +96,7 @@ def als(sample: Sample, documents: str, regularization: float) -> np.ndarray:
     return model.item_factors[places]
 
 
-def word2vec(sample: Sample) -> np.ndarray:
+def word2vec(sample: Sample, rate: float, subsampling: float) -> np.ndarray:
     from gensim.models import Word2Vec
 
     (matrix, places), random = sample.matrix, np.random.default_rng(sample.seed)
@@ -110,6 +110,8 @@ def word2vec(sample: Sample) -> np.ndarray:
         sg=1,
         min_count=1,
         epochs=epochs,
+        alpha=rate,
+        sample=subsampling,
         seed=sample.seed,
         workers=1,
     ).wv
@@ -118,14 +120,24 @@ def word2vec(sample: Sample) -> np.ndarray:
 
 
 ENTRANTS: dict[str, list[Learner]] = {
-    "default": [ours],
-    "spectral": [partial(ours, method="spectral")],
+    "default": [Sample.train],
+    "spectral": [partial(Sample.train, method="spectral")],
+    "likelihood": [partial(Sample.train, loss="likelihood")],
     "ALS": [
         partial(als, documents=documents, regularization=regularization)
         for documents, regularization in (("values", 10), ("units", 0.1), ("units", 10))
     ],
-    "Word2Vec": [word2vec],
+    "Word2Vec": [
+        partial(word2vec, rate=0.1, subsampling=1e-3),
+        partial(word2vec, rate=0.2, subsampling=1e-4),
+    ],
     "random": [lambda sample: noise(len(sample.values), sample.seed)],
+}
+TRIALS: dict[str, list[Learner]] = {
+    "untrained": [panel_trials.smooth_the_start],
+    "chosen": [panel_trials.choose_normalization],
+    "unpooled": [panel_trials.train_without_pooling],
+    "borrowing": [panel_trials.borrow_from_super_nodes],
 }
 
 
@@ -157,11 +169,14 @@ def report(results: pd.DataFrame) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--halves", nargs="+", choices=HALVES, default=list(HALVES))
-    parser.add_argument("--entrants", nargs="+", choices=ENTRANTS, default=list(ENTRANTS))
+    grids = ENTRANTS | TRIALS
+    parser.add_argument("--entrants", nargs="+", choices=grids, default=list(ENTRANTS))
     parser.add_argument("--results", type=Path, help="a file of results to reuse and add to")
     datasets.add_data_option(parser)
     options = parser.parse_args()
     print(hardware())
+    warnings.simplefilter("ignore", GceWarning)
+    torch.optim.Adam([torch.zeros(1)])  # It imports much, and no entrant should be timed on that.
     kept = options.results
     results = json.loads(kept.read_text()) if kept and kept.exists() else []
     for half in options.halves:
@@ -175,7 +190,7 @@ def main() -> None:
             for sample in samples:
                 _ = sample.counts, sample.matrix  # Made here, so that no entrant is timed on them.
             for entrant in wanted:
-                found = measure(samples, ENTRANTS[entrant])
+                found = measure(samples, grids[entrant])
                 results += [{"task": name, "entrant": entrant, **scores} for scores in found]
                 if kept:
                     kept.write_text(json.dumps(results))

@@ -263,9 +263,9 @@ class Training(OptionGroup):
     representation: Literal["logits", "assignment"] = option(
         "logits", "whether diffpool outputs its logits or its soft cluster assignment"
     )
-    loss: Literal["likelihood", "reconstruction"] | None = option(
+    loss: Literal["smoothed", "likelihood", "reconstruction"] | None = option(
         None,
-        "loss that diffpool minimises (likelihood; reconstruction with a random init or an "
+        "loss that diffpool minimises (smoothed; reconstruction with a random init or an "
         "assignment as output)",
     )
     init: Literal["spectral", "random"] = option("spectral", "how diffpool is initialised")
@@ -300,7 +300,7 @@ class Training(OptionGroup):
                     "The paper preset and representation 'assignment' are for method diffpool, "
                     f"not {self.method}. Drop one or the other"
                 )
-            if self.loss == "likelihood":
+            if self.loss in ("smoothed", "likelihood"):
                 raise ValueError("Representation 'assignment' needs loss 'reconstruction'")
             if isinstance(self.dim, dict) or self.dim < 2:
                 raise ValueError("Representation 'assignment' needs one dim, of at least 2")
@@ -309,7 +309,7 @@ class Training(OptionGroup):
     @property
     def by_likelihood(self) -> bool:
         plain = self.representation == "logits" and self.init == "spectral"
-        return self.loss == "likelihood" or (self.loss is None and plain)
+        return self.loss in ("smoothed", "likelihood") or (self.loss is None and plain)
 
     @property
     def entry(self) -> Method:

@@ -67,7 +67,7 @@ class TrainOptions(_Shared, total=False):
     normalization: Literal["lift", "surprise", "log", "ppmi", "row", "symmetric"] | None
     diagonal: float | None
     representation: Literal["logits", "assignment"] | None
-    loss: Literal["likelihood", "reconstruction"] | None
+    loss: Literal["smoothed", "likelihood", "reconstruction"] | None
     init: Literal["spectral", "random"] | None
     hidden: int | None
     epochs: int | None

@@ -9,11 +9,13 @@ import numpy as np
 
 from gce_spark._host.progress import Update
 from gce_spark._learn import memory, outputs
+from gce_spark._learn.graph.smoothing import smooth
 from gce_spark._learn.graph.spectral import ITERATIONS, Spectrum, captured_energy, spectrum
 from gce_spark._learn.graph.weights import Graph, as_shares, build_graph, strongest_edges
 from gce_spark._learn.training_io import Floats, TrainingInput, TrainingResult
 from gce_spark._model.block import unit_rows
 from gce_spark._options.groups import Training
+from gce_spark._values.vocabulary import Ints
 from gce_spark.errors import InputError, TrainingError
 
 _LARGE = 10_000_000  # entries of a graph whose spectral start takes half the iterations
@@ -39,37 +41,37 @@ def diffpool(inputs: TrainingInput) -> TrainingResult:
 
 def _by_likelihood(inputs: TrainingInput) -> TrainingResult:
     from gce_spark._learn.devices import pick_device
-    from gce_spark._learn.graph.likelihood import Schedule, train
+    from gce_spark._learn.graph.likelihood import Schedule, short_schedule, train
     from gce_spark._learn.graph.operators import product_with
 
     settings, device = inputs.settings, pick_device(inputs.settings.device)
     graph, reachable = _graph(inputs)
-    times, hidden = (
-        product_with(graph.matrix, device),
-        memory.hidden_width(settings, inputs.counts.columns),
-    )
-    start = spectrum(
-        graph, hidden, settings.seed, times, ITERATIONS // (1 + (graph.matrix.nnz > _LARGE))
-    )
+    hidden = memory.hidden_width(settings, inputs.counts.columns)
+    smoothed = settings.loss != "likelihood"
+
+    def start(held: Ints) -> Floats:
+        # A start that has seen the held-out pairs fits them best untrained, and so stops training.
+        with graph.without(held if smoothed else held[:, :0]):
+            iterations = ITERATIONS // (1 + (graph.matrix.nnz > _LARGE))
+            times = product_with(graph.matrix, device)
+            found = spectrum(graph, hidden, settings.seed, times, iterations)
+        return found.table if settings.init == "spectral" else _noise(found, settings)
+
     given = {
         "epochs": settings.epochs,
         "learning_rate": settings.learning_rate,
         "batch": settings.batch_size,
     }
-    schedule = Schedule()._replace(**{name: value for name, value in given.items() if value})  # type: ignore[arg-type]
+    schedule = short_schedule(graph.nodes, settings.batch_size) if smoothed else Schedule()
+    schedule = schedule._replace(**{name: value for name, value in given.items() if value})  # type: ignore[arg-type]
     partners = strongest_edges(graph.matrix) if graph.partners is None else graph.partners
-    table = start.table if settings.init == "spectral" else _noise(start, settings)
     trained = train(
-        partners, table, schedule, seed=settings.seed, device=device, update=inputs.update
+        partners, start, schedule, seed=settings.seed, device=device, update=inputs.update
     )
+    vectors = smooth(trained.vectors, inputs.counts) if smoothed else trained.vectors
     record = {"device": device.type, "losses": trained.losses, "best_epoch": trained.best_epoch}
-    result = _build_result(
-        inputs,
-        graph,
-        trained.vectors,
-        record,
-        captured_energy(graph, trained.vectors, times) / reachable,
-    )
+    share = captured_energy(graph, vectors, product_with(graph.matrix, device)) / reachable
+    result = _build_result(inputs, graph, vectors, record, share)
     return replace(result, super_nodes=trained.super_nodes.astype(np.int32))
 
 

@@ -11,6 +11,7 @@ An epoch is one batch of edges, and costs O(N·h·(h + edges + negatives)), what
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -26,7 +27,6 @@ from gce_spark._learn.training_io import Floats
 from gce_spark.errors import TrainingError
 
 CLUSTERS = 32  # With none, there is no pooling.
-_SCALE = 10.0
 _NEGATIVES = 256
 _HELD_SHARE, _MOST_HELD, _FEWEST_HELD = 0.02, 20_000, 200
 _PATIENCE = 4
@@ -37,6 +37,17 @@ class Schedule(NamedTuple):
     epochs: int = 30
     learning_rate: float = 0.02
     batch: int = 100_000  # values, each with its edges
+    scale: float = 10.0  # s. A lower one fits single edges less closely.
+
+
+def short_schedule(values: int, batch: int | None) -> Schedule:
+    """For loss `smoothed`: eight passes over the values, in at most the usual epochs.
+
+    The numbers were chosen on the first half of benchmarks/panel.py.
+    """
+    usual = Schedule()
+    epochs = min(usual.epochs, 8 * math.ceil(values / (batch or usual.batch)))
+    return usual._replace(epochs=epochs, learning_rate=0.04, scale=3.0)
 
 
 class Trained(NamedTuple):
@@ -77,19 +88,24 @@ class PooledEncoder(nn.Module):
 
 def train(
     partners: sp.csr_matrix,
-    start: Floats,
+    start: Callable[[np.ndarray], Floats],
     schedule: Schedule,
     *,
     seed: int,
     device: torch.device,
     update: Update,
 ) -> Trained:
-    """`partners` holds each value's strongest edges, with their weights."""
-    random, size = np.random.default_rng(seed), len(start)
+    """`partners` holds each value's strongest edges, with their weights.
+
+    `start` is given the held-out pairs, [2, n], and returns the table to begin with.
+    """
+    random, size = np.random.default_rng(seed), partners.shape[0]
     seen, held = _hold_out(partners, random)
+    initial = torch.from_numpy(start(held))
     propagate, connected = LinearMap(as_shares(seen), device), np.flatnonzero(np.diff(seen.indptr))
     del seen
-    encoder = PooledEncoder(torch.from_numpy(start), torch.Generator().manual_seed(seed)).to(device)
+    encoder = PooledEncoder(initial, torch.Generator().manual_seed(seed)).to(device)
+    del initial
     rate, (table, *weights) = schedule.learning_rate, encoder.parameters()
     optimiser = torch.optim.Adam([table], rate)
     optimiser.add_param_group({"params": weights, "lr": rate / 7})
@@ -111,7 +127,7 @@ def train(
                 if held.size
                 else (vectors[batch], means[batch], vectors[negatives])
             )
-            checked = _loss(*judged)
+            checked = _loss(*judged, schedule.scale)
         losses.append(checked.item() if len(connected) else 0.0)
         if not math.isfinite(losses[-1]):
             raise TrainingError("The loss is no longer finite. Lower learning_rate.")
@@ -120,7 +136,9 @@ def train(
             kept = vectors.detach(), (assignment if CLUSTERS else vectors).argmax(dim=1)
         if epoch == schedule.epochs or epoch - best >= _PATIENCE or not len(connected):
             break
-        gradient = _gradient(vectors.detach(), means, batch, negatives, propagate.transposed)
+        gradient = _gradient(
+            vectors.detach(), means, batch, negatives, propagate.transposed, schedule.scale
+        )
         del means  # Memory peaks in the backward pass.
         vectors.backward(gradient)
         del gradient, vectors, assignment
@@ -130,26 +148,26 @@ def train(
     return Trained(kept[0].cpu().numpy(), kept[1].cpu().numpy(), losses, best)
 
 
-def _loss(anchors: Tensor, partner_means: Tensor, negatives: Tensor) -> Tensor:
-    anchors = _SCALE * anchors
+def _loss(anchors: Tensor, partner_means: Tensor, negatives: Tensor, scale: float) -> Tensor:
+    anchors = scale * anchors
     attraction = (anchors * partner_means).sum(dim=1)
     return (torch.logsumexp(anchors @ negatives.T, dim=1) - attraction).mean()
 
 
 @torch.no_grad()
 def _gradient(
-    vectors: Tensor, means: Tensor, batch: Tensor, negatives: Tensor, spread: Map
+    vectors: Tensor, means: Tensor, batch: Tensor, negatives: Tensor, spread: Map, scale: float
 ) -> Tensor:
     """Of `_loss`, in chunks that stay in the cache. Autograd would keep every score in memory."""
-    weight = vectors.new_zeros(len(vectors), 1).index_fill_(0, batch, _SCALE / len(batch))
+    weight = vectors.new_zeros(len(vectors), 1).index_fill_(0, batch, scale / len(batch))
     gradient = spread(-weight * vectors).addcmul_(weight, means, value=-1)
     others, pushed = vectors[negatives], vectors.new_zeros(len(negatives), vectors.shape[1])
     for rows in batch.split(_CHUNK if vectors.is_cpu else len(batch)):
         anchors = vectors.index_select(0, rows)
-        shares = torch.softmax(anchors @ (_SCALE * others).T, dim=1)
-        gradient.index_add_(0, rows, shares @ others, alpha=_SCALE / len(batch))
+        shares = torch.softmax(anchors @ (scale * others).T, dim=1)
+        gradient.index_add_(0, rows, shares @ others, alpha=scale / len(batch))
         pushed.addmm_(shares.T, anchors)
-    return gradient.index_add_(0, negatives, pushed, alpha=_SCALE / len(batch))
+    return gradient.index_add_(0, negatives, pushed, alpha=scale / len(batch))
 
 
 def _hold_out(

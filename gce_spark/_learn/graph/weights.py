@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
@@ -44,6 +46,20 @@ class Graph:
             x[span] -= x[span].mean(axis=0, dtype=np.float64).astype(x.dtype)
         return x
 
+    @contextmanager
+    def without(self, pairs: Ints) -> Iterator[None]:
+        """Zero these edges, [2, n], in both directions for a while. A copy could be gigabytes."""
+        if not pairs.size:
+            yield
+            return
+        places = tuple(np.hstack([pairs, pairs[::-1]]))
+        weights = np.asarray(self.matrix[places]).ravel()
+        self.matrix[places] = 0
+        try:
+            yield
+        finally:
+            self.matrix[places] = weights
+
     def energy(self) -> float:
         """‖M‖²"""
         return _sum_of_squares(self.matrix)
@@ -68,20 +84,7 @@ class Graph:
 
 def build_graph(counts: CountsRecord, normalization: str, diagonal: float) -> Graph:
     """Weigh the pair counts, with `diagonal` times each value's own count on the diagonal."""
-    own, pairs = counts.node_counts.clip(1e-9).astype(np.float64), counts.pairs
-    columns, repeats = column_of_nodes(counts), repeated_columns(counts)
-    size = len(own)
-    weights, second = np.empty(pairs.size, np.float32), np.empty(pairs.size, np.int32)
-    for start in range(0, pairs.size, _CHUNK):
-        chunk = slice(start, start + _CHUNK)
-        part = pairs.take(chunk)
-        second[chunk] = part.second
-        expected = own[part.first] * own[second[chunk]] / counts.units
-        weights[chunk] = _weigh(normalization, part.counts / counts.scale, expected)
-        for a, b in repeats:  # They would be each value's strongest edges, and say nothing.
-            weights[chunk][(columns[part.first] == a) & (columns[part.second] == b)] = 0
-    starts = np.searchsorted(pairs.codes, np.arange(size + 1) << 32)
-    upper = sp.csr_matrix((weights, second, starts), shape=(size, size))
+    own, upper = _own_counts(counts), weigh_pairs(counts, normalization)
     if normalization == "surprise":
         return _of_strongest(upper + upper.T, own, diagonal, counts)
     loops = diagonal * _weigh(normalization, own, own * own / counts.units)
@@ -97,6 +100,24 @@ def build_graph(counts: CountsRecord, normalization: str, diagonal: float) -> Gr
     elif normalization == "row":
         matrix = as_shares(matrix)
     return Graph(matrix, counts.offsets, symmetric=normalization != "row")
+
+
+def weigh_pairs(counts: CountsRecord, normalization: str) -> sp.csr_matrix:
+    """Every pair's weight, above the diagonal, before any scaling by degree."""
+    own, pairs = _own_counts(counts), counts.pairs
+    columns, repeats = column_of_nodes(counts), repeated_columns(counts)
+    size = len(own)
+    weights, second = np.empty(pairs.size, np.float32), np.empty(pairs.size, np.int32)
+    for start in range(0, pairs.size, _CHUNK):
+        chunk = slice(start, start + _CHUNK)
+        part = pairs.take(chunk)
+        second[chunk] = part.second
+        expected = own[part.first] * own[second[chunk]] / counts.units
+        weights[chunk] = _weigh(normalization, part.counts / counts.scale, expected)
+        for a, b in repeats:  # They would be each value's strongest edges, and say nothing.
+            weights[chunk][(columns[part.first] == a) & (columns[part.second] == b)] = 0
+    starts = np.searchsorted(pairs.codes, np.arange(size + 1) << 32)
+    return sp.csr_matrix((weights, second, starts), shape=(size, size))
 
 
 def strongest_edges(matrix: sp.csr_matrix, most: int = PARTNERS) -> sp.csr_matrix:
@@ -119,6 +140,10 @@ def as_shares(matrix: sp.csr_matrix) -> sp.csr_matrix:
         shares, _power(_row_sums(matrix, matrix.data), -1), np.ones(matrix.shape[1], np.float32)
     )
     return shares
+
+
+def _own_counts(counts: CountsRecord) -> Floats:
+    return counts.node_counts.clip(1e-9).astype(np.float64)
 
 
 def _of_strongest(
@@ -144,6 +169,8 @@ def _weigh(normalization: str, seen: NDArray[Any], expected: Floats) -> Floats:
     if normalization == "surprise":  # Half the G statistic, of a count less what one meeting tells.
         more = np.maximum(seen * (1 - _DISCOUNT / np.maximum(seen, 1)), expected)
         return more * np.log(more / expected) - (more - expected) + _TIE * np.minimum(seen, 1)
+    if normalization == "smoothing":  # Not an option: the weights of `smooth`.
+        return np.log(np.maximum(seen / expected, 1)) * np.log1p(seen)
     if normalization == "log":
         return np.log1p(seen)
     if normalization == "ppmi":
