@@ -122,6 +122,7 @@ def word2vec(sample: Sample, rate: float, subsampling: float) -> np.ndarray:
 ENTRANTS: dict[str, list[Learner]] = {
     "default": [Sample.train],
     "spectral": [partial(Sample.train, method="spectral")],
+    "smoothed": [partial(Sample.train, loss="smoothed")],
     "likelihood": [partial(Sample.train, loss="likelihood")],
     "ALS": [
         partial(als, documents=documents, regularization=regularization)

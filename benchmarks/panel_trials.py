@@ -1,4 +1,4 @@
-"""Variants of the default training that the panel compares with it. None is in the package."""
+"""Variants of loss `smoothed` that the panel compares with it. None is in the package."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ _ASKED, _DECOYS = 4_000, 20
 
 
 def smooth_the_start(sample: Sample) -> np.ndarray:
-    """`spectral`, and then the default's smoothing. The rest of the default's lead is training."""
+    """`spectral`, and then the smoothing. It shows what training adds."""
     build = learners._build_result  # noqa: SLF001
 
     def build_smoothed(inputs: Any, graph: Any, vectors: np.ndarray, *rest: Any) -> Any:
@@ -55,12 +55,13 @@ def choose_normalization(sample: Sample) -> np.ndarray:
         true = (unit[asked] * unit[partners]).sum(axis=1)
         return float(np.mean(true > np.einsum("nd,knd->kn", unit[asked], unit[decoys])))
 
-    return sample.train(normalization=max(("lift", "surprise", "ppmi"), key=score))
+    best = max(("lift", "surprise", "ppmi"), key=score)
+    return sample.train(loss="smoothed", normalization=best)
 
 
 def train_without_pooling(sample: Sample) -> np.ndarray:
     with mock.patch.object(likelihood, "CLUSTERS", 0):
-        return sample.train()
+        return sample.train(loss="smoothed")
 
 
 def borrow_from_super_nodes(sample: Sample) -> np.ndarray:
@@ -80,4 +81,4 @@ def borrow_from_super_nodes(sample: Sample) -> np.ndarray:
         return trained._replace(vectors=unit_rows((1 - share) * trained.vectors + share * means))
 
     with mock.patch.object(likelihood, "train", train_and_borrow):
-        return sample.train()
+        return sample.train(loss="smoothed")

@@ -1,14 +1,17 @@
 import tracemalloc
+from unittest import mock
 
 import numpy as np
 import pandas as pd
 import pytest
 import torch
+from sklearn.preprocessing import normalize
 
 import gce_spark as gce
 from gce_spark._api.counts import counts_record
-from gce_spark._learn.graph import diffpool
+from gce_spark._learn.graph import diffpool, learners, likelihood
 from gce_spark._learn.graph.operators import Operators
+from gce_spark._learn.graph.smoothing import smooth
 from gce_spark._learn.graph.spectral import spectrum
 from gce_spark._learn.graph.weights import Graph, build_graph
 from gce_spark.errors import SettingsError, TrainingError
@@ -178,3 +181,64 @@ def test_the_likelihood_improves_on_held_out_pairs_and_stops_by_them():
 def test_the_reconstruction_loss_is_still_an_option(counts):
     record = gce.train(counts, loss="reconstruction").info["training"]
     assert (len(record["losses"]), "best_epoch" in record) == (21, False)
+
+
+@pytest.fixture(scope="module")
+def wide_counts():
+    """With enough pairs to hold some out."""
+    return gce.count(zipf_table(0, 60_000, [600, 600, 600]), ["c0", "c1", "c2"])
+
+
+@pytest.mark.parametrize("normalization", ["lift", "surprise", "row"])
+@pytest.mark.parametrize("loss", ["smoothed", "likelihood"])
+def test_only_the_smoothed_start_is_blind_to_held_out_pairs(wide_counts, normalization, loss):
+    matrices, held, train = [], [], likelihood.train
+
+    def record_graph(graph, *rest):
+        matrices.extend([graph.matrix.copy(), graph.matrix])
+        return spectrum(graph, *rest)
+
+    def record_pairs(partners, start, *rest, **options):
+        return train(partners, lambda pairs: held.append(pairs) or start(pairs), *rest, **options)
+
+    with (
+        mock.patch.object(learners, "spectrum", record_graph),
+        mock.patch.object(likelihood, "train", record_pairs),
+    ):
+        gce.train(wide_counts, loss=loss, normalization=normalization, dim=4, epochs=1)
+    (during, after), (first, second) = matrices, held[0]
+    assert len(first) >= 200
+    for weights in (during[first, second], during[second, first]):
+        assert np.all((weights == 0) == (loss == "smoothed"))
+    assert (after != build_graph(counts_record(wide_counts), normalization, 0.1).matrix).nnz == 0
+
+
+def test_smoothing_follows_its_formula(counts):
+    record = counts_record(counts)
+    own, pairs = record.node_counts, record.pairs
+    lift = pairs.counts * record.rows / (own[pairs.first] * own[pairs.second])
+    weights = np.zeros((len(own), len(own)))
+    weights[pairs.first, pairs.second] = np.log(lift).clip(0) * np.log1p(pairs.counts)
+    expected = vectors = normalize(np.random.default_rng(0).standard_normal((len(own), 5)))
+    for _ in range(2):
+        expected = normalize(expected + normalize((weights + weights.T) @ expected))
+    np.testing.assert_allclose(smooth(vectors, record), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("group_by", "loss", "other"),
+    [(None, "smoothed", "likelihood"), ("c2", "likelihood", "smoothed")],
+)
+def test_the_default_loss_depends_on_group_by(group_by, loss, other):
+    counts = gce.count(zipf_table(0, 400, [9, 25, 90]), ["c0", "c1"], group_by=group_by)
+    default, same, different = (
+        stacked(gce.train(counts, loss=name).vectors("c1")["vector"])
+        for name in (None, loss, other)
+    )
+    assert np.array_equal(default, same)
+    assert not np.allclose(default, different, atol=0.01)
+
+
+def test_a_graph_of_several_batches_gets_more_epochs():
+    sizes = [(100_000, None), (100_001, None), (1_000_000, None), (300, 100)]
+    assert [likelihood.short_schedule(*size).epochs for size in sizes] == [8, 16, 30, 24]

@@ -127,7 +127,7 @@ def train(
                 if held.size
                 else (vectors[batch], means[batch], vectors[negatives])
             )
-            checked = _loss(*judged, schedule.scale)
+            checked = _loss(schedule.scale, *judged)
         losses.append(checked.item() if len(connected) else 0.0)
         if not math.isfinite(losses[-1]):
             raise TrainingError("The loss is no longer finite. Lower learning_rate.")
@@ -148,7 +148,7 @@ def train(
     return Trained(kept[0].cpu().numpy(), kept[1].cpu().numpy(), losses, best)
 
 
-def _loss(anchors: Tensor, partner_means: Tensor, negatives: Tensor, scale: float) -> Tensor:
+def _loss(scale: float, anchors: Tensor, partner_means: Tensor, negatives: Tensor) -> Tensor:
     anchors = scale * anchors
     attraction = (anchors * partner_means).sum(dim=1)
     return (torch.logsumexp(anchors @ negatives.T, dim=1) - attraction).mean()
