@@ -120,7 +120,6 @@ def word2vec(sample: Sample, rate: float, subsampling: float) -> np.ndarray:
 
 
 ENTRANTS: dict[str, list[Learner]] = {
-    "default": [Sample.train],
     "spectral": [partial(Sample.train, method="spectral")],
     "smoothed": [partial(Sample.train, loss="smoothed")],
     "likelihood": [partial(Sample.train, loss="likelihood")],
@@ -159,10 +158,10 @@ def report(results: pd.DataFrame) -> None:
     for figure in ("five", "nearest", "rare", "seconds"):
         table = results.pivot_table(figure, "task", "entrant", sort=False)
         table.loc["mean"] = table.mean()
-        if figure != "seconds" and {"default", "spectral"} <= set(table):
+        if figure != "seconds" and {"smoothed", "spectral"} <= set(table):
             seeds = results.pivot_table(figure, ["task", "seed"], "entrant")
-            leads = (seeds["default"] - seeds["spectral"]).groupby("task")
-            table["lead"] = table["default"] - table["spectral"]
+            leads = (seeds["smoothed"] - seeds["spectral"]).groupby("task")
+            table["lead"] = table["smoothed"] - table["spectral"]
             table["worst seed"] = leads.min()
         print(f"\n{figure}\n{table.round(3).to_string()}", flush=True)
 

@@ -225,18 +225,11 @@ def test_smoothing_follows_its_formula(counts):
     np.testing.assert_allclose(smooth(vectors, record), expected, atol=1e-5)
 
 
-@pytest.mark.parametrize(
-    ("group_by", "loss", "other"),
-    [(None, "smoothed", "likelihood"), ("c2", "likelihood", "smoothed")],
-)
-def test_the_default_loss_depends_on_group_by(group_by, loss, other):
-    counts = gce.count(zipf_table(0, 400, [9, 25, 90]), ["c0", "c1"], group_by=group_by)
+def test_the_smoothed_loss_has_to_be_asked_for(counts):
     default, same, different = (
-        stacked(gce.train(counts, loss=name).vectors("c1")["vector"])
-        for name in (None, loss, other)
+        gce.train(counts, loss=n).id for n in (None, "likelihood", "smoothed")
     )
-    assert np.array_equal(default, same)
-    assert not np.allclose(default, different, atol=0.01)
+    assert default == same != different
 
 
 def test_a_graph_of_several_batches_gets_more_epochs():

@@ -265,8 +265,8 @@ class Training(OptionGroup):
     )
     loss: Literal["smoothed", "likelihood", "reconstruction"] | None = option(
         None,
-        "loss that diffpool minimises (smoothed; likelihood with group_by; reconstruction with a "
-        "random init or an assignment as output)",
+        "loss that diffpool minimises (likelihood; reconstruction with a random init or an "
+        "assignment as output)",
     )
     init: Literal["spectral", "random"] = option("spectral", "how diffpool is initialised")
     hidden: int | None = option(

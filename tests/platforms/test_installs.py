@@ -2,6 +2,7 @@
 
 import shutil
 import sys
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -38,12 +39,8 @@ def install(requirement, folder):
     return folder / "venv/bin"
 
 
-@pytest.mark.parametrize("origin", ["wheel", "git"])
-def test_the_local_extra_runs_the_main_job(source, sales, tmp_path, origin):
-    url = (
-        next(source.glob("dist/*.whl")).as_uri() if origin == "wheel" else f"git+{source.as_uri()}"
-    )
-    scripts = install(f"gce-spark[local] @ {url}", tmp_path)
+def test_the_local_extra_from_git_runs_the_main_job(source, sales, tmp_path):
+    scripts = install(f"gce-spark[local] @ git+{source.as_uri()}", tmp_path)
     sales.to_parquet(tmp_path / "in.parquet")
     arguments = [
         "in.parquet",
@@ -57,8 +54,11 @@ def test_the_local_extra_runs_the_main_job(source, sales, tmp_path, origin):
     shutil.rmtree(tmp_path / "venv")
 
 
-def test_the_base_install_serves(source, model, tmp_path):
-    scripts = install(next(source.glob("dist/*.whl")), tmp_path)
+def test_the_base_wheel_serves(source, model, tmp_path):
+    (wheel,) = source.glob("dist/*.whl")
+    files = {str(p.relative_to(source)) for p in (source / "gce_spark").rglob("*") if p.is_file()}
+    assert files <= set(zipfile.ZipFile(wheel).namelist())
+    scripts = install(wheel, tmp_path)
     model.save(tmp_path / "m")
     code = (
         "import importlib.util as u, gce_spark as gce\n"

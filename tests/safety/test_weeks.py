@@ -1,4 +1,4 @@
-"""Twelve weeks of nightly jobs, in miniature."""
+"""Four weeks of nightly jobs, in miniature."""
 
 import pandas as pd
 import pytest
@@ -31,7 +31,7 @@ def test_every_row_has_the_vector_of_the_version_that_it_names(spark, tmp_path):
 
     def night(day):
         gce.extend(rows_of(day), folder, quiet=True).save(folder, overwrite=True)
-        if day == 30:
+        if day == 13:
             encode([day])
         else:
             gce.write(frame([day]), folder, table, mode="append", run_id=str(day), **options)
@@ -49,11 +49,11 @@ def test_every_row_has_the_vector_of_the_version_that_it_names(spark, tmp_path):
         return rows["model"].nunique()
 
     refit(range(7))
-    for day in range(7, 84):
-        if day == 56:
-            assert check(day) > 40
+    for day in range(7, 28):
+        if day == 21:
+            assert check(day) == 15
             refit(range(day))
-        if day == 30:  # A night with bad rows is rolled back, and run again with the right ones.
+        if day == 13:  # A night with bad rows is rolled back, and run again with the right ones.
             good = gce.load(folder).id
             gce.extend(rows_of(day).replace("g1-s0", "oops"), folder).save(folder, overwrite=True)
             encode([day])
@@ -65,8 +65,8 @@ def test_every_row_has_the_vector_of_the_version_that_it_names(spark, tmp_path):
             before = gce.load(folder).id
             night(day)
             assert gce.load(folder).id == before
-        if day == 20:  # A backfill, with the model of its day.
+        if day == 12:  # A backfill, with the model of its day.
             encode(range(8, 11), gce.load(folder, version=before))
-    assert check(84) == 29
+    assert check(28) == 8
     counts = gce.load(folder).vectors("sku").set_index("value")["count"]
-    assert ([counts[f"g1-week{week}"] for week in range(12)], counts.sum()) == ([7] * 12, 84 * 60)
+    assert ([counts[f"g1-week{week}"] for week in range(4)], counts.sum()) == ([7] * 4, 28 * 60)

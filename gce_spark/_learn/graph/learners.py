@@ -47,8 +47,7 @@ def _by_likelihood(inputs: TrainingInput) -> TrainingResult:
     settings, device = inputs.settings, pick_device(inputs.settings.device)
     graph, reachable = _graph(inputs)
     hidden = memory.hidden_width(settings, inputs.counts.columns)
-    by_default = "likelihood" if inputs.counts.info["settings"].get("group_by") else "smoothed"
-    smoothed = (settings.loss or by_default) == "smoothed"
+    smoothed = settings.loss == "smoothed"
 
     def start(held: Ints) -> Floats:
         # A start that has seen the held-out pairs fits them best untrained, and so stops training.
