@@ -2,7 +2,6 @@
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pyarrow as pa
 import pytest
 from pyspark.sql import functions as F
@@ -40,6 +39,8 @@ def backfill(rows, model, events):
 
 @every_kind
 def test_backfill_and_serving_follow_the_formulas(log, kind):
+    import polars as pl
+
     past, later = log[log["day"] < 27], log[log["day"] >= 27]
     model = fit(past, **kind)
     assert len(set(model.feature_names)) == model.width
@@ -66,6 +67,8 @@ def test_spark_gives_what_pandas_gives(spark, log, kind, monkeypatch):
 
 
 def test_rows_and_events_may_be_any_two_kinds_of_frame(spark, log):
+    import polars as pl
+
     model, df = fit(log, bins={"price": 3}), on_spark(spark, log)
     expected = backfill(log, model, log)
     nested = df.withColumn("more", F.struct("sku", F.array("shop")))
@@ -141,6 +144,8 @@ def test_ten_years_with_a_half_life_of_one_day(spark):
 
 
 def test_a_row_without_a_time_is_served_as_of_the_next_period(log):
+    import polars as pl
+
     model, rows = fit(log[log["day"] < 29], delay=1), log[log["day"] == 29]
     expected = model.lookup(rows)
     for untimed in (rows[COLUMNS], rows.assign(at=pd.NaT), pl.from_pandas(rows[COLUMNS])):

@@ -14,6 +14,10 @@ CORE = [
     "statistics",
 ]
 SAFETY = ["direct", "rewriting"]
+TEMPORAL = [
+    "spark_gives_what_pandas_gives[price]",
+    "either_engine_writes_a_backfill_and_the_next_day",
+]
 # These need libraries that are not installed there.
 NEED_MORE = "(evaluate_prints or diffpool or repeated_column or word2vec or node2vec)"
 
@@ -21,6 +25,7 @@ NEED_MORE = "(evaluate_prints or diffpool or repeated_column or word2vec or node
 def test_the_core_tests_pass():
     python = support.ROOT / ".venv-spark35/bin/python"
     files = [f"tests/test_{name}.py" for name in CORE]
+    files += [f"tests/test_temporal.py::test_{name}" for name in TEMPORAL]
     files += [f"tests/safety/test_{name}.py" for name in SAFETY]
     done = support.run(
         python,

@@ -12,6 +12,7 @@ from gce_spark._features.temporal.spec import TemporalSpec
 from gce_spark._features.temporal.state import State
 from gce_spark._features.temporal.timeline import Timeline
 from gce_spark._frames.frame import Frame
+from gce_spark._host.progress import silence
 from gce_spark._model.history import History
 from gce_spark._model.record import ModelRecord
 from gce_spark._values import names
@@ -25,7 +26,8 @@ def check_later(state: State, frame: Frame) -> None:
     spec, last = state.spec, state.ledger.last
     names.resolve([spec.clock.column], frame.columns)
     if not frame.is_stream:
-        periods = frame.run(SurveyPeriods(TemporalSpec(spec.clock))).ledger.periods
+        with silence():
+            periods = frame.run(SurveyPeriods(TemporalSpec(spec.clock))).ledger.periods
         check_uncounted(spec, last, int(periods.min(initial=last + 1)))
         warn_if_stale(spec, last, int(periods.max(initial=last)))
 

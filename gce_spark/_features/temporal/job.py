@@ -149,7 +149,7 @@ class SumEvents(_OnEvents):
         yield fill_batch(self.schema, np.zeros(1), number=[0], blob=[pack(sums).data])
         for at, (name, seen) in enumerate(zip(spec.columns, map(list, keys), strict=True)):
             is_held = pd.Index(hash_keys(name, seen)).isin(sums.combinations.hashes)
-            held = pa.array(seen, pa.string()).filter(is_held)
+            held = pa.array(seen, pa.string()).filter(pa.array(is_held))
             yield fill_batch(
                 self.schema, np.zeros(len(held)), number=np.full(len(held), at), key=held
             )

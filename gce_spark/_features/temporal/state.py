@@ -101,7 +101,8 @@ def build_state(spec: TemporalSpec, sums: Sums, keys: Sequence[pa.Array], ledger
     """With each of the keys once, in order, if a combination holds it."""
     kept = []
     for name, own in zip(spec.columns, map(pc.unique, keys), strict=True):
-        own = own.filter(pd.Index(hash_keys(name, as_list(own))).isin(sums.combinations.hashes))
+        is_held = pd.Index(hash_keys(name, as_list(own))).isin(sums.combinations.hashes)
+        own = own.filter(pa.array(is_held))
         kept.append(own.take(pc.sort_indices(own)))
     return State(spec, sums, tuple(kept), ledger)
 
