@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
@@ -14,7 +14,7 @@ from gce_spark._features.temporal.timeline import Timeline
 from gce_spark._host.messages import warn
 from gce_spark._model.block import Matrix
 from gce_spark._values.cells import Cells
-from gce_spark._values.hashing import key_hashes
+from gce_spark._values.hashing import Hashes, key_hashes
 from gce_spark._values.keys import Key
 from gce_spark._values.spelling import usual_spelling
 from gce_spark._values.times import NO_TIME
@@ -35,6 +35,7 @@ class Timed:
             timeline,
             last,
         )
+        self._tables: dict[int, Callable[[Hashes], Matrix]] = {}
         self._factors = np.zeros((len(spec.crosses) - 1, len(spec.columns)), np.uint64)
         for row, cross in zip(self._factors, spec.crosses[1:], strict=True):
             row[list(cross)] = np.array(
@@ -63,7 +64,14 @@ class Timed:
         check_uncounted(self._spec, self._last, period)
         warn_if_stale(self._spec, self._last, period)
         hashes = self._factors @ key_hashes(list(map(usual_spelling, keys)))
-        return self._timeline.find(hashes, period).ravel()
+        if period - self._last not in (1, 1 + self._spec.delay):  # Nearly all requests are.
+            return self._timeline.find(hashes, period).ravel()
+        if period not in self._tables:
+            self._tables[period] = self._timeline.tabulate(period)
+        return self._tables[period](hashes).ravel()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_tables": {}}
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ ever exceeds 1, so nothing overflows however long the history.
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,6 +21,7 @@ from gce_spark._values.hashing import Hashes
 from gce_spark._values.vocabulary import Doubles, Ints
 
 _NEVER = -(2**60)  # the last period of a combination that has none
+_UNKNOWN = 2**64 - 1  # a hash that comes after every combination's
 _AT_ONCE = 8_192  # so that the formulas' arrays stay in the CPU's cache
 
 
@@ -95,6 +96,18 @@ class Timeline:
     def find(self, hashes: Hashes, periods: Ints | int) -> Matrix:
         """The same for a few."""
         return self.formulas(*self.visible(hashes, periods))
+
+    def tabulate(self, period: int) -> Callable[[Hashes], Matrix]:
+        """`find` for rows of one period, from a table of every combination's features."""
+        known = np.append(self._combinations, np.uint64(_UNKNOWN))
+        table = self.features(known, np.full(len(known), period))
+
+        def find(hashes: Hashes) -> Matrix:
+            at = known.searchsorted(hashes)
+            at[known[at] != hashes] = -1
+            return table.take(at, axis=0)
+
+        return find
 
     def visible(self, hashes: Hashes, periods: Ints | int) -> tuple[Doubles, Ints]:
         """The latest running sums that each row may see, and their age."""
