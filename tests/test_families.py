@@ -107,6 +107,7 @@ COUNTING = {
     "vectors": {},
     "statistics": {"label": "y", "fold_by": "id", "groups": "sku*shop,shop*lane"},
     "temporal": {"label": "y", "time_column": "day", "groups": "sku*shop,shop*lane"},
+    "affinity": {"label": "y", "fold_by": "id", "affinity_pairs": "sku*shop,shop*lane"},
     "toy": {},
 }
 
@@ -116,8 +117,9 @@ class Subject:
         self.counting = {"features": features, "quiet": True}
         for name in features:
             self.counting |= COUNTING[name]
-        self.training = {"method": "spectral", "dim": 3} if "vectors" in features else {}
-        self.encoding = {"cross_fit": False} if "statistics" in features else {}
+        wanted = set(features)
+        self.training = {"method": "spectral", "dim": 3} if wanted & {"vectors", "affinity"} else {}
+        self.encoding = {"cross_fit": False} if wanted & {"statistics", "affinity"} else {}
         rows = sales.assign(lane=(sales["id"] // 4 % 3).astype(str))
         rows.loc[(rows["day"] >= 3) & (rows["sku"] == "g0-p0"), "sku"] = "g0-new"
         self.past, self.new = rows[rows["day"] < 3], rows[rows["day"] == 3]

@@ -67,7 +67,7 @@ def count(df: AnyFrame, columns: Columns = None, **options: Unpack[CountOptions]
     with resolve_options(ForCount, options) as settings:
         check_counting(settings)
         frame = frame_of(df)
-        chosen = choose_columns(frame, columns, settings, fewest=1 + settings.wants_vectors)
+        chosen = choose_columns(frame, columns, settings, fewest=1 + settings.trains_vectors)
         counts = count_frame(frame, chosen, settings, is_whole=False)
         warn_about_counts(counts)
         return Counts(counts)

@@ -83,6 +83,7 @@ def _check_extension(base: ModelRecord, given: ForExtend) -> None:
     for name in sorted(given.model_fields_set & {"bins", "features", *fixed}):
         if getattr(given, name) != held.get(name):  # The fit's config may serve here too.
             warn(f"extend takes {name} from the model, and not from its options.")
+    served = {family.asked_to_extend(given) for family in families(base.parts)}
     for family in families(FAMILIES.keys() - base.parts.keys()):
-        if option := family.asked_to_extend(given):
+        if (option := family.asked_to_extend(given)) and option not in served:
             raise SettingsError(f"{option} is for {family.name}, and this model has none.")

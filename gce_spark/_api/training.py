@@ -60,7 +60,7 @@ def train(counts: CountsLike | Sequence[CountsLike], **options: Unpack[TrainOpti
                 f"Not all of these counts were made for {lacking.pop()}. Count every part with "
                 "the same --features."
             )
-        if settings.wants_vectors:
+        if settings.trains_vectors:
             check_installed(settings)
         warn_of_unused_options(settings)
         return _learn(TrainingInput(total, settings, parts=records))
@@ -123,12 +123,12 @@ def check_fit(settings: ForFit, has_start: bool) -> None:
             f"Method {settings.method} learns from a sample, and {others[0]} from every row. "
             "Fit a model for each, or choose a method that learns from counts."
         )
-    if settings.wants_vectors:
+    if settings.trains_vectors:
         check_installed(settings)
 
 
 def fewest_columns(settings: ForFit) -> int:
-    return 2 if settings.wants_vectors and not settings.entry.supervised else 1
+    return 2 if settings.trains_vectors and not settings.entry.supervised else 1
 
 
 def _learn(inputs: TrainingInput) -> Model:

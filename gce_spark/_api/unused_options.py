@@ -15,7 +15,7 @@ def warn_of_unused_options(settings: ForFit) -> None:
             f"Only method entity learns from numeric columns, so {', '.join(settings.numeric)} "
             "will just be left out. To embed numbers, name them in --bins."
         )
-    fits = [settings] if settings.wants_vectors else []
+    fits = [settings] if settings.trains_vectors else []
     _warn_of_others(settings, fits, _taken_by(fits))
 
 

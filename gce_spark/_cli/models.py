@@ -9,7 +9,7 @@ from gce_spark._options.groups import (
     Training,
 )
 
-_REPORTED = ("rows", "pairs", "dropped_share", "training", "statistics", "temporal")
+_REPORTED = ("rows", "pairs", "dropped_share", "training", "statistics", "temporal", "affinity")
 _STAGES = {"Sampling": "sample", "Counting": "count", "Summing": "sum", "Training": "train"}
 _STAGES |= {"Finding": "periods"}
 

@@ -33,6 +33,9 @@ def _lines(report: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
         cells = sum(group["cells"] for group in temporal["groups"])
         span = f"from {temporal['first']} to {temporal['last']}"
         yield "temporal", f"{len(temporal['groups'])} groups, {cells:,} cells, {span}"
+    if affinity := report.get("affinity"):
+        gains = [f"{'*'.join(p['columns'])} gains {p['gain']:.1%}" for p in affinity["pairs"]]
+        yield "affinity", ", ".join(gains) or "no pair helps"
     training = report.get("training", {})
     if "reconstruction" in training:
         yield "reconstruction", f"{training['reconstruction']:.1%}, on {training['device']}"

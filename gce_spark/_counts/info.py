@@ -51,6 +51,19 @@ class TemporalInfo(TypedDict):
     groups: list[CrossSize]
 
 
+class PairGain(TypedDict):
+    columns: list[str]
+    gain: float
+
+
+class AffinityInfo(TypedDict):
+    label: str
+    classes: list[str] | None
+    fold_by: list[str]
+    pairs: list[PairGain]
+    sources: list[Source]
+
+
 class ExtensionInfo(TypedDict):
     source: Source
     rows: int
@@ -65,6 +78,7 @@ class ModelInfo(CountsInfo, total=False):
     training: dict[str, Any]  # as the method records it
     statistics: StatisticsInfo
     temporal: TemporalInfo
+    affinity: AffinityInfo
     extension: ExtensionInfo  # the latest
     selected_from: str  # the id of the whole model
     # Fingerprints: of the fit's values, of each extension's, and of all the labels.

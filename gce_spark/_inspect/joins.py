@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
+from itertools import count
 
 from gce_spark._model.part import KEY_COLUMNS
 from gce_spark._model.record import ModelRecord
@@ -30,6 +33,12 @@ class _Sql:
         if self.is_spark:
             return "'" + re.sub(r"([\\'])", r"\\\1", text) + "'"
         return "'" + text.replace("'", "''") + "'"
+
+    def entry(self, vector: str, place: int) -> str:
+        return f"{vector}[{place + (not self.is_spark)}]"  # DuckDB counts a list's entries from 1.
+
+    def double(self, vectors: Sequence[str], which: int, place: int) -> str:
+        return f"CAST({self.entry(vectors[which], place)} AS DOUBLE)"
 
     def cell(self, v: Vocabulary) -> str:
         """A row's cell, ready to compare with `key`. It is null if it is missing."""
@@ -71,33 +80,44 @@ class _Sql:
 def join_of(model: ModelRecord, dialect: str, *, flat: bool) -> str:
     """From `source_rows` and `gce_lookup`, the columns of layout `columns` or `flat`."""
     sql, notes, outputs, joins = _Sql(model, dialect == "spark"), [], ["r.*"], []
-    blocks = [(part.export_kind, block) for part in model.parts.values() for block in part.blocks]
-    for at, (kind, block) in enumerate(blocks):
-        members, name = [model.vocabularies[c] for c in block.columns], sql.text(block.name)
-        is_cells, first = kind == "cell", members[0]
-        if first.is_bag:
+    blocks = [(part, block) for part in model.parts.values() for block in part.blocks]
+    numbers = count()
+    for part, block in blocks:
+        if model.vocabularies[block.columns[0]].is_bag:
             notes.append(f"-- No join gives {block.name!r}, which has arrays. Use encode for it.")
             continue
-        equals = "IS NOT DISTINCT FROM" if is_cells else "="
-        matches = " AND ".join(
-            f"({sql.key(v, f'k{at}.{key}')}) {equals} ({sql.cell(v)})"
-            for v, key in zip(members, KEY_COLUMNS, strict=False)
-        )
-        # The vector of a rare value is that of an unseen one.
-        other = f"CASE WHEN ({sql.cell(first)}) IS NULL THEN 'missing' ELSE 'unseen' END"
-        other = "'unseen'" if is_cells else other
-        joins += [
-            f"LEFT JOIN gce_lookup k{at} ON k{at}.column = {name} AND k{at}.kind = '{kind}'",
-            f"  AND {matches}",
-            f"LEFT JOIN gce_lookup o{at} ON o{at}.column = {name}",
-            f"  AND o{at}.kind = {other}",
-        ]
-        vector = f"coalesce(k{at}.vector, o{at}.vector)"
-        named = {block.name: vector}
-        if flat:  # DuckDB counts a list's entries from 1.
-            features = enumerate(block.feature_names(model.columns), not sql.is_spark)
-            named = {feature: f"{vector}[{place:d}]" for place, feature in features}
+        vectors = []
+        for name, columns in part.exported_lookups(block):
+            at = next(numbers)
+            joins += _join_lookup(sql, at, part.export_kind, name, columns)
+            vectors.append(f"coalesce(k{at}.vector, o{at}.vector)")
+        features = block.feature_names(model.columns)
+        whole, floats = vectors[0], [sql.entry(vectors[0], at) for at in range(len(features))]
+        if formulas := part.join_formulas(block, partial(sql.double, vectors)):
+            floats = [f"CAST({formula} AS FLOAT)" for formula in formulas]
+            whole = f"{'array' if sql.is_spark else 'list_value'}({', '.join(floats)})"
+        named = dict(zip(features, floats, strict=True)) if flat else {block.name: whole}
         outputs += [f"{value} AS {sql.name(f'embedding_{key}')}" for key, value in named.items()]
     notes += [f"-- {note}" for part in model.parts.values() for note in part.export_notes(model)]
     text = "\n".join([*notes, "SELECT " + ",\n  ".join(outputs), "FROM source_rows r", *joins])
     return escape_substitution(text) if sql.is_spark else text
+
+
+def _join_lookup(sql: _Sql, at: int, kind: str, name: str, columns: Sequence[int]) -> list[str]:
+    """The matching row as k{at}, and the row for all other values as o{at}."""
+    members, name = [sql.model.vocabularies[c] for c in columns], sql.text(name)
+    is_cells, first = kind == "cell", members[0]
+    equals = "IS NOT DISTINCT FROM" if is_cells else "="
+    matches = " AND ".join(
+        f"({sql.key(v, f'k{at}.{key}')}) {equals} ({sql.cell(v)})"
+        for v, key in zip(members, KEY_COLUMNS, strict=False)
+    )
+    # The vector of a rare value is that of an unseen one.
+    other = f"CASE WHEN ({sql.cell(first)}) IS NULL THEN 'missing' ELSE 'unseen' END"
+    other = "'unseen'" if is_cells else other
+    return [
+        f"LEFT JOIN gce_lookup k{at} ON k{at}.column = {name} AND k{at}.kind = '{kind}'",
+        f"  AND {matches}",
+        f"LEFT JOIN gce_lookup o{at} ON o{at}.column = {name}",
+        f"  AND o{at}.kind = {other}",
+    ]

@@ -5,7 +5,7 @@ This is the half of a family that serving needs. `_features/family.py` is the ha
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -61,6 +61,15 @@ class Part:
     def export(self, model: ModelRecord, options: LookupTable) -> Iterable[pa.Table]:
         """Its rows of the lookup table."""
         raise NotImplementedError
+
+    def exported_lookups(self, block: Block) -> list[tuple[str, Cross]]:
+        """The names under which the SQL join finds a block's rows, and the columns to match."""
+        return [(block.name, block.columns)]
+
+    def join_formulas(self, block: Block, entry: Callable[[int, int], str]) -> list[str] | None:
+        """SQL for each float of a block that computes them. `entry` gives that for one number of
+        one of its `exported_lookups`."""
+        return None
 
     def export_notes(self, model: ModelRecord) -> list[str]:
         """For the head of the SQL join."""

@@ -23,7 +23,7 @@ def _built_in(name: str) -> Registration:
     return Registration(f"{folder}.family:{title}Family", f"{folder}.part:{title}Part")
 
 
-FAMILIES = {name: _built_in(name) for name in ("vectors", "statistics", "temporal")}
+FAMILIES = {name: _built_in(name) for name in ("vectors", "statistics", "temporal", "affinity")}
 
 
 def part_types() -> dict[str, type[Part]]:

@@ -140,8 +140,9 @@ class FrequencyLimits(OptionGroup):
 class FeatureOptions(OptionGroup):
     features: Annotated[list[Feature], BeforeValidator(split)] = option(
         ["vectors"],
-        "features to produce: any of embedding vectors, statistics (target and count encoding) and "
-        "temporal (the same from earlier periods alone); train defaults to all that were counted",
+        "features to produce: any of embedding vectors, statistics (target and count encoding), "
+        "temporal (the same from earlier periods alone) and affinity (a value's response to values "
+        "like the other); train defaults to all that were counted",
         min_length=1,
     )
     task: Literal["auto", "classification", "regression"] = option(
@@ -157,6 +158,11 @@ class FeatureOptions(OptionGroup):
     @property
     def wants_vectors(self) -> bool:
         return "vectors" in self.features
+
+    @property
+    def trains_vectors(self) -> bool:
+        """Affinity needs them too, and gives none of their floats."""
+        return self.wants_vectors or "affinity" in self.features
 
     @property
     def wants_statistics(self) -> bool:
@@ -237,6 +243,16 @@ class Counting(FrequencyLimits, FeatureOptions, Timing, TemporalOptions):
         None,
         "crosses of two or three columns that get statistics or temporal features, as a*b,a*b*c, "
         "or none (chosen automatically and printed)",
+    )
+    affinity_pairs: Annotated[list[Members], BeforeValidator(crossings)] | None = option(
+        None,
+        "pairs of columns that get affinity features, as user*item (those that lower the "
+        "out-of-fold error)",
+        min_length=1,
+    )
+    max_affinity_sums: PositiveInt = option(
+        40_000_000,
+        "maximum label sums that affinity brings to the driver in one count; more is an error",
     )
 
     @property
@@ -382,7 +398,7 @@ class Encoding(OptionGroup):
     cross_fit: bool | None = option(
         None,
         "use out-of-fold statistics: true for rows that the model counted, false for any others; "
-        "required if the model has statistics",
+        "required if the model has statistics or affinity",
     )
 
     @model_validator(mode="after")

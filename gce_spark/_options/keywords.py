@@ -49,6 +49,8 @@ class CountOptions(_Shared, total=False):
     bins: Mapping[str, int | Iterable[float]] | str | None
     fold_by: Names | None
     groups: Iterable[Names] | str | None
+    affinity_pairs: Iterable[Names] | str | None
+    max_affinity_sums: int | None
     period: Literal["hour", "day", "week"] | None
     time_zone: str | None
     half_lives: Iterable[float] | float | str | None

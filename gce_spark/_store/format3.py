@@ -1,4 +1,4 @@
-"""Format 3: format 2 with temporal features, which an older release must refuse and not drop."""
+"""Format 3: format 2 with temporal features or affinity, which an older release must refuse."""
 
 from __future__ import annotations
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from gce_spark._counts.info import Source
 from gce_spark._features.statistics.sums import LabelSums
 from gce_spark._host.messages import warn
 from gce_spark._model.part import RowsSeen
@@ -11,8 +12,18 @@ from gce_spark._model.record import ModelRecord
 from gce_spark.errors import SettingsError
 
 
+def sources_of(model: ModelRecord, family: str) -> list[Source]:
+    """Of the rows whose labels a family has summed."""
+    info: Any = model.info
+    return list(info[family]["sources"])
+
+
 def check_told(
-    model: ModelRecord, sums: LabelSums, cross_fit: bool | None, source: dict[str, Any] | None
+    model: ModelRecord,
+    sums: LabelSums,
+    cross_fit: bool | None,
+    source: dict[str, Any] | None,
+    family: str = "statistics",
 ) -> None:
     if cross_fit is None:
         raise SettingsError(
@@ -25,7 +36,7 @@ def check_told(
             "This model's folds are a hash of all its columns, so a selection of them cannot "
             "cross-fit. Use the whole model, or fit with --fold-by."
         )
-    counted = model.info["statistics"]["sources"]
+    counted = sources_of(model, family)
     if source and not cross_fit and _as_read(source) in counted:
         _warn_of_leak("are read just as the counted ones were")
     elif (

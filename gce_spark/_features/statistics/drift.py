@@ -26,9 +26,9 @@ class LabelShift(NamedTuple):
     is_uncertain: bool = False
 
 
-def compare_labels(model: ModelRecord, counts: CountsRecord, limit: float) -> Findings:
-    old = model.parts["statistics"].aggregate, model.vocabularies
-    new = counts.aggregates["statistics"], counts.vocabularies
+def compare_labels(model: ModelRecord, counts: CountsRecord, limit: float, family: str) -> Findings:
+    old = model.parts[family].aggregate, model.vocabularies
+    new = counts.aggregates[family], counts.vocabularies
     # Each with the other's classes, and numbered as the model is.
     then = add_sums([old, (new[0].empty_like(), new[1])], model.vocabularies)
     now = add_sums([(old[0].empty_like(), old[1]), new], model.vocabularies)

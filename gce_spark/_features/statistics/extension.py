@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from gce_spark._counts.info import Source
 from gce_spark._features.family import REMEMBERED_STEPS, Extension, Update
+from gce_spark._features.statistics.cross_fitting import sources_of
 from gce_spark._features.statistics.part import StatisticsPart
 from gce_spark._features.statistics.rates import check_usable, statistics_of
 from gce_spark._features.statistics.repeats import fingerprint_labels, overlaps, recognize_labels
@@ -23,16 +24,20 @@ def with_statistics(
 
 
 def extend_statistics(extension: Extension) -> Update:
-    refresh = _choose_refresh(extension)
-    return Update(lambda model: _refresh(model, extension, refresh), refresh != "keep")
+    refresh = choose_refresh(extension, "statistics")
+
+    def apply(model: ModelRecord) -> ModelRecord:
+        return with_statistics(model, *refresh_sums(model, extension, refresh, "statistics"))
+
+    return Update(apply, refresh != "keep")
 
 
-def _choose_refresh(extension: Extension) -> str:
+def choose_refresh(extension: Extension, family: str) -> str:
     """What was asked for, unless it has been done already, as when a task is retried."""
     base, counts, settings = extension.base, extension.counts, extension.settings
-    if "statistics" not in counts.aggregates:
+    if family not in counts.aggregates:
         return "keep"
-    repeat = recognize_labels(base, counts)
+    repeat = recognize_labels(base, counts, family)
     if repeat.is_counted if settings.refresh == "add" else repeat.is_all:
         return "keep"
     if settings.refresh != "add":
@@ -44,25 +49,28 @@ def _choose_refresh(extension: Extension) -> str:
             f"{why}, so these rows may overlap earlier ones, whose labels would count "
             f"twice. {fix} If none overlap, pass --refresh add."
         )
-    if overlaps(base.parts["statistics"].aggregate, counts.aggregates["statistics"]):
+    if overlaps(base.parts[family].aggregate, counts.aggregates[family]):
         warn(
             f"Going by fold_by, some of these rows were counted before, and now count twice. {fix}"
         )
     return "add"
 
 
-def _refresh(model: ModelRecord, extension: Extension, refresh: str) -> ModelRecord:
+def refresh_sums(
+    model: ModelRecord, extension: Extension, refresh: str, family: str
+) -> tuple[LabelSums, list[Source], list[str]]:
+    """A family's sums in the grown model, with the sources and fingerprints of their rows."""
     base, counts = extension.base, extension.counts
-    held: LabelSums = base.parts["statistics"].aggregate
+    held: LabelSums = base.parts[family].aggregate
     parts = [(held, base.vocabularies)]
-    sources, absorbed = base.info["statistics"]["sources"], base.info.get("absorbed", [])
+    sources, absorbed = sources_of(base, family), base.info.get("absorbed", [])
     if refresh == "replace":  # Empty sums stand in for the old, to keep their classes and groups.
         parts = [(held.empty_like(), base.vocabularies)]
         sources, absorbed = [], []
     if refresh != "keep":
-        parts.append((counts.aggregates["statistics"], counts.vocabularies))
+        parts.append((counts.aggregates[family], counts.vocabularies))
         sources = [*sources, counts.info["source"]]
-        absorbed = [*absorbed, *map(fingerprint_labels, extension.batches)]
+        absorbed = [*absorbed, *(fingerprint_labels(part, family) for part in extension.batches)]
     sums = add_sums(parts, model.vocabularies)
     old, new = held.target_spec, sums.target_spec
     if (new.classes, new.groups) != (old.classes, old.groups):
@@ -78,4 +86,4 @@ def _refresh(model: ModelRecord, extension: Extension, refresh: str) -> ModelRec
     check_usable(sums)
     if (sums.groups[0].sums.sum(axis=(0, 1)) == 0).any() and new.classes:
         raise InputError("The new rows lack one of the model's classes. Pass --refresh add.")
-    return with_statistics(model, sums, sources[-REMEMBERED_STEPS:], absorbed[-REMEMBERED_STEPS:])
+    return sums, sources[-REMEMBERED_STEPS:], absorbed[-REMEMBERED_STEPS:]

@@ -97,7 +97,7 @@ class StatisticsFamily(Family):
             )
 
     def fingerprint(self, counts: CountsRecord) -> str:
-        return fingerprint_labels(counts)
+        return fingerprint_labels(counts, self.name)
 
     def warn_of_overlap(self, parts: Sequence[CountsRecord]) -> None:
         if any(
@@ -143,7 +143,7 @@ class StatisticsFamily(Family):
             return False
         if settings.refresh == "keep" or self.name not in counts.aggregates:
             return None
-        return recognize_labels(model, counts).is_counted
+        return recognize_labels(model, counts, self.name).is_counted
 
     def extend(self, extension: Extension) -> Update:
         return extend_statistics(extension)
@@ -151,7 +151,7 @@ class StatisticsFamily(Family):
     def check_drift(self, model: ModelRecord, counts: CountsRecord, limits: Drifting) -> Findings:
         if self.name not in counts.aggregates:
             return Findings()
-        return compare_labels(model, counts, limits.max_label_shift)
+        return compare_labels(model, counts, limits.max_label_shift, self.name)
 
     def render(self, model: ModelRecord) -> tuple[str, dict[str, Any]]:
         variables = {"signals": signals(model).to_dict("records"), "signal_note": SIGNAL}

@@ -18,6 +18,7 @@ from gce_spark._features.statistics.sums import CrossSums, LabelSums
 from gce_spark._host.messages import warn
 from gce_spark._model.block import Batch
 from gce_spark._model.folds import FoldTally
+from gce_spark._model.record import ModelRecord
 from gce_spark._values.cells import Cells
 from gce_spark._values.hashing import FOLDS
 from gce_spark._values.vocabulary import Doubles, Ints, Vocabulary
@@ -76,6 +77,17 @@ class CountedFolds:
             f"would leak: give {deciding} the values that were counted. If they are new rows, "
             "pass cross_fit=False (--no-cross-fit)."
         )
+
+
+def has_all_rows(model: ModelRecord, sums: LabelSums) -> bool:
+    has_dropped = (
+        sums.is_pruned
+        or model.info["settings"]["min_count"] > 1
+        or any(v.has_rare for v in model.vocabularies)
+        or any(len(backlog.values) for backlog in model.backlogs)
+    )
+    is_summed = "extension" in model.info or len(model.info.get("absorbed", ())) > 1
+    return not (has_dropped and is_summed)
 
 
 def folds_of_model(

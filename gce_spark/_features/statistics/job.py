@@ -73,9 +73,11 @@ class SumLabels:
             reducer.add(np.frombuffer(bytes_of(batch.column(1)), entry_layout(self.target_spec)))
             for keys in keys_in(pa.Table.from_batches([batch])):
                 reducer.add(keys)
-        if not own:
-            return
-        cells, found, floor = reducer.total(quota_of(self.target_spec.budget, len(own), shards))
+        if own:
+            yield from self.send(reducer.total(quota_of(self.target_spec.budget, len(own), shards)))
+
+    def send(self, reduced: Reduced) -> Iterator[pa.RecordBatch]:
+        cells, found, floor = reduced
         yield _rows(np.array([floor]), pa.array([b""]))
         for start in range(0, len(cells), _RESULT_RECORDS):
             blob = cells[start : start + _RESULT_RECORDS].tobytes()

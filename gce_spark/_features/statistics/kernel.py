@@ -225,12 +225,17 @@ class Reducer:
         self._parts.append(part)
         self._room -= len(part)
         if self._room < 0:
-            entries = self._pop_all()
-            order, starts = _runs(mix_hashes([combination_hashes(entries), entries["slot"]]))
-            merged = entries[order[starts]]
-            for name in {"rows", "sum", "squares"} & set(entries.dtype.names or ()):
-                merged[name] = np.add.reduceat(entries[name][order], starts)
-            self._parts, self._room = [merged], max(_SLACK, len(merged))
+            self.merge_entries()
+
+    def merge_entries(self) -> Records:
+        """All the entries so far, each once."""
+        entries = self._pop_all()
+        order, starts = _runs(mix_hashes([combination_hashes(entries), entries["slot"]]))
+        merged = entries[order[starts]]
+        for name in {"rows", "sum", "squares"} & set(entries.dtype.names or ()):
+            merged[name] = np.add.reduceat(entries[name][order], starts)
+        self._parts, self._room = [merged], max(_SLACK, len(merged))
+        return merged
 
     def total(self, budget: int) -> Reduced:
         """The combinations that have most rows, `budget` of them or fewer."""

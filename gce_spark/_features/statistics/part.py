@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from gce_spark._features.statistics.block import Statistics
 from gce_spark._features.statistics.cross_fitting import check_fits_rows, check_told
-from gce_spark._features.statistics.folds import folds_of_model
+from gce_spark._features.statistics.folds import folds_of_model, has_all_rows
 from gce_spark._features.statistics.sums import read_sums
 from gce_spark._model.folds import Folds
 from gce_spark._model.part import Part, RowsSeen, export_combinations, move_cross
@@ -61,14 +61,7 @@ class StatisticsPart(Part):
         return [f"{signals(model).to_string(index=False)}\n{SIGNAL}"]
 
     def folds(self, model: ModelRecord) -> Folds:
-        has_dropped = (
-            self.aggregate.is_pruned
-            or model.info["settings"]["min_count"] > 1
-            or any(v.has_rare for v in model.vocabularies)
-            or any(len(backlog.values) for backlog in model.backlogs)
-        )
-        is_summed = "extension" in model.info or len(model.info.get("absorbed", ())) > 1
-        is_complete = not (has_dropped and is_summed)
+        is_complete = has_all_rows(model, self.aggregate)
         return folds_of_model(
             self.aggregate, self.blocks, model.vocabularies, is_complete=is_complete
         )

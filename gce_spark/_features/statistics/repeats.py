@@ -31,18 +31,18 @@ class Repeat(NamedTuple):
     is_all: bool  # whether the model has no other labels
 
 
-def recognize_labels(model: ModelRecord, counts: CountsRecord) -> Repeat:
-    labels, absorbed = fingerprint_labels(counts), model.info.get("absorbed", [])
-    both = model.parts["statistics"].aggregate, counts.aggregates["statistics"]
+def recognize_labels(model: ModelRecord, counts: CountsRecord, family: str) -> Repeat:
+    labels, absorbed = fingerprint_labels(counts, family), model.info.get("absorbed", [])
+    both = model.parts[family].aggregate, counts.aggregates[family]
     old, new = (np.sort(sums.groups[0].sums) for sums in both)
     is_all = is_fit(model, counts) and old.shape == new.shape and np.allclose(old, new)
     is_all = is_all or is_total(labels, absorbed) or absorbed == [counts.id]
     return Repeat(labels, is_all or is_among(labels, absorbed) or counts.id in absorbed, is_all)
 
 
-def fingerprint_labels(counts: CountsRecord) -> str:
+def fingerprint_labels(counts: CountsRecord, family: str = "statistics") -> str:
     """Of single columns' sums alone, since the crosses depend on how rows were counted."""
-    counted = counts.aggregates["statistics"]
+    counted = counts.aggregates[family]
     classes, total = counted.target_spec.classes, 0
     names = key_hashes(usual_spellings(classes or ("rows", "total")))
     slots = mix_hashes([np.repeat(np.arange(FOLDS), len(names)), np.tile(names, FOLDS)])

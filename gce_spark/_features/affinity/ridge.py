@@ -1,0 +1,122 @@
+"""From label sums and unit vectors z to affinity's weights, by ridge regression.
+
+A combination (a, b) has n rows whose labels add up to s, and p is the mean label.
+
+    α, β    minimise Σ (y − p − α_a − β_b)² + λ‖α‖² + λ‖β‖², by three rounds of backfitting
+    r_ab    = s − n (p + α_a + β_b)
+    u_a     = (Σ_b n z_b z_bᵀ + λI)⁻¹ Σ_b r_ab z_b, and v_b likewise
+
+A row's features are α_a + β_b, u_a·z_b and v_b·z_a. A fit without a fold reads none of that fold's
+labels, not even for p.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+from numpy.typing import NDArray
+
+from gce_spark._features.affinity.blocks import FITS
+from gce_spark._features.affinity.sums import PairSums
+from gce_spark._features.statistics.rates import by_output
+from gce_spark._features.statistics.sums import LabelSums
+from gce_spark._model.block import Matrix
+from gce_spark._values.hashing import FOLDS
+from gce_spark._values.vocabulary import Doubles
+
+PENALTY = 5.0
+_ROUNDS = 3
+_SOLVED_AT_ONCE = 4_096
+_IS_READ = np.arange(FOLDS) != np.arange(FITS)[:, None]  # [fits, folds]
+
+
+def means_of_fits(sums: LabelSums) -> Doubles:
+    """[fits, outputs]"""
+    n, s, _ = by_output(sums.groups[0], sums)
+    means = np.stack([s[0, read].sum(axis=0) / max(n[0, read].sum(), 1) for read in _IS_READ])
+    return means.astype(np.float32).astype(np.float64)  # The last bits depend on the sums' order.
+
+
+def fit_effects(sums: LabelSums, column: int, nodes: int) -> Matrix:
+    """(s − np) / (n + λ) for each value: [nodes and unseen, fits, outputs]."""
+    values, means = sums.groups[1 + column], means_of_fits(sums)
+    n_fold, s_fold, _ = by_output(values, sums)
+    table = np.zeros((nodes + 1, *means.shape), np.float32)
+    for fit, read in enumerate(_IS_READ):
+        n, s = n_fold[:, read].sum(axis=1)[:, None], s_fold[:, read].sum(axis=1)
+        table[values.nodes[:, 0], fit] = (s - n * means[fit]) / (n + PENALTY)
+    return table
+
+
+def centre_labels(entries: PairSums, sums: LabelSums, fit: int) -> Iterator[Doubles]:
+    """For each output, each entry's s − np."""
+    classes, means = sums.target_spec.classes, means_of_fits(sums)[fit]
+    for output, mean in enumerate(means):
+        if classes is None:
+            yield entries.totals - entries.rows * mean
+        else:  # Of two classes, the second is the only output.
+            yield entries.rows * ((entries.classes == output + len(classes) - len(means)) - mean)
+
+
+def fit_weights(
+    entries: PairSums, sums: LabelSums, vectors: tuple[Matrix, Matrix], fit: int
+) -> tuple[Matrix, Matrix]:
+    """Each side's bias and weights, [nodes and unseen, outputs, 1 + the other's dimensions]."""
+    entries = entries.take((entries.folds != fit) & (entries.folds < FOLDS))
+    first, second = (z.astype(np.float64) for z in vectors)
+    counts = as_matrix(entries, entries.rows, (len(first), len(second)))
+    outputs = means_of_fits(sums).shape[1]
+    u = np.zeros((len(first), outputs, 1 + second.shape[1]))
+    v = np.zeros((len(second), outputs, 1 + first.shape[1]))
+    for output, labels in enumerate(centre_labels(entries, sums, fit)):
+        residuals = sp.csr_matrix((labels, counts.indices, counts.indptr), counts.shape)
+        alpha, beta = _backfit(counts, residuals)
+        residuals.data -= counts.data * (alpha[entries.first] + beta[entries.second])
+        u[:, output, 0], u[:, output, 1:] = alpha, residuals @ second
+        v[:, output, 0], v[:, output, 1:] = beta, residuals.T @ first
+    _solve(counts, second, u[:, :, 1:])
+    _solve(counts.T.tocsr(), first, v[:, :, 1:])
+    return u.astype(np.float32), v.astype(np.float32)
+
+
+def as_matrix(entries: PairSums, values: NDArray[Any], shape: tuple[int, int]) -> sp.csr_matrix:
+    """A combination may stand in it several times, which products add up."""
+    starts = np.searchsorted(entries.first, np.arange(shape[0] + 1, dtype=np.int32))
+    return sp.csr_matrix((values.astype(np.float64), entries.second, starts), shape)
+
+
+def _backfit(counts: sp.csr_matrix, labels: sp.csr_matrix) -> tuple[Doubles, Doubles]:
+    across, down = np.ones(counts.shape[1]), np.ones(counts.shape[0])
+    n_first, n_second = counts @ across, counts.T @ down
+    s_first, s_second = labels @ across, labels.T @ down
+    beta = np.zeros(counts.shape[1])
+    for _ in range(_ROUNDS):
+        alpha = (s_first - counts @ beta) / (n_first + PENALTY)
+        beta = (s_second - counts.T @ alpha) / (n_second + PENALTY)
+    return alpha, beta
+
+
+def _solve(counts: sp.csr_matrix, vectors: Doubles, sides: Doubles) -> None:
+    """Turn each row's right-hand `sides` into its solutions, in place."""
+    dims, partners = vectors.shape[1], np.diff(counts.indptr)
+    # Most rare values have one partner, and then the solution is a multiple of its vector.
+    lone = np.flatnonzero(partners == 1)
+    places = counts.indptr[lone]
+    lengths = np.square(vectors).sum(axis=1)[counts.indices[places]]
+    sides[lone] /= (counts.data[places] * lengths + PENALTY)[:, None, None]
+
+    left, right = np.triu_indices(dims)
+    products, square = np.empty((len(vectors), len(left))), np.empty((dims, dims), np.intp)
+    square[left, right] = square[right, left] = np.arange(len(left))
+    for start in range(0, len(vectors), _SOLVED_AT_ONCE):
+        part = vectors[start : start + _SOLVED_AT_ONCE]
+        products[start : start + len(part)] = part[:, left] * part[:, right]
+    others = np.flatnonzero(partners > 1)
+    for start in range(0, len(others), _SOLVED_AT_ONCE):
+        rows = others[start : start + _SOLVED_AT_ONCE]
+        grams = counts[rows] @ products + PENALTY * (left == right)
+        solved = np.linalg.solve(grams.take(square, axis=1), sides[rows].transpose(0, 2, 1))
+        sides[rows] = solved.transpose(0, 2, 1)
