@@ -9,7 +9,7 @@ from typing import Any
 from gce_spark._counts.info import AffinityInfo, Source
 from gce_spark._features.affinity import vectors
 from gce_spark._features.affinity.blocks import Effects
-from gce_spark._features.affinity.pair_choice import Fitted, choose_pairs, fit_pair, helps
+from gce_spark._features.affinity.pair_choice import Fitted, PairFit, choose_pairs, least_gain
 from gce_spark._features.affinity.part import NO_PAIR, AffinityPart
 from gce_spark._features.affinity.ridge import fit_effects
 from gce_spark._features.affinity.sums import NO_ENTRIES, AffinitySums, add_pairs
@@ -39,7 +39,7 @@ def fit_affinity(model: ModelRecord, inputs: TrainingInput) -> ModelRecord:
         unit = list(map(vectors.unit_vectors, result.matrices, model.vocabularies))
         settings = model.info["settings"] | result.settings
         model = replace(model, info=model.info | {"settings": settings, "training": result.record})
-    chosen = choose_pairs(sums, unit, model.columns)
+    chosen = choose_pairs(model, sums, unit)
     _announce(chosen, sums, model.columns)
     kept = {fitted.block.columns: sums.pairs[fitted.block.columns] for fitted in chosen}
     source = model.info["source"]
@@ -51,7 +51,7 @@ def fit_affinity(model: ModelRecord, inputs: TrainingInput) -> ModelRecord:
 def _announce(chosen: Sequence[Fitted], sums: AffinitySums, columns: Sequence[str]) -> None:
     shown = [
         f"{'*'.join(columns[at] for at in block.columns)} "
-        + (f"gains {gain:.1%}" if helps(gain, sums) else "does not help")
+        + (f"gains {gain:.1%}" if gain > least_gain(sums) else "does not help")
         for block, gain in chosen
     ]
     if shown:
@@ -81,15 +81,10 @@ def _refit(model: ModelRecord, extension: Extension, refresh: str) -> ModelRecor
         shown = ",".join("*".join(model.columns[at] for at in pair) for pair in lost)
         raise InputError(f"These counts lack a pair of the model's. Add {shown} to affinity_pairs.")
     sums, fitted = held.with_labels(labels, pairs), []
-    unit = vectors.vectors_of_model(model) if "vectors" in model.parts else None
     for block in part.pair_blocks:
         a, b = block.columns
-        both = (
-            (unit[a], unit[b])
-            if unit
-            else vectors.grow_vectors(block, pairs[a, b], base.vocabularies, model.vocabularies)
-        )
-        fitted.append(fit_pair(sums, (a, b), both, model.columns))
+        both = vectors.grow_vectors(block, pairs[a, b], base.vocabularies, model.vocabularies)
+        fitted.append(PairFit(model, sums, (a, b), both).fit())
     return _with_affinity(model, sums, fitted, sources, absorbed)
 
 

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 GAIN = (
     "Gain is the share of the label's variance that a pair's cross-fitted affinity explains beyond "
-    "the biases of its two values."
+    "the biases of its two values, and beyond the pair's own rate if the model has that."
 )
 NO_PAIR = "No pair's affinity lowers the out-of-fold error, so each column has only its effect."
 
