@@ -118,8 +118,8 @@ class CategoricalEmbedder(Estimator["CategoricalEmbedderModel"], _Stage, HasLabe
     """Fits `gce_spark.fit` on `inputCols`. Its model adds `outputCol`, a Spark ML vector.
 
     Missing and unseen values get vectors too, so there is no `handleInvalid`. `labelCol` serves
-    statistics, temporal features and method entity, and `numericCols` the last. Other params are
-    the options of the same names.
+    statistics, temporal features, affinity and method entity, and `numericCols` the last. Other
+    params are the options of the same names.
     """
 
     method = _option("method", str)
@@ -135,6 +135,8 @@ class CategoricalEmbedder(Estimator["CategoricalEmbedderModel"], _Stage, HasLabe
     features = _option("features", list)
     foldBy = _option("foldBy", list)
     groups = _option("groups", list)
+    affinityPairs = _option("affinityPairs", list)
+    maxAffinitySums = _option("maxAffinitySums", int)
     maxCells = _option("maxCells", int)
     task = _option("task", str)
     groupBy = _option("groupBy", list)

@@ -25,7 +25,7 @@ from gce_spark._host.extras import require
 from gce_spark._learn.labels import Labels, numbers_of
 from gce_spark._learn.training import check_installed
 from gce_spark._learn.training_io import nodes_of
-from gce_spark._model.registry import FAMILIES
+from gce_spark._model.registry import FAMILIES, part_types
 from gce_spark._options.calls import ForFit
 from gce_spark._options.kinds import split
 from gce_spark._options.methods import is_supervised
@@ -95,9 +95,9 @@ class CategoricalEmbedder(TransformerMixin, _Tabular):
         columns: names or positions of the columns to embed; by default all but `numeric`.
             Only their embeddings are returned.
         numeric: columns that method entity also learns from.
-        features: any of "vectors", "statistics" of `y` and "temporal". `fit_transform` cross-fits
-            statistics and backfills temporal features, and so differs from `fit` and then
-            `transform`, as `TargetEncoder`'s does.
+        features: any of "vectors", "statistics" of `y`, "temporal" and "affinity". `fit_transform`
+            cross-fits statistics and affinity and backfills temporal features, and so differs from
+            `fit` and then `transform`, as `TargetEncoder`'s does.
         fold_by: columns whose hash gives a row's fold; by default, its position does.
         time_column: the column of X that holds each row's time.
         model: a fitted `gce_spark.Model`, or its folder, to use as it is. `fit` then only opens it.
@@ -178,15 +178,20 @@ class CategoricalEmbedder(TransformerMixin, _Tabular):
         )
         return [name for name in FAMILIES if name in str(features)]
 
+    def _cross_fits(self) -> bool:
+        return any(part_types()[name].cross_fits for name in self._wanted())
+
     def _needs_labels(self) -> bool:
-        return is_supervised(self.method) or "statistics" in self._wanted()
+        return is_supervised(self.method) or self._cross_fits()
 
     def _fit(self, X: Any, y: Any) -> pd.DataFrame:
         """Returns the rows as they were counted."""
         if self.model is not None:
             self._open()
             return self._rows(X)
-        in_pairs = "vectors" in self._wanted() and not is_supervised(self.method)
+        in_pairs = bool({"vectors", "affinity"} & {*self._wanted()}) and not is_supervised(
+            self.method
+        )
         frame = self._frame(X, reset=True, fewest=1 + in_pairs)
         options = self.get_params(deep=False)
         del options["model"]
@@ -210,7 +215,7 @@ class CategoricalEmbedder(TransformerMixin, _Tabular):
             labels = _labels(self, frame, y)
             is_declared = isinstance(getattr(y, "dtype", None), pd.CategoricalDtype)
             frame = frame.assign(**{label: pd.Categorical(labels) if is_declared else labels})
-        if "statistics" in self._wanted() and not options["fold_by"]:
+        if self._cross_fits() and not options["fold_by"]:
             options["fold_by"] = [f"row{spare}"]
             frame = frame.assign(**{f"row{spare}": np.arange(len(frame))})
         self.model_ = fit(frame, columns, **options)

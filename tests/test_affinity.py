@@ -12,6 +12,8 @@ import gce_spark as gce
 from gce_spark._values.cells import pandas_cells
 from gce_spark._values.hashing import folds_of, row_hashes
 from gce_spark.errors import DataCheckError, GceWarning, InputError, SettingsError
+from gce_spark.ml import CategoricalEmbedder as SparkEmbedder
+from gce_spark.sklearn import CategoricalEmbedder
 from tests.support import expects, read_delta, same_bits, stacked
 
 COLUMNS = ["user", "item", "device"]
@@ -267,3 +269,26 @@ def test_counts_must_hold_the_models_pairs(fitted):
         gce.extend(other, fitted)
     with pytest.raises(SettingsError, match="Count with --features affinity"):
         gce.extend(gce.count(NEW, COLUMNS, **COUNTING | {"features": "statistics"}), fitted)
+
+
+def test_evaluate_recommends_it():
+    found = gce.evaluate(PAST, COLUMNS, label="y", classifiers="linear", folds=2, **TRAINING)
+    scores = found.scores.set_index("encoder")["roc_auc"]
+    assert scores["statistics+affinity"] > scores["spectral+statistics"] + 0.05
+    assert "--features statistics,affinity --method spectral --dim 6" in found.verdict
+
+
+def test_scikit_learn_cross_fits_it(fitted):
+    embedder = CategoricalEmbedder(features=["affinity"], **TRAINING)
+    found = embedder.fit_transform(PAST[COLUMNS], PAST["y"])  # Its folds go by position, as `id`.
+    assert same_bits(found, floats(fitted, PAST, True).to_numpy())
+    assert same_bits(embedder.transform(NEW[COLUMNS]), fitted.lookup(NEW))
+
+
+def test_the_spark_stage_cross_fits_it(spark):
+    frame = spark.createDataFrame(PAST[:1_000]).coalesce(1)
+    options = {"features": ["affinity"], "foldBy": ["id"], "affinityPairs": ["user*item"]}
+    stage = SparkEmbedder(inputCols=COLUMNS, outputCol="x", labelCol="y", **options, **TRAINING)
+    found = stage.fit(frame).transform(frame).orderBy("id").select("x").collect()
+    expected = floats(fit(PAST[:1_000], **FORCED), PAST[:1_000], True)
+    assert np.array_equal([row.x.toArray() for row in found], expected)

@@ -30,6 +30,7 @@ def test_every_encoder_is_scored_and_the_verdict_is_plain(sales):
         "spectral",
         "statistics",
         "spectral+statistics",
+        "statistics+affinity",
         "random",
         "one-hot",
         "label",

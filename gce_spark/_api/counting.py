@@ -96,7 +96,10 @@ def count_frame(
     if any(family.counts_plain_rows for family in families(settings.features)):
         settings = settings.model_copy(update={"task": task_of(frame, settings)})
     request, found = Request(binned, columns, settings, basket_spec, guard, like, is_whole), None
-    for family in families(settings.features):
+    wanted = families(settings.features)
+    if not settings.wants_vectors and any(family.needs_every_value for family in wanted[1:]):
+        found = request.count_values()
+    for family in wanted:
         found = family.aggregate(request, found)
     found = found or request.count_values()
     if found.totals and not found.totals.units:

@@ -13,6 +13,7 @@ from gce_spark._api.column_selection import Columns, choose_columns, sample
 from gce_spark._api.counting import count_frame
 from gce_spark._api.training import fewest_columns
 from gce_spark._api.unused_options import warn_of_unused_evaluation_options
+from gce_spark._evaluation.affinity import affinity_settings
 from gce_spark._evaluation.results import Evaluation
 from gce_spark._features.family import check_counting
 from gce_spark._features.fitting import learn
@@ -43,6 +44,8 @@ def evaluate(
     that. All share the folds and the `numeric` columns, and every encoder is fitted on the training
     rows of each fold. At most `sample_rows` rows are used.
 
+    Affinity is tried beside statistics, with the first method that learns from counts.
+
     With `time_column`, each fold tests on later rows, and temporal features and statistics that are
     refreshed each period are compared too.
 
@@ -53,9 +56,14 @@ def evaluate(
         settings, frame = checked_evaluation(given), frame_of(df)
         settings = settings.model_copy(update={"task": task_of(frame, settings)})
         candidates = _candidates(settings)
-        warn_of_unused_evaluation_options(settings, candidates)
+        for_affinity = affinity_settings(settings)
+        warn_of_unused_evaluation_options(settings, [*candidates, *filter(None, [for_affinity])])
         fewest = max(map(fewest_columns, candidates)) if settings.features == ["vectors"] else 1
+        if "affinity" in given.features:
+            fewest = 2
         chosen = choose_columns(frame, columns, settings, fewest=fewest)
+        if len(chosen) < 2:
+            settings = _without(settings, "affinity")
         refuse_beyond_rows("evaluate", settings, frame.arrays(chosen))
         if settings.bins:
             raise SettingsError("evaluate cannot use bins. Name those columns in --numeric.")
@@ -82,10 +90,19 @@ def checked_evaluation(given: ForEvaluate) -> ForEvaluate:
     if not given.label:
         raise SettingsError("evaluate needs the column to predict. Name it in --label.")
     defaults = {
-        "features": ["vectors", "statistics"] + ["temporal"] * bool(given.time_column),
+        "features": ["vectors", "statistics", "affinity"] + ["temporal"] * bool(given.time_column),
         "classifiers": given.classifiers + ["catboost"] * bool(find_spec("catboost")),
     }
     settings = build(ForEvaluate, defaults | given.of(ForEvaluate, given_only=True))
+    if "affinity" in settings.features:
+        if for_affinity := affinity_settings(settings):
+            check_installed(for_affinity)
+        elif "affinity" in given.features:
+            raise SettingsError(
+                "Affinity needs a method that learns from counts, as diffpool does."
+            )
+        else:
+            settings = _without(settings, "affinity")
     check_counting(settings.model_copy(update={"count_engine": "auto"}))
     require("sklearn", "evaluate", "evaluate")
     for classifier, extra in (("lightgbm", "evaluate"), ("catboost", "catboost")):
@@ -101,8 +118,12 @@ def _unless_untimed(rows: pd.DataFrame, settings: ForEvaluate) -> ForEvaluate:
     (name,) = names.resolve([str(settings.time_column)], list(rows.columns))
     if rows[name].astype(str).str.fullmatch(r"\d{4}-\d\d").any():
         say(f"Temporal features are left out, since {name!r} holds months.")
-        return settings.model_copy(update={"features": ["vectors", "statistics"]})
+        return _without(settings, "temporal")
     return settings
+
+
+def _without(settings: ForEvaluate, family: str) -> ForEvaluate:
+    return settings.model_copy(update={"features": [f for f in settings.features if f != family]})
 
 
 def _candidates(settings: ForEvaluate) -> list[ForFit]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import shlex
 import sys
 import time
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
@@ -19,7 +20,9 @@ from sklearn.preprocessing import TargetEncoder
 
 from gce_spark._counts.in_memory import count_cells
 from gce_spark._counts.record import CountsRecord
+from gce_spark._evaluation.affinity import affinity_settings, pair_flags
 from gce_spark._evaluation.refreshed import backfill_rows, refresh_statistics
+from gce_spark._features.affinity.part import NO_PAIR
 from gce_spark._features.fitting import learn
 from gce_spark._host.extras import version_of
 from gce_spark._learn.labels import Labels
@@ -75,7 +78,7 @@ class Fold:
 @dataclass(frozen=True)
 class Candidate:
     name: str
-    role: str  # method, statistics, temporal, control or baseline
+    role: str  # method, statistics, affinity, temporal, control or baseline
     encode: Callable[[Fold], Features]
     control: str | None = None
     flags: str = ""  # that fit these features
@@ -99,9 +102,9 @@ def list_candidates(
         for c in fits
     ]
     statistics = []
+    flags = f"--label {shlex.quote(str(settings.label))} --fold-by "
+    flags += shlex.quote(",".join(settings.fold_by) or "ROW_ID")
     if settings.wants_statistics:
-        flags = f"--label {shlex.quote(str(settings.label))} --fold-by "
-        flags += shlex.quote(",".join(settings.fold_by) or "ROW_ID")
         alone = Candidate(
             STATISTICS,
             STATISTICS,
@@ -120,6 +123,10 @@ def list_candidates(
             for method, fit_settings in zip(methods, fits, strict=True)
             if fit_settings.entry.learns_from == "counts"
         ]
+    if own := affinity_settings(settings):
+        name, encode = "+".join(own.features), partial(_affinity, fit, own)
+        flags = f"--features {','.join(own.features)} {_flags(own)} {flags}{pair_flags(own)}"
+        statistics.append(Candidate(name, "affinity", encode, None, flags))
     if TEMPORAL in settings.features:
         flags = _temporal_flags(settings)
         statistics.append(
@@ -151,19 +158,28 @@ def _flags(settings: ForFit) -> str:
     return f"--method {settings.method} --dim {shlex.quote(dims)}"
 
 
-def _statistics(fit: FitStatistics, settings: ForFit, fold: Fold) -> Features:
+def _affinity(fit: FitStatistics, settings: ForFit, fold: Fold) -> Features:
+    with warnings.catch_warnings():  # The scores say so.
+        warnings.filterwarnings("ignore", NO_PAIR)
+        return _statistics(fit, settings, fold, settings.features)
+
+
+def _statistics(
+    fit: FitStatistics, settings: ForFit, fold: Fold, features: Sequence[str] = (STATISTICS,)
+) -> Features:
     """Cross-fitted. Unless `fold_by` says otherwise, each row has a fold of its own drawing."""
     rows, fold_by = fold.train, settings.fold_by
     if not fold_by:
         fold_by = ["row" + "_" * max(map(len, rows.columns))]
         rows = rows.assign(**{fold_by[0]: np.arange(len(rows))})
     chosen = {
-        "features": [STATISTICS],
+        "features": list(features),
         "fold_by": fold_by,
         "task": _task(fold),
         "min_count": fold.limits.min_count,
     }
-    model = fold.models[STATISTICS] = fit(rows, fold.columns, settings.model_copy(update=chosen))
+    model = fit(rows, fold.columns, settings.model_copy(update=chosen))
+    fold.models["+".join(features)] = model
     train = model.lookup_for(cross_fit=True).encode(pandas_cells(rows, [*fold.columns, *fold_by]))
     return train, model.lookup.encode(pandas_cells(fold.test, fold.columns))
 

@@ -101,6 +101,7 @@ class Family(ABC):
     fixed: ClassVar[tuple[str, ...]] = ()  # further ones that `extend` takes from the model
     counts_plain_rows: ClassVar[bool] = True  # and so takes no weights, groups or arrays
     takes_events: ClassVar[bool] = False
+    needs_every_value: ClassVar[bool] = False  # even one that `max_cells` drops from statistics
 
     def check(self, settings: Counting) -> None:
         """Refuse what can be refused before any row is read."""

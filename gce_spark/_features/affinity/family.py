@@ -19,6 +19,7 @@ from gce_spark._learn.training_io import TrainingInput
 from gce_spark._model.record import ModelRecord
 from gce_spark._options.calls import ForExtend
 from gce_spark._options.groups import Counting, Drifting
+from gce_spark._values.value_names import ValueNames
 from gce_spark._values.vocabulary import Vocabulary
 from gce_spark.errors import InputError, SettingsError
 
@@ -28,6 +29,7 @@ class AffinityFamily(StatisticsFamily):
 
     name, title = "affinity", "affinity features"
     options = ("fold_by", "affinity_pairs", "max_affinity_sums")
+    needs_every_value = True
 
     def check(self, settings: Counting) -> None:
         if not settings.label:
@@ -114,7 +116,7 @@ class AffinityFamily(StatisticsFamily):
         is_leading = leading_family(model) == self.name
         return super().check_drift(model, counts, limits) if is_leading else Findings()
 
-    def render(self, model: ModelRecord) -> tuple[str, dict[str, Any]]:
+    def render(self, model: ModelRecord, value_names: ValueNames) -> tuple[str, dict[str, Any]]:
         pairs = gains(model).to_dict("records")
         variables = {"affinity": pairs, "affinity_note": GAIN if pairs else why_no_pair(model)}
         return "_features/affinity/section.html", variables
