@@ -39,7 +39,7 @@ def test_every_encoder_is_scored_and_the_verdict_is_plain(sales):
     assert encoders["catboost"] == ["native"]
     assert encoders["lightgbm"] == [*encoders["linear"], "native"]
     linear = found.scores.query("classifier == 'linear'").set_index("encoder")
-    assert list(linear["width"]) == [40, 6, 46, 40, 42, 2, 2]
+    assert list(linear["width"]) == [40, 6, 46, 8, 40, 42, 2, 2]
     by_fold = found.folds.query("classifier == 'linear'").pivot(
         index="fold", columns="encoder", values="roc_auc"
     )
