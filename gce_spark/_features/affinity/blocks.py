@@ -97,16 +97,17 @@ class Affinity:
         step = max(1, _PRODUCTS_AT_ONCE // self.sides[0].weights[0, 0].size)
         for start in range(0, batch.rows, step):
             rows = slice(start, start + step)
-            found[rows] = self._floats(a[rows], b[rows], fits[rows])
+            found[rows] = self.compute(a[rows], b[rows], fits[rows])
         return found, None
 
     @classmethod
     def for_one_row(cls, blocks: Sequence[Affinity]) -> Callable[[list[int]], Matrix]:
-        pairs = [(block._floats, *block.columns) for block in blocks]  # noqa: SLF001
-        return lambda nodes: np.concatenate([f(nodes[a], nodes[b], ALL_FOLDS) for f, a, b in pairs])
+        return lambda nodes: np.concatenate(
+            [b.compute(nodes[b.columns[0]], nodes[b.columns[1]], ALL_FOLDS) for b in blocks]
+        )
 
-    def _floats(self, a: Any, b: Any, fits: Any) -> Matrix:
-        """Of arrays of nodes, or of one row's."""
+    def compute(self, a: Any, b: Any, fits: Any) -> Matrix:
+        """The floats of arrays of nodes, or of one row's."""
         first, second = self.sides
         u, v = first.weights[a, fits], second.weights[b, fits]
         parts = u[..., 0] + v[..., 0], _dot(u, second.vectors[b]), _dot(v, first.vectors[a])
@@ -118,7 +119,7 @@ class Affinity:
         return np.hstack([vectors, weights[:, ALL_FOLDS].reshape(len(vectors), -1)])
 
     def formulas(self, entry: Callable[[int, int], str]) -> list[str]:
-        """`_floats` as SQL, given that for an entry of a side's `served_rows`."""
+        """`compute` as SQL, given that for an entry of a side's `served_rows`."""
         dims = [side.vectors.shape[1] for side in self.sides]
 
         def weight(side: int, output: int, at: int) -> str:

@@ -38,7 +38,8 @@ class AffinityFamily(StatisticsFamily):
 
     def aggregate(self, request: Request, counts: CountsRecord | None) -> CountsRecord:
         like = request.like.parts[self.name].aggregate if request.like else None
-        vocabularies, sums = sum_pairs_of_rows(request, counts and counts.vocabularies, like)
+        given = counts.vocabularies if counts else None
+        vocabularies, sums = sum_pairs_of_rows(request, given, like)
         counts = counts or values_alone(vocabularies, request.frame.rows)
         return counts.with_aggregate(self.name, sums)
 

@@ -7,7 +7,7 @@ dropped, since the rare ones are what affinity learns from.
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -75,14 +75,14 @@ class AffinitySums(LabelSums):
 def join_sums(
     labels: LabelSums, pairs: Mapping[Cross, PairSums], is_named: bool, max_sums: int
 ) -> AffinitySums:
-    own = {part.name: getattr(labels, part.name) for part in fields(LabelSums)}
+    own = {name: getattr(labels, name) for name in LabelSums.__dataclass_fields__}
     return AffinitySums(**own, pairs=pairs, is_named=is_named, max_sums=max_sums)
 
 
-def read_affinity_sums(given: dict[str, Any], tables: dict[str, pa.Table]) -> AffinitySums | None:
-    if "affinity" not in given:
+def read_affinity_sums(fields: dict[str, Any], tables: dict[str, pa.Table]) -> AffinitySums | None:
+    if "affinity" not in fields:
         return None
-    described, left, pairs = given["affinity"], tables["pairsums"], {}
+    described, left, pairs = fields["affinity"], tables["pairsums"], {}
     labels = read_sums(described, {"sums": tables["valuesums"]})
     assert labels is not None
     for pair, size in zip(described["pairs"], described["entries"], strict=True):
@@ -129,7 +129,7 @@ def _renumber(
         renumbering(v, new[at], any_spelling=True).astype(np.int32)
         for v, at in zip(old, targets, strict=True)
     ]
-    own, found = sums.target_spec.classes, {}
+    own, found = sums.target_spec.classes, dict[Cross, PairSums]()
     codes = (find_classes(own, classes) if own and classes else np.zeros(1)).astype(np.uint8)
     for (a, b), entries in sums.pairs.items():
         first, second = moves[a][entries.first], moves[b][entries.second]
