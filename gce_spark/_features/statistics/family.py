@@ -98,7 +98,7 @@ class StatisticsFamily(Family):
             )
 
     def fingerprint(self, counts: CountsRecord) -> str:
-        return fingerprint_labels(counts)
+        return fingerprint_labels(counts, self.name)
 
     def warn_of_overlap(self, parts: Sequence[CountsRecord]) -> None:
         if any(
@@ -144,7 +144,7 @@ class StatisticsFamily(Family):
             return False
         if settings.refresh == "keep" or self.name not in counts.aggregates:
             return None
-        return recognize_labels(model, counts).is_counted
+        return recognize_labels(model, counts, self.name).is_counted
 
     def extend(self, extension: Extension) -> Update:
         return extend_statistics(extension)
@@ -152,7 +152,7 @@ class StatisticsFamily(Family):
     def check_drift(self, model: ModelRecord, counts: CountsRecord, limits: Drifting) -> Findings:
         if self.name not in counts.aggregates:
             return Findings()
-        return compare_labels(model, counts, limits.max_label_shift)
+        return compare_labels(model, counts, limits.max_label_shift, self.name)
 
     def render(self, model: ModelRecord, value_names: ValueNames) -> tuple[str, dict[str, Any]]:
         return "_features/statistics/section.html", {
