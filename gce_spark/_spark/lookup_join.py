@@ -14,9 +14,10 @@ from gce_spark._spark.runtime.shipping import ship_package
 from gce_spark._workers.encoding import CHANGED
 from gce_spark._workers.lookup_join import SCHEMA, JoinTasks, LookupJoin
 
-_SHARD_BYTES = 48 << 20  # that a task holds at once, of a shard's events or of a block's floats
+# That a task holds at once, of a shard's events or of a block's floats. More would leave the cache.
+_SHARD_BYTES = 16 << 20
 _MOST_SHARDS = 2**16
-_SHARDS_A_TASK = 8  # Spark deals them out by hash, which is even only with several.
+_SHARDS_A_TASK = 32  # Spark deals them out by hash, which is even only with several.
 
 
 def join_floats(
@@ -36,7 +37,7 @@ def join_floats(
     tasks = JoinTasks(job, event_wire, row_wire, shards)
 
     def shuffle(rows: DataFrame, count: int) -> DataFrame:
-        partitions = max(count // _SHARDS_A_TASK, 2 * cores)
+        partitions = max(count // _SHARDS_A_TASK, cores)
         return rows.repartition(partitions, F.shiftright("key", 1)).sortWithinPartitions("key")
 
     def with_floats(given: DataFrame) -> DataFrame:

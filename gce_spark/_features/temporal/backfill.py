@@ -16,7 +16,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
-import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from gce_spark._features.temporal.events import (
@@ -103,17 +104,14 @@ class Backfill:
     def assembler(self, answers: bytes) -> Callable[[list[Cells]], Matrix]:
         """For the rows of one block."""
         found = np.frombuffer(answers, self._answer)
-        tags = pd.Index(found["tag"].copy())
-        kept = np.flatnonzero(~tags.duplicated())
-        index, floats = tags[kept], np.ascontiguousarray(found["floats"])
+        tags, floats = pa.array(found["tag"].copy()), np.ascontiguousarray(found["floats"])
 
         def assemble(cells: list[Cells]) -> Matrix:
-            places = np.column_stack(
-                [index.get_indexer(tags_of(*c)) for c in self._combinations(cells)]
-            )
-            if (places < 0).any():
+            wanted = np.column_stack([tags_of(*own) for own in self._combinations(cells)])
+            places = pc.index_in(wanted.ravel(), tags)
+            if places.null_count:
                 raise DataCheckError(CHANGED)
-            return floats.take(kept[places], axis=0).reshape(len(places), -1)
+            return floats.take(places.to_numpy(), axis=0).reshape(len(wanted), -1)
 
         return assemble
 
