@@ -36,11 +36,7 @@ _FILES = 20
 
 
 def movielens(folder: Path) -> Task:
-    def read(name: str) -> pd.DataFrame:
-        rows = pd.read_csv(datasets.find(folder, f"ml-100k.{name}"), sep="\t")
-        return rows.rename(columns=lambda header: header.partition(":")[0])
-
-    rows = read("inter").merge(read("item"), how="left")
+    rows = datasets.movielens()
     columns = ["user_id", "item_id", "release_year", "class"]
     return Task(rows.assign(y=rows["rating"] >= 4), columns, [], "y")
 

@@ -120,12 +120,6 @@ def _planes() -> pd.DataFrame:
 
 
 def _ratings() -> pd.DataFrame:
-    """MovieLens 100K, as PyPI's recbole ships it. A film's genre is the first that it lists."""
-    package = metadata.distribution("recbole")
-    rated, films = (
-        pd.read_csv(
-            str(package.locate_file(f"recbole/dataset_example/ml-100k/ml-100k.{table}")), sep="\t"
-        ).rename(columns=lambda name: name.split(":")[0])
-        for table in ("inter", "item")
-    )
-    return rated.merge(films.assign(genre=films["class"].str.split().str[0]), on="item_id")
+    """A film's genre is the first that it lists."""
+    rows = datasets.movielens()
+    return rows.assign(genre=rows["class"].str.split().str[0])

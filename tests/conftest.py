@@ -12,7 +12,7 @@ import gce_spark as gce
 from gce_spark._cli.main import main
 from tests import support
 
-LONGEST = ("test_weeks.py", "test_spark35.py")
+LONGEST = ("test_weeks.py", "test_spark35.py", "test_airflow.py", "test_temporal.py")
 
 
 def pytest_collection_modifyitems(items):
@@ -45,8 +45,8 @@ def spark(new_address, tmp_path_factory):
         "spark.sql.execution.arrow.maxRecordsPerBatch": "700",
     }
     if "spark.master" not in conf:
-        conf["spark.python.daemon.module"] = "quick_daemon"
-        conf["spark.executorEnv.PYTHONPATH"] = str(support.ROOT / "tests/worker")
+        conf |= support.QUICK_DAEMON
+        conf["spark.executorEnv.PYTHONPATH"] = str(support.WORKER_PATH)
     with (tmp_path_factory.getbasetemp().parent / "spark.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)  # Two JVMs must not fill one Ivy cache at once.
         session = start(Session(master="local[2]", driver_memory="3g", spark_conf=conf))

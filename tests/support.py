@@ -31,6 +31,7 @@ QUICK_SPARK = {
     "spark.sql.codegen.wholeStage": "false",
     **json.loads(os.environ.get("TEST_SPARK_CONF", "{}")),  # See `servers.run_writing_suite`.
 }
+QUICK_DAEMON, WORKER_PATH = {"spark.python.daemon.module": "quick_daemon"}, ROOT / "tests/worker"
 QUICK_FLAGS = [f"--spark-conf={key}={value}" for key, value in QUICK_SPARK.items()]
 
 

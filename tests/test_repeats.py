@@ -85,3 +85,10 @@ def test_other_rows_under_the_same_ids_or_values_are_new(base):
     model = gce.extend(day(1), base)
     for rows in (day(2).assign(id=day(1)["id"]), day(1).assign(id=day(2)["id"])):
         assert gce.extend(rows, model).id != model.id
+
+
+def test_the_same_rows_with_flipped_labels_replace_the_statistics(sales):
+    options = {"features": "statistics", "label": "y", "fold_by": "id"}
+    flipped = sales.assign(y=1 - sales["y"])
+    replaced = gce.extend(flipped, gce.fit(sales, "sku,shop", **options), refresh="replace")
+    assert replaced.id == gce.fit(flipped, "sku,shop", **options).id

@@ -35,6 +35,7 @@ def deploy(jars, tmp_path, rows, **options):
     (tmp_path / "job.yaml").write_text(json.dumps(config))
     properties = {
         **support.QUICK_SPARK,
+        **support.QUICK_DAEMON,
         "spark.jars.packages": "",
         "spark.jars": servers.jar_list(jars),
     }
@@ -44,7 +45,7 @@ def deploy(jars, tmp_path, rows, **options):
         "PATH": os.pathsep.join([f"{servers.SPARK_HOME}/bin", str(AIRFLOW), os.environ["PATH"]]),
         "SPARK_HOME": servers.SPARK_HOME,
         "PYSPARK_PYTHON": sys.executable,
-        "PYTHONPATH": ROOT / "jobs/airflow",
+        "PYTHONPATH": os.pathsep.join([f"{ROOT}/jobs/airflow", str(support.WORKER_PATH)]),
         "AIRFLOW_HOME": tmp_path / "airflow",
         "AIRFLOW__CORE__DAGS_FOLDER": ROOT / "jobs/airflow",
         "AIRFLOW__CORE__LOAD_EXAMPLES": "false",

@@ -32,6 +32,7 @@ def remote(jars, tmp_path_factory):
     log, port = tmp_path_factory.mktemp("connect") / "server.log", servers.free_port()
     properties = {
         **support.QUICK_SPARK,
+        **support.QUICK_DAEMON,
         "spark.connect.grpc.binding.address": LOOPBACK,
         "spark.connect.grpc.binding.port": port,
         "spark.jars.packages": "",
@@ -44,7 +45,11 @@ def remote(jars, tmp_path_factory):
         *servers.conf_options(properties),
     ]
     with servers.background(
-        *command, log=log, SPARK_HOME=SPARK_HOME, PYSPARK_PYTHON=EXECUTOR_PYTHON
+        *command,
+        log=log,
+        SPARK_HOME=SPARK_HOME,
+        PYSPARK_PYTHON=EXECUTOR_PYTHON,
+        PYTHONPATH=support.WORKER_PATH,
     ) as server:
         servers.wait_for_port(port, server, log)
         yield f"sc://{LOOPBACK}:{port}"

@@ -17,6 +17,7 @@ from gce_spark._counts.record import CountsRecord
 from gce_spark._features.repeats import is_fit
 from gce_spark._features.statistics.sums import LabelSums
 from gce_spark._model.record import ModelRecord
+from gce_spark._values.classes import find_classes
 from gce_spark._values.hashing import FOLDS, key_hashes, mix_hashes
 from gce_spark._values.spelling import usual_spellings
 
@@ -33,9 +34,9 @@ class Repeat(NamedTuple):
 
 def recognize_labels(model: ModelRecord, counts: CountsRecord, family: str) -> Repeat:
     labels, absorbed = fingerprint_labels(counts, family), model.info.get("absorbed", [])
-    both = model.parts[family].aggregate, counts.aggregates[family]
-    old, new = (np.sort(sums.groups[0].sums) for sums in both)
-    is_all = is_fit(model, counts) and old.shape == new.shape and np.allclose(old, new)
+    is_all = is_fit(model, counts) and _have_same_totals(
+        model.parts[family].aggregate, counts.aggregates[family]
+    )
     is_all = is_all or is_total(labels, absorbed) or absorbed == [counts.id]
     return Repeat(labels, is_all or is_among(labels, absorbed) or counts.id in absorbed, is_all)
 
@@ -64,3 +65,13 @@ def overlaps(held: LabelSums, new: LabelSums) -> bool:
     ids = {witness.partition(":")[0] for witness in held.witnesses}
     again = [witness for witness in new.witnesses if witness.partition(":")[0] in ids]
     return len(again) >= _FEWEST_WITNESSES and set(again) <= set(held.witnesses)
+
+
+def _have_same_totals(a: LabelSums, b: LabelSums) -> bool:
+    """In each fold, and class by class, in whichever order each has its classes."""
+    ours, theirs = a.groups[0].sums, b.groups[0].sums
+    if ours.shape != theirs.shape:
+        return False
+    if a.target_spec.classes and b.target_spec.classes:
+        theirs = theirs[:, :, find_classes(a.target_spec.classes, b.target_spec.classes)]
+    return bool(np.allclose(ours, theirs))
