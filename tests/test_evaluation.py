@@ -134,6 +134,13 @@ def test_by_time_temporal_features_meet_frozen_and_refreshed_statistics():
     assert "temporal" not in gce.evaluate(months, "shop,lane", **QUICK | options).verdict
 
 
+def test_seconds_are_not_taken_for_periods_unasked(capsys):
+    rows = pd.concat([drifting_rates()] * 2).assign(day=1_700_000_000 + 60 * np.arange(6_000))
+    options = {"time_column": "day", "classifiers": "linear", "folds": 2, "quiet": False}
+    assert "temporal" not in gce.evaluate(rows, "shop,lane", **QUICK | options).verdict
+    assert "make timestamps" in capsys.readouterr().err
+
+
 def test_refreshed_statistics_are_those_of_a_nightly_extension():
     rows = drifting_rates(12).assign(id=lambda rows: rows.index)
     past, options = rows[rows["day"] < 9], {"columns": "shop,lane", "label": "y", "quiet": True}

@@ -70,6 +70,10 @@ def test_ordinary_spellings(time):
         assert clock.show(clock.periods(raw_cells(column, "at"))[0]) == "2024-02-03"
 
 
+def test_pandas_periods_of_a_day():
+    assert fit(LOG.assign(at=LOG["at"].dt.to_period("D"))).id == fit(LOG).id
+
+
 def test_every_type_of_time_on_spark(spark):
     model = fit(LOG, time_zone="America/New_York")
     expected = floats(gce.encode(LOG, model, events=LOG))

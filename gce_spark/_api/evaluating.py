@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from importlib.util import find_spec
 
@@ -30,7 +31,11 @@ from gce_spark._options.documenting import lists_options
 from gce_spark._options.keywords import EvaluateOptions
 from gce_spark._options.resolving import build, resolve_options
 from gce_spark._values import names
+from gce_spark._values.cells import pandas_cells
+from gce_spark._values.times import holds_numbers
 from gce_spark.errors import SettingsError
+
+_MOST_PERIODS = 5_000  # of a numeric time, unless temporal features are asked for
 
 
 @lists_options(ForEvaluate)
@@ -114,12 +119,17 @@ def checked_evaluation(given: ForEvaluate) -> ForEvaluate:
 
 
 def _unless_untimed(rows: pd.DataFrame, settings: ForEvaluate) -> ForEvaluate:
-    """Times such as 2024-03 put rows in order, but are of no one day."""
+    """Some times put rows in order, and yet make no useful periods."""
     (name,) = names.resolve([str(settings.time_column)], list(rows.columns))
-    if rows[name].astype(str).str.fullmatch(r"\d{4}-\d\d").any():
-        say(f"Temporal features are left out, since {name!r} holds months.")
-        return _without(settings, "temporal")
-    return settings
+    times = pandas_cells(rows, [name])[0].present_keys()
+    if any(re.fullmatch(r"\d{4}-\d\d", time) for time in times):
+        why = "holds months"
+    elif len(times) > _MOST_PERIODS and holds_numbers(times):
+        why = f"holds {len(times):,} numbers, each a period. If they are seconds, make timestamps"
+    else:
+        return settings
+    say(f"Temporal features are left out, since {name!r} {why}.")
+    return _without(settings, "temporal")
 
 
 def _without(settings: ForEvaluate, family: str) -> ForEvaluate:

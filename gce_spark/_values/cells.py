@@ -87,9 +87,7 @@ def dict_cells(
 def raw_cells(values: pd.Series | pa.Array | pa.ChunkedArray, column: str) -> Cells:
     """Objects become text, since Arrow would coerce mixed ones to the type of the first."""
     if isinstance(values, pd.Series):
-        if isinstance(values.dtype, pd.SparseDtype):
-            values = values.sparse.to_dense()
-        if values.dtype == object:
+        if (values := _with_plain_dtype(values)).dtype == object:
             codes, distinct = pd.factorize(values.map(lambda value: raw_text(value, column)))
             return Cells(codes, [], raw=pa.array([*distinct, None], pa.large_string()))
         values = pa.array(values, from_pandas=True)
@@ -152,10 +150,7 @@ def _from_pandas(series: pd.Series, column: str) -> Cells:
         # pandas codes a missing cell as -1, which reads the entry appended here.
         codes = np.append(categories.codes, len(categories.keys))[series.cat.codes.to_numpy()]
         return Cells(codes, [*categories.keys, None])
-    if isinstance(series.dtype, pd.SparseDtype):
-        series = series.sparse.to_dense()
-    if isinstance(series.dtype, pd.IntervalDtype | pd.PeriodDtype):
-        series = series.astype(object)
+    series = _with_plain_dtype(series)
     try:
         if series.dtype != object:
             return _from_arrow(pa.array(series, from_pandas=True), column)
@@ -165,6 +160,14 @@ def _from_pandas(series: pd.Series, column: str) -> Cells:
         pass  # The rule itself says below what is wrong with the cells, if anything is.
     # Arrow would coerce mixed objects to one type, and so change their keys.
     return _from_objects(series.tolist(), column)
+
+
+def _with_plain_dtype(series: pd.Series) -> pd.Series:
+    if isinstance(series.dtype, pd.SparseDtype):
+        series = series.sparse.to_dense()
+    if isinstance(series.dtype, pd.IntervalDtype | pd.PeriodDtype):
+        series = series.astype(object)
+    return series
 
 
 def _from_arrow(array: pa.Array | pa.ChunkedArray, column: str) -> Cells:
