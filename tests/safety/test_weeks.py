@@ -12,7 +12,7 @@ COLUMNS, FIT = ["sku", "shop"], {"method": "spectral", "dim": 4, "min_count": 3}
 
 
 def rows_of(day):
-    """Each week brings a product that sells once a day."""
+    """Each week brings a product that sells once a day, and so gets a vector on its third day."""
     rows = support.sales(60, seed=day).assign(day=day, id=lambda rows: rows["id"] + 100 * day)
     rows.loc[0, COLUMNS] = [f"g1-week{day // 7}", "g1-s0"]
     return rows
@@ -31,7 +31,7 @@ def test_every_row_has_the_vector_of_the_version_that_it_names(spark, tmp_path):
 
     def night(day):
         gce.extend(rows_of(day), folder, quiet=True).save(folder, overwrite=True)
-        if day == 13:
+        if day == 16:
             encode([day])
         else:
             gce.write(frame([day]), folder, table, mode="append", run_id=str(day), **options)
@@ -51,9 +51,9 @@ def test_every_row_has_the_vector_of_the_version_that_it_names(spark, tmp_path):
     refit(range(7))
     for day in range(7, 28):
         if day == 21:
-            assert check(day) == 15
+            assert check(day) == 13  # The fit and 14 nights, of which the backfill replaced two.
             refit(range(day))
-        if day == 13:  # A night with bad rows is rolled back, and run again with the right ones.
+        if day == 16:  # A night with bad rows is rolled back, and run again with the right ones.
             good = gce.load(folder).id
             gce.extend(rows_of(day).replace("g1-s0", "oops"), folder).save(folder, overwrite=True)
             encode([day])
