@@ -23,10 +23,10 @@ def flights() -> pd.DataFrame:
 
 
 def show_prediction(rows: pd.DataFrame) -> None:
-    print("\nWhich flights will be late? Logistic regression is trained on earlier days of the")
-    print("second half-year, and scored by ROC-AUC on later ones:")
+    print("\nWhich flights will be late? Logistic regression is trained on earlier days,")
+    print("and scored by ROC-AUC on later ones:")
     found = gce.evaluate(
-        rows[rows["month"] >= 7],
+        rows,
         ["carrier", "origin", "dest", "hour"],
         label="late",
         time_column="date",
