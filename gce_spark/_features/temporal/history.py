@@ -29,12 +29,8 @@ class Timed:
 
     def __init__(self, spec: TemporalSpec, timeline: Timeline, last: int | None) -> None:
         """`last` is the latest period of a model's state. A timeline of all events has none."""
-        self.column, self._spec, self._timeline, self._last = (
-            spec.clock.column,
-            spec,
-            timeline,
-            last,
-        )
+        self.column = spec.clock.column
+        self._spec, self._timeline, self._last = spec, timeline, last
         self._tables: dict[int, Callable[[Hashes], Matrix]] = {}
         self._factors = np.zeros((len(spec.crosses) - 1, len(spec.columns)), np.uint64)
         for row, cross in zip(self._factors, spec.crosses[1:], strict=True):
@@ -64,7 +60,8 @@ class Timed:
         check_uncounted(self._spec, self._last, period)
         warn_if_stale(self._spec, self._last, period)
         hashes = self._factors @ key_hashes(list(map(usual_spelling, keys)))
-        if period - self._last not in (1, 1 + self._spec.delay):  # Nearly all requests are.
+        # Nearly all requests are of these two periods, so only they get a table.
+        if period - self._last not in (1, 1 + self._spec.delay):
             return self._timeline.find(hashes, period).ravel()
         if period not in self._tables:
             self._tables[period] = self._timeline.tabulate(period)
