@@ -26,6 +26,7 @@ from gce_spark._spark.encoding import Survey, rates_of
 from gce_spark._spark.runtime.failures import explain_errors
 from gce_spark._spark.runtime.fallback import UnsupportedError, falling_back
 from gce_spark._spark.runtime.shipping import ship_lookup
+from gce_spark._store.paths import s3_options
 from gce_spark._values import names
 from gce_spark._workers.data_files import UNREACHABLE, Destination
 from gce_spark._workers.writing import RESULT_SCHEMA, WriteJob
@@ -53,7 +54,7 @@ class Staging:
         self._folder = folder = DeltaFolder(df.sparkSession, plan.address)
         if folder.scheme not in ("file", "s3a"):
             raise UnsupportedError(f"executors do not write to {folder.scheme}:// with pyarrow")
-        s3 = folder.s3_options() if folder.scheme == "s3a" else None
+        s3 = s3_options(folder.bucket, folder.hadoop_conf.get) if folder.scheme == "s3a" else None
         root = f"{folder.bucket if s3 else ''}{folder.path}"
         self._destination = Destination(root, s3, uuid.uuid4().hex, df.sparkSession.version)
         self._inputs = Inputs(df)

@@ -21,7 +21,6 @@ from gce_spark._spark.delta.direct.eligibility import check_table
 from gce_spark._spark.delta.plan import Plan
 from gce_spark._spark.runtime.fallback import UnsupportedError
 from gce_spark._spark.runtime.java import Java
-from gce_spark._store.paths import s3_options
 
 _RELEASES = ((3, 3), (4, 4))  # that are tested. These classes are no public interface of Delta's.
 _DELTA = "org.apache.spark.sql.delta"
@@ -59,9 +58,7 @@ class DeltaFolder:
         self.has_tried = False  # to commit. Whatever the answer was, the log may name the files.
         uri = self._root.toUri()
         self.scheme, self.bucket, self.path = uri.getScheme(), uri.getAuthority(), uri.getPath()
-
-    def s3_options(self) -> dict[str, Any]:
-        return s3_options(self.bucket, self._log.newDeltaHadoopConf().get)
+        self.hadoop_conf = self._log.newDeltaHadoopConf()
 
     def touch(self, name: str) -> None:
         """A folder with files and no log folder would be taken for someone else's."""
