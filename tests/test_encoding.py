@@ -1,3 +1,7 @@
+import importlib
+import sys
+import zipfile
+
 import pandas as pd
 import pyarrow as pa
 import pytest
@@ -9,6 +13,7 @@ from gce_spark._spark import encoding
 from gce_spark._spark.columns import join_cells, wire_of
 from gce_spark._workers import encoding as tasks
 from gce_spark._workers.broadcast import InlineBroadcast
+from gce_spark._workers.imports import forget_zip_importers
 from gce_spark.errors import SettingsError
 from tests.support import expects, same_bits, stacked
 from tests.typed_tables import to_pandas, to_spark, typed_table
@@ -88,3 +93,16 @@ def test_an_output_clash_names_the_flag(frame, sales, model):
     for df in (frame.withColumn("Embedding", F.lit(1)), sales.assign(Embedding=1)):
         with pytest.raises(SettingsError, match="--output-column"):
             gce.encode(df, model)
+
+
+def test_archives_are_not_read_again_and_still_import(tmp_path, monkeypatch):
+    archive = str(tmp_path / "a.zip")
+    with zipfile.ZipFile(archive, "w") as files:
+        for name in ("__init__", "early", "late"):
+            files.writestr(f"zipped/{name}.py", "")
+    monkeypatch.syspath_prepend(archive)
+    importlib.import_module("zipped.early")
+    assert f"{archive}/zipped" in sys.path_importer_cache
+    forget_zip_importers()
+    assert not [path for path in sys.path_importer_cache if path.startswith(archive)]
+    assert importlib.import_module("zipped.late").__file__.startswith(archive)

@@ -9,6 +9,7 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from gce_spark._spark.columns import column, join_cells, survives_arrow, wire_of
+from gce_spark._spark.runtime.mapping import map_batches
 from gce_spark._spark.runtime.session import is_connect
 from gce_spark._spark.runtime.shipping import ship_package
 from gce_spark._workers.encoding import CHANGED
@@ -45,13 +46,13 @@ def join_floats(
         key = (F.pmod(F.xxhash64("data"), F.lit(blocks)) * 2 + 1).cast("int").alias("key")
         keyed = given.select(key, "*")
         summed = events.select(join_cells(event_wire).alias("data"))
-        summed = summed.mapInArrow(lambda batches: tasks.sum_events(batches), SCHEMA)
-        asked = keyed.select("key", "data").mapInArrow(lambda batches: tasks.ask(batches), SCHEMA)
+        summed = map_batches(summed, tasks.sum_events, SCHEMA)
+        asked = map_batches(keyed.select("key", "data"), tasks.ask, SCHEMA)
         answers = shuffle(summed.union(asked), shards)
-        answers = answers.mapInArrow(lambda batches: tasks.answer(batches), SCHEMA)
+        answers = map_batches(answers, tasks.answer, SCHEMA)
         both = shuffle(keyed.unionByName(answers, allowMissingColumns=True), blocks)
         schema = T.StructType([*both.schema.fields[2:], T.StructField("floats", T.BinaryType())])
-        return both.mapInArrow(lambda batches: tasks.assemble(batches), schema)
+        return map_batches(both, tasks.assemble, schema)
 
     # Under plain names, since mapInArrow cannot take every name that a table can.
     plain = [f"c{at}" for at in range(len(kept))]

@@ -72,11 +72,9 @@ class Wire:
             rest = pc.binary_replace_slice(joined, 0, size, b"")
             return [*replace(self, prefix=None).split(rest), given]
         width = len(self.columns)
-        cells = pc.split_pattern(joined, SEPARATOR).values
-        if len(cells) != len(joined) * width:
-            raise not_text(*self.text_columns)  # One of them holds the separator.
-        coded = cells.dictionary_encode()
-        distinct = coded.dictionary
+        coded = self._cut(joined).dictionary_encode()
+        distinct = pc.replace_substring(coded.dictionary, SEPARATOR, b"")
+        printed = _restore_nulls(distinct)
         # One dictionary serves all columns; each then keeps the entries that it uses.
         renumbered = np.zeros(len(distinct), np.int32)
         result = []
@@ -89,12 +87,25 @@ class Wire:
             if index in self.bags:
                 result.append(self._bag(index, distinct.take(used), renumbered[codes]))
                 continue
-            printed = _restore_nulls(distinct.take(used))
+            own = printed.take(used)
             if index in self.raw:
-                result.append(Cells(renumbered[codes], [], raw=self._raw(index, printed)))
+                result.append(Cells(renumbered[codes], [], raw=self._raw(index, own)))
             else:
-                result.append(Cells(renumbered[codes], self.keys(index, printed)))
+                result.append(Cells(renumbered[codes], self.keys(index, own)))
         return result
+
+    def _cut(self, joined: pa.Array) -> pa.Array:
+        """All the cells, row by row and without a copy. Each keeps the separator before it."""
+        data, rows, width = bytes_of(joined), len(joined), len(self.columns)
+        separators = np.flatnonzero(np.frombuffer(data, np.uint8) == SEPARATOR[0])
+        if len(separators) != rows * (width - 1):
+            raise not_text(*self.text_columns)  # One of them holds the separator.
+        offsets = np.zeros(rows * width + 1, np.int64)
+        offsets[width::width] = pc.binary_length(joined).to_numpy().cumsum()
+        offsets[:-1].reshape(rows, width)[:, 1:] = separators.reshape(rows, width - 1)
+        return pa.Array.from_buffers(
+            pa.large_binary(), rows * width, [None, pa.py_buffer(offsets), data]
+        )
 
     def split_all(self, batches: Iterable[pa.RecordBatch]) -> Iterator[list[Cells]]:
         """Split several batches at a time: the more rows, the fewer distinct cells for each."""

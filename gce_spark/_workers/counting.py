@@ -23,13 +23,14 @@ from gce_spark._counts.pair_kernel import BLOCK_CELLS, count_pairs
 from gce_spark._counts.pairs import Accumulator, Pairs, concatenate, strongest
 from gce_spark._values.vocabulary import Ints, Vocabulary, offsets_of
 from gce_spark._values.wire import CellSource, bytes_of
-from gce_spark._workers.blobs import BLOB_RECORDS, cut, shards_of
+from gce_spark._workers.blobs import cut, deal, shards_of
 from gce_spark._workers.job import Batches
 
 # A reducer's last row says how many pairs it saw, and what their counts add up to.
 SUMMARY = -1
 TOTALS = -2  # of baskets, which are never pruned
 _EMIT_PAIRS = 1_000_000
+_RESULT_RECORDS = 1 << 16
 _NARROW = np.dtype([("code", "<i8"), ("count", "<i4")])  # A block has under 2**31 rows.
 _WIDE = np.dtype([("code", "<i8"), ("count", "<i8")])
 
@@ -133,14 +134,14 @@ def reduce_pairs(
         shards.update(batch.column(0).unique().to_pylist())
         total.add(read_blobs(bytes_of(batch.column(1)), _layout(basket_spec)))
     pairs, totals = apart(total.total(), size)
-    yield _blobs(totals, np.array([totals.size]), _WIDE, 1 << 16, first_shard=TOTALS)
+    yield _results(totals, TOTALS)
     weight = pairs.counts.sum(keepdims=True, dtype=np.float64 if basket_spec else np.int64)
     summary = Pairs(np.array([pairs.size]), weight.view(np.int64))  # Weights may pass 2**63.
     if keep is not None:
         pairs = strongest(pairs, keep)
     if quota is None or pairs.size <= quota * len(shards):
-        yield _blobs(pairs, np.array([pairs.size]), _WIDE, 1 << 16)
-    yield _blobs(summary, np.array([1]), _WIDE, 1, first_shard=SUMMARY)
+        yield _results(pairs)
+    yield _results(summary, SUMMARY)
 
 
 def read_blobs(data: pa.Buffer, layout: np.dtype[np.void] = _WIDE) -> Pairs:
@@ -185,15 +186,17 @@ def _bundles(parts: Iterable[Pairs]) -> Iterator[Pairs]:
 
 def _deal(pairs: Pairs, by: Ints, shards: int, layout: np.dtype[np.void]) -> pa.RecordBatch:
     mixed = by.view(np.uint64) * np.uint64(0x9E3779B97F4A7C15)  # Fibonacci hashing
-    shard = shards_of(mixed, shards)
-    order = np.argsort(shard, kind="stable")
-    return _blobs(pairs.take(order), np.bincount(shard), layout, BLOB_RECORDS)
+    shard, blobs = deal(_records(pairs, layout), shards_of(mixed, shards))
+    return pa.RecordBatch.from_pydict({"shard": shard, "pairs": blobs})
 
 
-def _blobs(
-    pairs: Pairs, sizes: Ints, layout: np.dtype[np.void], most: int, first_shard: int = 0
-) -> pa.RecordBatch:
+def _results(pairs: Pairs, kind: int = 0) -> pa.RecordBatch:
+    """For the driver, with their kind in the place of a shard."""
+    shard, blobs = cut(_records(pairs, _WIDE), np.array([pairs.size]), _RESULT_RECORDS)
+    return pa.RecordBatch.from_pydict({"shard": shard + np.int32(kind), "pairs": blobs})
+
+
+def _records(pairs: Pairs, layout: np.dtype[np.void]) -> NDArray[np.void]:
     records = np.empty(pairs.size, layout)
     records["code"], records["count"] = pairs
-    shard, blobs = cut(records, sizes, most)
-    return pa.RecordBatch.from_pydict({"shard": shard + np.int32(first_shard), "pairs": blobs})
+    return records

@@ -25,6 +25,7 @@ from gce_spark._counts.record import Counted, Guard, changed_between_passes, che
 from gce_spark._spark.columns import column, join_cells, wire_of
 from gce_spark._spark.count.parquet import with_cells
 from gce_spark._spark.count.shuffle import shuffle
+from gce_spark._spark.runtime.mapping import map_batches
 from gce_spark._spark.runtime.shipping import release, ship, ship_package
 from gce_spark._spark.runtime.transfer import to_arrow
 from gce_spark._values.keys import as_list
@@ -173,8 +174,8 @@ def _group_rows(df: DataFrame, wire: Wire, basket_spec: BasketSpec) -> tuple[Dat
 
 def _survey(rows: DataFrame, wire: CellSource, limits: Limits, *, with_pairs: bool) -> pa.Table:
     """Each column's most frequent values, and the pairs if they are few."""
-    partials = rows.mapInArrow(
-        lambda batches: first_pass.survey(batches, wire, with_pairs), first_pass.SURVEY_SCHEMA
+    partials = map_batches(
+        rows, lambda batches: first_pass.survey(batches, wire, with_pairs), first_pass.SURVEY_SCHEMA
     )
     # One more than is needed: the missing node ranks first, and too many pairs must show.
     most = F.when(F.col("kind") == first_pass.PAIR, first_pass.FEW_PAIRS + 1).otherwise(

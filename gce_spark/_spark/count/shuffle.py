@@ -9,6 +9,7 @@ from pyspark.sql import DataFrame
 from pyspark.sql.pandas.types import from_arrow_schema
 
 from gce_spark._spark.count.parquet import with_cells
+from gce_spark._spark.runtime.mapping import map_batches
 from gce_spark._spark.runtime.shipping import ship_package
 from gce_spark._spark.runtime.transfer import to_arrow
 from gce_spark._values.wire import CellSource, Wire
@@ -26,11 +27,9 @@ def shuffle(
 ) -> pa.Table:
     reducers, columns = min(reducers, _MOST_REDUCERS), from_arrow_schema(schema)
     shards = reducers * _SHARDS_A_REDUCER
-    reduced = (
-        rows.mapInArrow(lambda batches: map_step(batches, shards), columns)
-        .repartition(reducers, "shard")
-        .mapInArrow(lambda batches: reduce_step(batches, shards), columns)
-    )
+    mapped = map_batches(rows, lambda batches: map_step(batches, shards), columns)
+    dealt = mapped.repartition(reducers, "shard")
+    reduced = map_batches(dealt, lambda batches: reduce_step(batches, shards), columns)
     return to_arrow(reduced, schema)
 
 
