@@ -140,3 +140,9 @@ def sparks_writer(spark):
     spark.conf.set("spark.sql.files.maxRecordsPerFile", str(10**9))
     yield
     spark.conf.unset("spark.sql.files.maxRecordsPerFile")
+
+
+@pytest.fixture(autouse=True)
+def warnings_ask_for_no_second_pass(monkeypatch):
+    """Every test raises our warnings, which would keep Spark's writer from its single pass."""
+    monkeypatch.setattr("gce_spark._spark.delta.one_pass.raises_warnings", lambda: False)

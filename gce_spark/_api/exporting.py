@@ -102,12 +102,14 @@ def _to_delta(
     with failures.explain_errors(f"Writing {output}"):
         df = transfer.to_spark(spark, table)
         plan = plan_write(
-            df, output_address(spark, output), Writing(mode="overwrite", partition_by=[])
+            df,
+            output_address(spark, output),
+            Writing(mode="overwrite", partition_by=[], allow_empty=True),
         )
         checks.check_schema(plan, df.schema)
         if plan.table and settings.mode == "error":
             raise _exists(output)
-        commit_retry.commit_with_retries(df, plan, note, len(table))
+        commit_retry.commit_with_retries(df, plan, note, lambda: len(table))
 
 
 def _is_like(table: pa.Table, file: pa.NativeFile) -> bool:

@@ -2,14 +2,18 @@
 
 import json
 import re
-from collections.abc import Iterator, Sequence
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from functools import reduce
 from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 from pyspark import TaskContext
-from pyspark.sql import Column, DataFrame
+from pyspark.sql import Column, DataFrame, Observation
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
@@ -24,6 +28,7 @@ from gce_spark._workers.encoding import COUNTS, COVERAGE_SCHEMA, Fingerprint, Jo
 # This module's annotations stay live, since Spark reads a UDF's kind from them.
 
 STAMP = "gce_spark"
+_OBSERVATION_SECONDS = 30
 _KINDS = ("missing", "rare", "unseen")
 _EMBEDDING = T.ArrayType(T.FloatType())
 _COMPACT = {"packed": T.BinaryType(), "ids": T.ArrayType(T.IntegerType())}
@@ -52,15 +57,27 @@ def encode(
     kept: Sequence[str],
     settings: Encoding,
     checked: Fingerprints | None = None,
+    observation: Observation | None = None,
 ) -> DataFrame:
-    """With `checked`, computing the result fails unless the rows are those that were surveyed."""
-    job = _job(df, model, settings, checked)
+    """With `checked`, computing the result fails unless the rows are those that were surveyed.
+
+    With `observation`, it also surveys them, and `observed_survey` then has the result.
+    """
+    job = replace(_job(df, model, settings), checked=checked, is_tallied=observation is not None)
     # Under plain names, since mapInArrow cannot take every name that a table can.
     plain = [f"c{at}" for at in range(len(kept))]
     fields = {field.name: field for field in df.schema.fields}
     rows = df.select(*map(column, kept), join_cells(job.wire)).toDF(*plain, "row")
-    engine = _engine(rows, settings.encode_engine)
-    vectors = engine(rows, job, _COMPACT.get(settings.layout, _EMBEDDING))
+    engine, kind = _engine(rows, settings.encode_engine), _COMPACT.get(settings.layout, _EMBEDDING)
+    if observation is None:
+        vectors = engine(rows, job, kind)
+    else:
+        both = T.StructType().add("embedding", kind).add("tally", T.StringType())
+        vectors = (
+            engine(rows, job, both)
+            .observe(observation, F.collect_list("row.tally").alias("tallies"))
+            .withColumn("row", F.col("row.embedding"))
+        )
     names, outputs = zip(*_lay_out(F.col("row"), model, settings), strict=True)
     # In the schema, the stamp is committed together with the vectors that it describes.
     stamp: dict[str, Any] = {STAMP: json.dumps(stamp_of(model, settings))}
@@ -90,6 +107,30 @@ def survey(df: DataFrame, model: ModelRecord, settings: Encoding) -> Survey:
     return Survey(rows, rates, FoldTally(*totals.get(width, ())), found)
 
 
+def observed_survey(observation: Observation, model: ModelRecord) -> Survey | None:
+    """None if Spark has lost the observation, for which classic Spark would wait for ever."""
+    metrics: dict[str, Any] = {}
+
+    def fetch() -> None:
+        with suppress(Exception):
+            metrics.update(observation.get)
+
+    waiting = threading.Thread(target=fetch, daemon=True)
+    waiting.start()
+    waiting.join(_OBSERVATION_SECONDS)
+    if "tallies" not in metrics:
+        return None
+    # A task that Spark ran twice is observed twice.
+    tallies = {tally["partition"]: tally for tally in map(json.loads, metrics["tallies"])}
+    return add_tallies(model, list(tallies.values()))
+
+
+def add_tallies(model: ModelRecord, tallies: Sequence[Mapping[str, Any]]) -> Survey:
+    totals = sum((np.array(t["totals"]) for t in tallies), np.zeros((len(model.columns), 4)))
+    folds = reduce(FoldTally.plus, (t["folds"] for t in tallies), FoldTally())
+    return Survey(sum(t["rows"] for t in tallies), rates_of(model, totals.tolist()), folds, {})
+
+
 def rates_of(model: ModelRecord, totals: Sequence[Sequence[float]]) -> dict[str, dict[str, float]]:
     """From each column's cells, and those of them that are missing, rare and unseen."""
     return {
@@ -98,9 +139,7 @@ def rates_of(model: ModelRecord, totals: Sequence[Sequence[float]]) -> dict[str,
     }
 
 
-def _job(
-    df: DataFrame, model: ModelRecord, settings: Encoding, checked: Fingerprints | None = None
-) -> Job:
+def _job(df: DataFrame, model: ModelRecord, settings: Encoding) -> Job:
     lookup = model.lookup_for(settings.cross_fit)
     columns, history = lookup.input_columns, lookup.history
     if history and history.given_bytes:
@@ -109,7 +148,7 @@ def _job(
         )
     else:
         wire = wire_of(df, columns, model.bags).as_raw(*lookup.raw)
-    return Job(wire, ship_lookup(df.sparkSession, lookup), checked, settings.shape)
+    return Job(wire, ship_lookup(df.sparkSession, lookup), shape=settings.shape)
 
 
 def _carry_metadata(metadata: dict[str, Any]) -> dict[str, Any]:
@@ -138,8 +177,13 @@ def _by_arrow_udf(rows: DataFrame, job: Job, kind: T.DataType) -> DataFrame:
         return job.task(TaskContext.get()).arrays(batches)
 
     # Spark then copies the floats without asking each whether it is null. The cast is free.
-    full = T.ArrayType(kind.elementType, False) if isinstance(kind, T.ArrayType) else kind
-    return rows.withColumn("row", F.arrow_udf(embed, full)("row").cast(kind))  # type: ignore[call-overload]
+    return rows.withColumn("row", F.arrow_udf(embed, _without_nulls(kind))("row").cast(kind))  # type: ignore[call-overload]
+
+
+def _without_nulls(kind: T.DataType) -> T.DataType:
+    if isinstance(kind, T.StructType):
+        return T.StructType([T.StructField(f.name, _without_nulls(f.dataType)) for f in kind])
+    return T.ArrayType(kind.elementType, False) if isinstance(kind, T.ArrayType) else kind
 
 
 def _by_map_in_arrow(rows: DataFrame, job: Job, kind: T.DataType) -> DataFrame:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -16,6 +17,8 @@ from gce_spark._model.layouts import Shape
 from gce_spark._model.lookup import Lookup
 from gce_spark._values.wire import Wire, bytes_of
 from gce_spark._workers.broadcast import Broadcast
+from gce_spark._workers.imports import forget_zip_importers
+from gce_spark._workers.tally import Tally
 from gce_spark.errors import DataCheckError
 
 # A row for each column's cells, one after those for the folds, and one with `item` -1 - partition
@@ -46,9 +49,11 @@ class Job:
     lookup: Broadcast
     checked: Mapping[int, Fingerprint] | None = None  # what each partition must hold
     shape: Shape = field(default_factory=Shape)
+    is_tallied: bool = False  # Each cell is then a struct of the embedding and a `tally`.
 
     def task(self, context: Any) -> Task:
         """Takes Spark's TaskContext."""
+        forget_zip_importers()
         return Task(self, context.partitionId())
 
 
@@ -58,39 +63,52 @@ class Task:
     def __init__(self, job: Job, partition: int) -> None:
         self._job, self._partition, self._seen = job, partition, Fingerprint()
         self._lookup: Lookup = job.lookup.value
-        self._folds = FoldTally()
+        self._folds, self._tally = FoldTally(), Tally(self._lookup)
 
     def arrays(self, batches: Iterable[pa.Array]) -> Iterator[pa.Array]:
-        for joined in batches:
-            yield from (cells for _, cells in self._encoded(joined))
-        self._finish()
+        for batch in self.batches(pa.record_batch([joined], ["row"]) for joined in batches):
+            yield batch.column(0)
 
-    def series(self, batches: Iterable[pd.Series]) -> Iterator[pd.Series]:
-        for series in batches:
-            joined = pa.array(series, pa.large_binary())
-            yield from (cells.to_pandas() for _, cells in self._encoded(joined))
-        self._finish()
+    def series(self, batches: Iterable[pd.Series]) -> Iterator[pd.Series | pd.DataFrame]:
+        for cells in self.arrays(pa.array(series, pa.large_binary()) for series in batches):
+            fields = pa.RecordBatch.from_struct_array(cells) if self._job.is_tallied else cells
+            yield fields.to_pandas()
 
     def batches(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         """Replace each batch's last column, the joined row, with its embedding."""
-        for batch in batches:
-            for rows, cells in self._encoded(batch.columns[-1]):
-                columns = [*batch[rows].columns[:-1], cells]
-                yield pa.RecordBatch.from_arrays(columns, batch.schema.names)
+        encoded = (
+            _replace_last(batch[rows], cells)
+            for batch in batches
+            for rows, cells in self._encoded(batch.columns[-1])
+        )
+        yield from self._with_tally(encoded) if self._job.is_tallied else encoded
         self._finish()
 
     def coverage(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        lookup = self._lookup
-        totals = np.zeros((len(lookup.vocabularies) + 2, len(COUNTS)), np.int64)
         for cells in self._job.wire.split_all(map(self._note_batch, batches)):
-            batch = lookup.batch(cells)
-            totals[:-2, :4] += lookup.count_coverage(batch, cells)
-            totals[-2] += lookup.tally_folds(batch, cells)
-        totals[-1, :2] = self._seen
+            self._tally.add(self._lookup.batch(cells), cells)
+        totals = np.zeros((len(self._tally.totals) + 2, len(COUNTS)), np.int64)
+        totals[:-2, :4], totals[-2], totals[-1, :2] = (
+            self._tally.totals,
+            self._tally.folds,
+            self._seen,
+        )
         items = np.array([*range(len(totals) - 1), -1 - self._partition], np.int32)
         yield pa.RecordBatch.from_pydict(
             {"item": items, **dict(zip(COUNTS, totals.T, strict=True))}
         )
+
+    def _with_tally(self, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        """The partition's last row carries its tally as JSON, and all the others null."""
+        batch = next(batches, None)
+        while batch is not None:
+            following, notes = next(batches, None), pa.nulls(len(batch), pa.string())
+            if following is None:
+                note = json.dumps(self._tally.as_dict() | {"partition": self._partition})
+                notes = pa.concat_arrays([notes[1:], pa.array([note])])
+            both = pa.StructArray.from_arrays([batch.columns[-1], notes], ["embedding", "tally"])
+            yield _replace_last(batch, both)
+            batch = following
 
     def _note_batch(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         self._seen = self._seen.after(batch.column(0))
@@ -105,6 +123,8 @@ class Task:
             rows = slice(start, start + step)
             cells = self._job.wire.split(joined[rows])
             batch = self._lookup.batch(cells)
+            if self._job.is_tallied:
+                self._tally.add(batch, cells)
             if self._lookup.folds and self._job.checked is None:  # No pass has gone before.
                 self._folds = self._folds.plus(self._lookup.tally_folds(batch, cells))
                 self._lookup.folds.refuse_misplaced(self._folds)
@@ -115,3 +135,7 @@ class Task:
         checked = self._job.checked
         if checked is not None and self._seen != checked.get(self._partition, Fingerprint()):
             raise DataCheckError(CHANGED)
+
+
+def _replace_last(batch: pa.RecordBatch, column: pa.Array) -> pa.RecordBatch:
+    return pa.RecordBatch.from_arrays([*batch.columns[:-1], column], batch.schema.names)

@@ -6,20 +6,20 @@ import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from gce_spark._model.block import Batch
-from gce_spark._model.folds import FoldTally
 from gce_spark._model.layouts import Shape
 from gce_spark._model.lookup import Lookup
 from gce_spark._values.cells import arrow_cells, raw_cells
 from gce_spark._workers.broadcast import Broadcast
 from gce_spark._workers.data_files import DataFile, Destination, Partition
+from gce_spark._workers.imports import forget_zip_importers
 from gce_spark._workers.job import group_batches
+from gce_spark._workers.tally import Tally
 
 RESULT_SCHEMA = "result string"
 _FILE_BYTES = 512 << 20
@@ -41,10 +41,10 @@ class WriteJob:
 
     def run(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         """One result, at the very end: Spark keeps that of a single attempt, which has finished."""
+        forget_zip_importers()
         lookup: Lookup = self.lookup.value
         store, file, files = self.destination.opened(), None, []
-        rows, folds, faults = 0, FoldTally(), np.zeros(len(self.faults), bool)
-        totals = np.zeros((len(lookup.vocabularies), 4), np.int64)
+        tally, faults = Tally(lookup), np.zeros(len(self.faults), bool)
         for table in group_batches(batches, 4 * lookup.width):
             cells = [
                 raw_cells(table[plain], name)
@@ -54,8 +54,7 @@ class WriteJob:
             ]
             batch = lookup.batch(cells)
             encoded = self._encoded(_in_utc(table), lookup, batch)
-            rows, totals = rows + len(table), totals + lookup.count_coverage(batch, cells)
-            folds = folds.plus(lookup.tally_folds(batch, cells))
+            tally.add(batch, cells)
             faults |= np.array([pc.any(table[name]).as_py() for name in self.faults], bool)
             for partition, run in self._runs(table):
                 if file and (file.partition != partition or file.size > _FILE_BYTES):
@@ -63,12 +62,7 @@ class WriteJob:
                     file = None
                 file = file or DataFile(store, self.destination, partition, encoded.schema)
                 file.add(encoded[run])
-        result: dict[str, Any] = {
-            "rows": rows,
-            "totals": totals.tolist(),
-            "folds": folds,
-            "faults": faults.tolist(),
-        }
+        result = tally.as_dict() | {"faults": faults.tolist()}
         result["files"] = [*files, file.close()] if file else files
         yield pa.RecordBatch.from_pydict({"result": [json.dumps(result)]})
 

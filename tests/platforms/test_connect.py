@@ -13,6 +13,7 @@ from pyspark.sql import SparkSession
 
 import gce_spark as gce
 from gce_spark import ml
+from gce_spark._spark import encoding
 from tests import support
 from tests import temporal_reference as reference
 from tests.platforms import servers
@@ -200,6 +201,28 @@ def test_statistics_baskets_and_a_shuffled_write(spark, sales, tmp_path):
     rows = DeltaTable(tmp_path / "t").to_pandas().sort_values("id")
     expected = gce.encode(sales, model, cross_fit=True)["embedding"]
     assert same_bits(stacked(rows["embedding"]), stacked(expected))
+
+
+def test_affinity(spark, sales, tmp_path):
+    options = {"features": "affinity", "affinity_pairs": "sku*shop", "label": "y", "fold_by": "id"}
+    df = spark.createDataFrame(sales)
+    model = gce.fit(df, "sku,shop", method="spectral", **options)
+    assert model.id == gce.fit(sales, "sku,shop", method="spectral", **options).id
+    gce.write(df, model, tmp_path / "t", cross_fit=True)
+    rows = DeltaTable(tmp_path / "t").to_pandas().sort_values("id")
+    expected = gce.encode(sales, model, cross_fit=True)["embedding"]
+    assert same_bits(stacked(rows["embedding"]), stacked(expected))
+
+
+def test_a_write_reads_its_rows_once(spark, sales, model, tmp_path, monkeypatch):
+    monkeypatch.delattr(encoding, "survey")
+    sales.assign(shop=sales["shop"].mask(sales["id"] < 60)).to_parquet(tmp_path / "in.parquet")
+    df = gce.read(tmp_path / "in.parquet", spark=spark)
+    gce.write(df, model, tmp_path / "t")
+    spark.sql(f"CREATE TABLE once USING delta LOCATION '{tmp_path}/t'").collect()
+    for table, options in (("once", {"mode": "append"}), (tmp_path / "t", {"mode": "overwrite"})):
+        report = gce.write(df, model, table, **options)
+        assert (report.rows, report.rates["shop"]["missing"]) == (600, 0.1)
 
 
 def test_lineage_drift_and_packing(spark, sales, model, tmp_path):

@@ -26,15 +26,15 @@ _REPEATS_AN_OPERAND = re.compile(r"(?i)\b(between|nullif|nullifzero)\b")
 _INLINE = "spark.sql.alwaysInlineCommonExpr"
 
 
-class Files(Protocol):
-    """Files that hold the frame's rows already."""
+class Writer(Protocol):
+    """Commits the frame's rows in a way of its own, such as from files that hold them already."""
 
     def commit(self, df: DataFrame, plan: Plan, mode: str, options: Mapping[str, str]) -> None: ...
 
 
-def commit(df: DataFrame, plan: Plan, note: dict[str, Any], files: Files | None) -> None:
+def commit(df: DataFrame, plan: Plan, note: dict[str, Any], writer: Writer | None) -> None:
     with _readable_to_delta(df.sparkSession, plan):
-        _commit(df, plan, note, files)
+        _commit(df, plan, note, writer)
 
 
 @contextmanager
@@ -53,8 +53,8 @@ def _readable_to_delta(spark: SparkSession, plan: Plan) -> Iterator[None]:
             spark.conf.unset(_INLINE)
 
 
-def _commit(df: DataFrame, plan: Plan, note: dict[str, Any], files: Files | None) -> None:
-    address, settings = plan.address, plan.settings
+def _commit(df: DataFrame, plan: Plan, note: dict[str, Any], writer: Writer | None) -> None:
+    settings = plan.settings
     attempt = {"attempt": plan.run_attempt} if plan.run_attempt else {}
     options = {"compression": "zstd", "userMetadata": json.dumps(note | attempt)}
     if settings.is_repeatable:
@@ -70,9 +70,12 @@ def _commit(df: DataFrame, plan: Plan, note: dict[str, Any], files: Files | None
             options["replaceWhere"] = verbatim(df.sparkSession, settings.replace_where)
         else:
             options["overwriteSchema"] = "true"
-    if files:
-        files.commit(df, plan, mode, options)
-        return
+    (writer.commit if writer else write_rows)(df, plan, mode, options)
+
+
+def write_rows(df: DataFrame, plan: Plan, mode: str, options: Mapping[str, str]) -> None:
+    """By Spark's own Delta writer."""
+    address, settings = plan.address, plan.settings
     partitions = names.resolve(plan.partitions, df.columns)
     if plan.table is None:
         properties = {tables.MAPPING: "name"} if tables.needs_mapping(df.columns) else {}
@@ -107,7 +110,7 @@ def _create(
     df: DataFrame,
     address: Address,
     partitions: list[str],
-    options: dict[str, str],
+    options: Mapping[str, str],
     properties: dict[str, str],
 ) -> None:
     """Fails if the table was created meanwhile, where an append would skip its checks."""

@@ -10,8 +10,8 @@ from pyspark.sql import DataFrame
 from tenacity import Retrying, retry_if_exception, stop_after_attempt, wait_random_exponential
 
 from gce_spark._host.progress import say
-from gce_spark._spark.delta import checks, log, tables
-from gce_spark._spark.delta.commit import Files, commit, is_conflict, revert
+from gce_spark._spark.delta import checks, log, row_checks, tables
+from gce_spark._spark.delta.commit import Writer, commit, is_conflict, revert
 from gce_spark._spark.delta.log import Commit
 from gce_spark._spark.delta.plan import Plan, refresh_plan
 from gce_spark._spark.runtime.failures import explain, from_spark
@@ -22,12 +22,13 @@ def commit_with_retries(
     encoded: DataFrame,
     plan: Plan,
     note: dict[str, Any],
-    rows: int,
+    rows: Callable[[], int],
     check_version: Callable[[int], None] = lambda _: None,
-    files: Files | None = None,
+    writer: Writer | None = None,
 ) -> tuple[Plan, Commit | None]:
     """The plan that was carried out in the end, and its commit, if there was one.
 
+    `rows` tells, after the commit, how many rows were checked.
     `check_version` is asked about a version of the table that another writer has made meanwhile.
     """
     address, tries, write_id = plan.address, plan.settings.retries + 1, uuid.uuid4().hex
@@ -49,14 +50,14 @@ def commit_with_retries(
                 checks.check_schema(plan, encoded.schema)
                 if plan.version is not None and plan.version != checked:
                     check_version(plan.version)
-                commit(encoded, plan, note | {"write_id": write_id}, files)
+                commit(encoded, plan, note | {"write_id": write_id}, writer)
     except Exception as error:
         if not from_spark(error):
             raise
         raise _failure(error, encoded, plan, write_id) from error
     committed = log.find_write(encoded.sparkSession, address, write_id)
     if committed:
-        _verify(encoded, plan, committed, rows, check_version)
+        _verify(encoded, plan, committed, rows(), check_version)
     return plan, committed
 
 
@@ -107,6 +108,8 @@ def _verify(
             DataCheckError,
             f"The input changed: {rows:,} rows were checked, {written:,} written.",
         )
+    elif not rows and row_checks.needs_rows(plan):
+        fault = DataCheckError, "The input changed: it had rows when checked, and none when read."
     if fault is None:
         return
     kind, message = fault

@@ -49,6 +49,11 @@ def faults_of(df: DataFrame, plan: Plan) -> Faults:
 
 def check_survey(plan: Plan, model: ModelRecord, survey: Survey, cross_fit: bool | None) -> None:
     _check_rows(plan, survey.rows, survey.rates)
+    warn_about(model, survey, cross_fit)
+
+
+def warn_about(model: ModelRecord, survey: Survey, cross_fit: bool | None) -> None:
+    """Only rows that are cross-fitted can be refused here."""
     for vocabulary, rate in zip(model.vocabularies, survey.rates.values(), strict=True):
         if rate["unseen"] and rate["unseen"] + rate["missing"] > 1 - 1e-12:
             warn_wholly_unseen(vocabulary)
@@ -56,14 +61,31 @@ def check_survey(plan: Plan, model: ModelRecord, survey: Survey, cross_fit: bool
     model.check_encoded(cross_fit, RowsSeen(survey.rows, unseen, survey.folds))
 
 
+def check_faults(df: DataFrame, plan: Plan) -> None:
+    """In the JVM, which reads only the columns that the conditions name."""
+    faults = faults_of(df, plan)
+    if faults.conditions:
+        faults.judge(df.select(list(map(F.max, faults.conditions))).collect()[0])
+
+
+def needs_rows(plan: Plan) -> bool:
+    """Whether an empty input would wipe rows without the user's leave."""
+    return bool(plan.table and plan.settings.mode != "append" and not plan.settings.allow_empty)
+
+
+def empty_input(plan: Plan) -> DataCheckError:
+    predicate = plan.settings.replace_where
+    part = f"the rows where {predicate} in" if predicate else "all of"
+    return DataCheckError(
+        f"The input is empty, and writing it would wipe {part} {plan.address}. "
+        "Check the input and --where, or pass --allow-empty."
+    )
+
+
 def _check_rows(plan: Plan, rows: int, rates: dict[str, dict[str, float]]) -> None:
     settings = plan.settings
-    if not rows and settings.mode != "append" and plan.table and not settings.allow_empty:
-        part = f"the rows where {settings.replace_where} in" if settings.replace_where else "all of"
-        raise DataCheckError(
-            f"The input is empty, and writing it would wipe {part} {plan.address}. "
-            "Check the input and --where, or pass --allow-empty."
-        )
+    if not rows and needs_rows(plan):
+        raise empty_input(plan)
     limit = 1 if settings.max_unseen_rate is None else settings.max_unseen_rate
     over = [
         f"{name} {rate['unseen']:.2%}" for name, rate in rates.items() if rate["unseen"] > limit

@@ -9,7 +9,7 @@ from functools import cache, partial
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from gce_spark._host.progress import say
+from gce_spark._host.progress import note, say
 from gce_spark._model import layouts
 from gce_spark._model.record import ModelRecord
 from gce_spark._options.calls import ForWrite
@@ -17,9 +17,12 @@ from gce_spark._spark import encoding
 from gce_spark._spark.addresses import Address
 from gce_spark._spark.columns import column, verbatim
 from gce_spark._spark.delta import checks, lineage, row_checks, streams
-from gce_spark._spark.delta.commit import Files
+from gce_spark._spark.delta.commit import Writer
 from gce_spark._spark.delta.commit_retry import commit_with_retries
 from gce_spark._spark.delta.direct.staging import Staging
+from gce_spark._spark.delta.log import Commit
+from gce_spark._spark.delta.one_pass import OnePass, why_two_passes
+from gce_spark._spark.delta.parquet_settings import tuned_for_floats
 from gce_spark._spark.delta.plan import Plan, is_input, plan_write
 from gce_spark._spark.delta.report import WriteReport
 from gce_spark._spark.encoding import Fingerprints, Survey
@@ -95,7 +98,7 @@ def _write_by_any_engine(
             ) from None
         engine, reason = "spark", str(unsupported)
     if reason:
-        report = _write_by_spark(write, model, before_commit)
+        report = _write_by_spark(write, model, encoded, before_commit)
     return report if report.skipped else replace(report, engine=engine, engine_reason=reason)
 
 
@@ -111,10 +114,35 @@ def _write_direct(
         faults.judge(met)
         row_checks.check_survey(write.plan, model, survey, write.settings.cross_fit)
         before_commit()
-        return _commit_rows(write, model, encoded, survey, staging)
+        return _commit_rows(write, model, encoded, lambda _: survey, staging)
 
 
 def _write_by_spark(
+    write: Write, model: ModelRecord, encoded: DataFrame, before_commit: Callable[[], None]
+) -> WriteReport:
+    reason = why_two_passes(write.df, model, write.plan, write.settings)
+    note("writing", {"passes": 2 if reason else 1, "passes_reason": reason})
+    with tuned_for_floats(write.df.sparkSession, write.settings):
+        if reason:
+            return _write_in_two_passes(write, model, before_commit)
+        return _write_in_one_pass(write, model, encoded, before_commit)
+
+
+def _write_in_one_pass(
+    write: Write, model: ModelRecord, encoded: DataFrame, before_commit: Callable[[], None]
+) -> WriteReport:
+    one_pass = OnePass(write.df, model, write.kept, write.settings)
+    with track_progress(write.df.sparkSession, "Writing"):
+        one_pass.probe(write.plan)
+        before_commit()
+        report = _commit_rows(write, model, encoded, one_pass.survey, one_pass)
+    if not report.skipped:
+        survey = one_pass.survey(report.version is not None)
+        row_checks.warn_about(model, survey, write.settings.cross_fit)
+    return report
+
+
+def _write_in_two_passes(
     write: Write, model: ModelRecord, before_commit: Callable[[], None]
 ) -> WriteReport:
     """One pass to check, and one to write, which must see the same rows."""
@@ -150,11 +178,9 @@ def report_skipped(plan: Plan, model_id: str) -> WriteReport:
 
 
 def _check_rows(write: Write, model: ModelRecord) -> Survey:
-    df, faults = write.df, row_checks.faults_of(write.df, write.plan)
-    with track_progress(df.sparkSession, "Checking values"):
-        if faults.conditions:
-            faults.judge(df.select(list(map(F.max, faults.conditions))).collect()[0])
-        survey = encoding.survey(df, model, write.settings)
+    with track_progress(write.df.sparkSession, "Checking values"):
+        row_checks.check_faults(write.df, write.plan)
+        survey = encoding.survey(write.df, model, write.settings)
     row_checks.check_survey(write.plan, model, survey, write.settings.cross_fit)
     return survey
 
@@ -164,27 +190,38 @@ def _write_checked(
 ) -> WriteReport:
     encoded = encoding.encode(write.df, model, write.kept, write.settings, checked)
     with track_progress(write.df.sparkSession, "Writing"):
-        return _commit_rows(write, model, encoded, survey, None)
+        return _commit_rows(write, model, encoded, lambda _: survey, None)
 
 
 def _commit_rows(
-    write: Write, model: ModelRecord, encoded: DataFrame, survey: Survey, files: Files | None
+    write: Write,
+    model: ModelRecord,
+    encoded: DataFrame,
+    survey_of: Callable[[bool], Survey],
+    writer: Writer | None,
 ) -> WriteReport:
-    settings, rows = write.settings, survey.rows
-    note = lineage.note_of(model, settings) | {"source": write.source}
-    check = partial(_check_lineage, write, model)
-    plan, committed = commit_with_retries(encoded, write.plan, note, rows, check, files)
-    if plan.written_as is None and committed is None and rows and settings.is_repeatable:
+    """`survey_of` is asked after the write, and is told whether that made a commit."""
+    settings, check = write.settings, partial(_check_lineage, write, model)
+    provenance = lineage.note_of(model, settings) | {"source": write.source}
+
+    def commit(plan: Plan) -> tuple[Plan, Commit | None]:
+        return commit_with_retries(
+            encoded, plan, provenance, lambda: survey_of(True).rows, check, writer
+        )
+
+    plan, committed = commit(write.plan)
+    is_skipped_by_delta = plan.written_as is None and committed is None and settings.is_repeatable
+    if is_skipped_by_delta and survey_of(False).rows:
         # Delta knows the run from before the recent commits, but not whether it was undone since.
         whole = plan_write(encoded, plan.address, settings, whole_history=True)
         if whole.written_as is None and whole.run_attempt != plan.run_attempt:
-            plan, committed = commit_with_retries(encoded, whole, note, rows, check, files)
+            plan, committed = commit(whole)
         if committed is None:
             return report_skipped(whole, model.whole_id)
     if plan.written_as is not None:
         return report_skipped(plan, model.whole_id)
-    version = committed.version if committed else None
-    return WriteReport(str(plan.address), version, rows, False, model.whole_id, survey.rates)
+    version, survey = committed.version if committed else None, survey_of(committed is not None)
+    return WriteReport(str(plan.address), version, survey.rows, False, model.whole_id, survey.rates)
 
 
 def _check_lineage(write: Write, model: ModelRecord, version: int) -> None:

@@ -15,13 +15,21 @@ from gce_spark._spark.runtime.session import is_connect
 
 
 def is_reshuffled(df: DataFrame) -> bool:
-    """Whether each pass may deal the rows out anew. `explain` can only print the plan."""
+    """Whether each pass may deal the rows out anew."""
+    return bool(re.search(r"\b(Exchange|CollectLimit|TakeOrderedAndProject)\b", _plan_of(df)))
+
+
+def reads_text_files(df: DataFrame) -> bool:
+    """Spark reads those up to the length that it listed, and cannot tell if one was replaced."""
+    return bool(re.search(r"(?i)Scan (csv|json|text|xml|hive)\b", _plan_of(df)))
+
+
+def _plan_of(df: DataFrame) -> str:
+    """`explain` can only print it."""
     frame: Any = df
     if is_connect(df.sparkSession):
-        plan = frame._explain_string()
-    else:
-        plan = frame._jdf.queryExecution().executedPlan().toString()
-    return bool(re.search(r"\b(Exchange|CollectLimit|TakeOrderedAndProject)\b", plan))
+        return str(frame._explain_string())
+    return str(frame._jdf.queryExecution().executedPlan().toString())
 
 
 @contextmanager

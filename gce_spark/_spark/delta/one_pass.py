@@ -1,0 +1,80 @@
+"""Spark's writer in a single pass, which surveys the rows while it writes them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import cached_property
+
+from pyspark.sql import DataFrame, Observation
+
+from gce_spark._host.messages import raises_warnings
+from gce_spark._host.progress import say
+from gce_spark._model.record import ModelRecord
+from gce_spark._options.calls import ForWrite
+from gce_spark._spark import encoding
+from gce_spark._spark.delta import row_checks
+from gce_spark._spark.delta.commit import write_rows
+from gce_spark._spark.delta.plan import Plan
+from gce_spark._spark.encoding import Survey
+from gce_spark._spark.runtime.persist import is_reshuffled, reads_text_files
+
+_NAMED_FOLDERS = ("spark_catalog", "hive_metastore")  # These put a table in a folder of its name.
+
+
+def why_two_passes(df: DataFrame, model: ModelRecord, plan: Plan, settings: ForWrite) -> str | None:
+    """Once Spark's writer has the last row it commits, so a check of all rows must come first."""
+    if settings.max_unseen_rate is not None:
+        return "max_unseen_rate is a share of all the rows"
+    if model.lookup_for(settings.cross_fit).folds:
+        return "the folds of cross-fitted rows are checked as a whole"
+    if raises_warnings():
+        return "warnings are errors"
+    if reads_text_files(df):
+        return "only a second pass can tell that a text file was replaced"
+    has_probes = row_checks.needs_rows(plan) or row_checks.faults_of(df, plan).conditions
+    if has_probes and is_reshuffled(df):
+        return "a check would shuffle the rows again"
+    if plan.table is None and not plan.address.is_path and _catalog(df, plan) in _NAMED_FOLDERS:
+        return "the files of a failed write would block the new table's folder"
+    return None
+
+
+def _catalog(df: DataFrame, plan: Plan) -> str:
+    first, *others = plan.address.text[1:-1].split("`.`")
+    return (first if len(others) == 2 else df.sparkSession.catalog.currentCatalog()).lower()
+
+
+class OnePass:
+    def __init__(
+        self, df: DataFrame, model: ModelRecord, kept: list[str], settings: ForWrite
+    ) -> None:
+        self._df, self._model, self._kept, self._settings = df, model, kept, settings
+        self._observation = Observation()
+
+    def probe(self, plan: Plan) -> None:
+        """The checks that need neither Python nor every column."""
+        if row_checks.needs_rows(plan) and self._df.isEmpty():
+            raise row_checks.empty_input(plan)
+        row_checks.check_faults(self._df, plan)
+
+    def commit(self, df: DataFrame, plan: Plan, mode: str, options: Mapping[str, str]) -> None:
+        self._observation = Observation()  # Each serves one attempt.
+        observed = encoding.encode(
+            self._df, self._model, self._kept, self._settings, observation=self._observation
+        )
+        write_rows(observed, plan, mode, options)
+
+    def survey(self, is_committed: bool) -> Survey:
+        """Without a commit, Delta may not have read the rows at all."""
+        return (self._observed if is_committed else None) or self._read_again
+
+    @cached_property
+    def _observed(self) -> Survey | None:
+        found = encoding.observed_survey(self._observation, self._model)
+        if found is None:
+            say("Spark did not report what it wrote, so the rows are read again for the report.")
+        return found
+
+    @cached_property
+    def _read_again(self) -> Survey:
+        return encoding.survey(self._df, self._model, self._settings)
