@@ -23,11 +23,10 @@ _WARM_UP_ROWS = 20_000
 _WORD2VEC_SAMPLES = (20_000, 100_000)
 
 
-def counting(df: DataFrame, small: DataFrame, repeats: int) -> dict[str, float]:
+def counting(df: DataFrame, small: DataFrame, repeats: int, with_peers: bool) -> dict[str, float]:
     def count(frame: DataFrame, engine: str = "auto") -> gce.Counts:
         return gce.count(frame, frame.columns, count_engine=engine, quiet=True)
 
-    count(small, "explode")
     count(small)
     peers.to_noop(df)
     print(f"  {count(df)}")
@@ -37,12 +36,15 @@ def counting(df: DataFrame, small: DataFrame, repeats: int) -> dict[str, float]:
     filtered = df.where(F.col(df.columns[0]).isNotNull())
     count(small.where(F.col(df.columns[0]).isNotNull()))
     through_spark = median("count, read by Spark", partial(count, filtered), repeats)
-    explode = median("count, explode engine", partial(count, df, "explode"), repeats)
-    return {
-        "counting: times faster than explode": explode / ours,
-        "counting: times faster than when Spark reads": through_spark / ours,
+    ratios = {
         "counting: times a scan": ours / scan,
+        "counting when Spark reads: times a scan": through_spark / scan,
     }
+    if with_peers:
+        count(small, "explode")
+        explode = median("count, explode engine", partial(count, df, "explode"), repeats)
+        ratios["counting: times faster than explode"] = explode / ours
+    return ratios
 
 
 def fitting(spark: SparkSession, name: str, rows: int, small: DataFrame) -> dict[str, float]:
@@ -80,7 +82,9 @@ def encoding(df: DataFrame, small: DataFrame, model: gce.Model, repeats: int) ->
     }
 
 
-def writing(df: DataFrame, small: DataFrame, model: gce.Model, repeats: int) -> dict[str, float]:
+def writing(
+    df: DataFrame, small: DataFrame, model: gce.Model, repeats: int, with_peers: bool
+) -> dict[str, float]:
     def ours(frame: DataFrame, table: Path, **options: Any) -> None:
         gce.write(frame, model, table, quiet=True, **options)
 
@@ -101,12 +105,19 @@ def writing(df: DataFrame, small: DataFrame, model: gce.Model, repeats: int) -> 
     floor, _ = measured("a copy of the input to Delta", copy)
     direct, size = measured("write, with its checks", partial(ours, write_engine="direct"))
     array, sparks_size = measured("write, by Spark's writer", by_spark)
-    packed, _ = measured("layout packed, by Spark's writer", partial(by_spark, layout="packed"))
-    udf, _ = measured("scalar pandas UDF to Delta", lambda rows, table: copy(by_udf(rows), table))
-    return {
-        "write: times faster than the UDF": udf / direct,
+    ratios = {
         "write: times a copy's time": direct / floor,
         "write: times the size of Spark's files": size / sparks_size,
+        "write by Spark's writer: times a copy's time": array / floor,
+    }
+    if not with_peers:
+        return ratios
+    twice, _ = measured("the same in two passes", partial(by_spark, max_unseen_rate=1))
+    packed, _ = measured("layout packed, by Spark's writer", partial(by_spark, layout="packed"))
+    udf, _ = measured("scalar pandas UDF to Delta", lambda rows, table: copy(by_udf(rows), table))
+    return ratios | {
+        "write: times faster than the UDF": udf / direct,
+        "write by Spark's writer in two passes: times a copy's time": twice / floor,
         "packed by Spark's writer: times faster than array": array / packed,
     }
 
@@ -118,6 +129,12 @@ def main() -> None:
     parser.add_argument("--workloads", nargs="+", default=["WIDE", "HIGHCARD"])
     parser.add_argument("--rows", type=int, default=2_000_000)
     parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument(
+        "--peers",
+        action=argparse.BooleanOptionalAction,
+        default=True,
+        help="--no-peers times counting and writing beside their floors alone",
+    )
     options = parser.parse_args()
     spark = start(Session())
     print(f"{hardware()}, Spark {spark.version}")
@@ -129,13 +146,15 @@ def main() -> None:
         print(f"\n{name}: {options.rows:,} rows")
         ratios: dict[str, float] = {}
         if "counting" in options.only:
-            ratios |= counting(df, small, options.repeats)
+            ratios |= counting(df, small, options.repeats, options.peers)
         if "fitting" in options.only:
             ratios |= fitting(spark, name, options.rows, small)
-        if later := [stage for stage in (encoding, writing) if stage.__name__ in options.only]:
+        if {"encoding", "writing"} & {*options.only}:
             print(f"  {(model := gce.fit(df, df.columns, method='spectral', quiet=True))}")
-            for stage in later:
-                ratios |= stage(df, small, model, options.repeats)
+        if "encoding" in options.only:
+            ratios |= encoding(df, small, model, options.repeats)
+        if "writing" in options.only:
+            ratios |= writing(df, small, model, options.repeats, options.peers)
         for measure, ratio in ratios.items():
             print(f"{name} {measure}: {ratio:.2f}", flush=True)
 

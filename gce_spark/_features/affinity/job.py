@@ -67,8 +67,8 @@ class SumPairs:
             records = np.frombuffer(bytes_of(batch.column(1)), entry_layout(spec))
             groups = records["group"]
             is_pair = (groups > len(self.labels.categories)) & (groups < len(spec.groups))
-            for reducer, which in ((values, ~is_pair), (pairs, is_pair)):
-                reducer.add(records.view(f"V{records.itemsize}")[which].view(records.dtype))
+            values.add(records.compress(~is_pair))
+            pairs.add(records.compress(is_pair))
             for keys in keys_in(pa.Table.from_batches([batch])):
                 values.add(keys)
         if not own:
@@ -115,8 +115,9 @@ def assign_pair_nodes(
         found = PairSums(first, second, folds, classes, records["rows"], totals)
         return found.take((first >= 0) & (second >= 0))
 
-    return {
-        pair: add_entries([with_nodes(part[part["group"] == number], pair) for part in entries])
-        for number, pair in enumerate(spec.groups)
-        if len(pair) == 2
-    }
+    found: dict[Cross, list[PairSums]] = {pair: [] for pair in spec.groups if len(pair) == 2}
+    for records in entries:
+        numbers = np.ascontiguousarray(records["group"])
+        for pair, parts in found.items():
+            parts.append(with_nodes(records.compress(numbers == spec.groups.index(pair)), pair))
+    return {pair: add_entries(found.pop(pair)) for pair in list(found)}

@@ -53,10 +53,11 @@ class PairFit:
         return Fitted(block, _saved_error(products) / _total_error(self.sums))
 
     def screen(self) -> float:
-        """The gain that the largest fold foretells, at a sixth of the cost."""
+        """The gain that the largest fold foretells, at under a sixth of the cost."""
         rows = by_output(self.sums.groups[0], self.sums)[0][0]
-        fold = int(rows.argmax())
-        weights = fit_weights(self.sums.pairs[self.pair], self.sums, self.vectors, fold)
+        fold, entries = int(rows.argmax()), self.sums.pairs[self.pair]
+        held = entries.take(entries.folds == fold)
+        weights = fit_weights(entries, self.sums, self.vectors, fold, (held.first, held.second))
         saved = _saved_error(self._held_out_products(weights, fold))
         return float(saved / _total_error(self.sums) * rows.sum() / rows[fold])
 

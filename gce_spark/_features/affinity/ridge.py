@@ -27,6 +27,8 @@ from gce_spark._model.block import Matrix
 from gce_spark._values.hashing import FOLDS
 from gce_spark._values.vocabulary import Doubles
 
+Nodes = NDArray[np.int32] | slice
+
 PENALTY = 5.0
 _ROUNDS = 3
 _SOLVED_AT_ONCE = 4_096
@@ -62,9 +64,16 @@ def centre_labels(entries: PairSums, sums: LabelSums, fit: int) -> Iterator[Doub
 
 
 def fit_weights(
-    entries: PairSums, sums: LabelSums, vectors: tuple[Matrix, Matrix], fit: int
+    entries: PairSums,
+    sums: LabelSums,
+    vectors: tuple[Matrix, Matrix],
+    fit: int,
+    only: tuple[Nodes, Nodes] = (slice(None), slice(None)),
 ) -> tuple[Matrix, Matrix]:
-    """Each side's bias and weights, [nodes and unseen, outputs, 1 + the other's dimensions]."""
+    """Each side's bias and weights, [nodes and unseen, outputs, 1 + the other's dimensions].
+
+    The weights of nodes outside `only` are left unsolved.
+    """
     entries = entries.take((entries.folds != fit) & (entries.folds < FOLDS))
     first, second = (z.astype(np.float64) for z in vectors)
     counts = as_matrix(entries, entries.rows, (len(first), len(second)))
@@ -77,8 +86,8 @@ def fit_weights(
         residuals.data -= counts.data * (alpha[entries.first] + beta[entries.second])
         u[:, output, 0], u[:, output, 1:] = alpha, residuals @ second
         v[:, output, 0], v[:, output, 1:] = beta, residuals.T @ first
-    _solve(counts, second, u[:, :, 1:])
-    _solve(counts.T.tocsr(), first, v[:, :, 1:])
+    _solve(counts, second, u[:, :, 1:], only[0])
+    _solve(counts.T.tocsr(), first, v[:, :, 1:], only[1])
     return u.astype(np.float32), v.astype(np.float32)
 
 
@@ -99,9 +108,10 @@ def _backfit(counts: sp.csr_matrix, labels: sp.csr_matrix) -> tuple[Doubles, Dou
     return alpha, beta
 
 
-def _solve(counts: sp.csr_matrix, vectors: Doubles, sides: Doubles) -> None:
+def _solve(counts: sp.csr_matrix, vectors: Doubles, sides: Doubles, only: Nodes) -> None:
     """Turn each row's right-hand `sides` into its solutions, in place."""
-    dims, partners = vectors.shape[1], np.diff(counts.indptr)
+    dims, partners = vectors.shape[1], np.zeros(len(sides), int)
+    partners[only] = np.diff(counts.indptr)[only]
     # Most rare values have one partner, and then the solution is a multiple of its vector.
     lone = np.flatnonzero(partners == 1)
     places = counts.indptr[lone]
@@ -113,10 +123,11 @@ def _solve(counts: sp.csr_matrix, vectors: Doubles, sides: Doubles) -> None:
     square[left, right] = square[right, left] = np.arange(len(left))
     for start in range(0, len(vectors), _SOLVED_AT_ONCE):
         part = vectors[start : start + _SOLVED_AT_ONCE]
-        products[start : start + len(part)] = part[:, left] * part[:, right]
+        np.multiply(part.take(left, 1), part.take(right, 1), products[start : start + len(part)])
     others = np.flatnonzero(partners > 1)
     for start in range(0, len(others), _SOLVED_AT_ONCE):
         rows = others[start : start + _SOLVED_AT_ONCE]
-        grams = counts[rows] @ products + PENALTY * (left == right)
+        grams = counts[rows] @ products
+        grams[:, left == right] += PENALTY
         solved = np.linalg.solve(grams.take(square, axis=1), sides[rows].transpose(0, 2, 1))
         sides[rows] = solved.transpose(0, 2, 1)

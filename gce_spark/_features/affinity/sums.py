@@ -32,6 +32,8 @@ class PairSums(NamedTuple):
     totals: Doubles  # of a regression's labels; otherwise 0
 
     def take(self, which: NDArray[Any] | slice) -> PairSums:
+        if not isinstance(which, slice) and which.dtype == bool:
+            which = np.flatnonzero(which)  # Once, and not for each field.
         return PairSums._make(part[which] for part in self)
 
     def flip(self) -> PairSums:

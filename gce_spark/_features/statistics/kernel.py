@@ -231,7 +231,7 @@ class Reducer:
         """All the entries so far, each once."""
         entries = self._pop_all()
         order, starts = _runs(mix_hashes([combination_hashes(entries), entries["slot"]]))
-        merged = entries[order[starts]]
+        merged = entries.take(order[starts])  # Indexing would copy them field by field.
         for name in {"rows", "sum", "squares"} & set(entries.dtype.names or ()):
             merged[name] = np.add.reduceat(entries[name][order], starts)
         self._parts, self._room = [merged], max(_SLACK, len(merged))
