@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from gce_spark._values.vocabulary import Ints, Vocabulary
 
 _LOW = 2**32 - 1
+_IN_CACHE = 1 << 13  # pairs whose temporary arrays stay in the CPU's cache
 _ROOM = 8_000_000  # pairs that may be held however low max_pairs is
 
 
@@ -60,9 +61,9 @@ def order_pairs(first: NDArray[Any], second: NDArray[Any], counts: NDArray[Any])
 def sum_pairs(parts: Iterable[Pairs]) -> Pairs:
     """Each pair once, in order, with the sum of its counts."""
     pairs = _sort(concatenate(parts))
-    starts = run_starts(pairs.codes)
-    if len(starts) == pairs.size:
+    if (pairs.codes[1:] != pairs.codes[:-1]).all():
         return pairs
+    starts = run_starts(pairs.codes)
     return Pairs(pairs.codes[starts], np.add.reduceat(pairs.counts, starts))
 
 
@@ -103,23 +104,19 @@ def _sort(pairs: Pairs) -> Pairs:
     if not pairs.size:
         return pairs
     codes, counts = pairs
-    second = pairs.second
-    second_bits, count_bits = int(second.max()).bit_length(), int(counts.max()).bit_length()
-    if (int(codes.max()) >> 32).bit_length() + second_bits + count_bits > 63:
+    used, count_bits = int(np.bitwise_or.reduce(codes)), int(counts.max()).bit_length()
+    second_bits = (used & _LOW).bit_length()
+    if (used >> 32).bit_length() + second_bits + count_bits > 63:
         return pairs.take(np.argsort(codes))
     # When all three numbers fit one word, a plain sort does it, several times faster.
-    codes >>= 32
-    codes <<= second_bits
-    codes |= second
-    codes <<= count_bits
-    codes |= counts
+    parts = [pairs.take(slice(at, at + _IN_CACHE)) for at in range(0, pairs.size, _IN_CACHE)]
+    for part in parts:
+        part.codes[:] = (part.first << second_bits | part.second) << count_bits | part.counts
     codes.sort()
-    np.bitwise_and(codes, (1 << count_bits) - 1, out=counts)
-    codes >>= count_bits
-    np.bitwise_and(codes, (1 << second_bits) - 1, out=second)
-    codes >>= second_bits
-    codes <<= 32
-    codes |= second
+    for part in parts:
+        part.counts[:] = part.codes & (1 << count_bits) - 1
+        both = part.codes >> count_bits
+        part.codes[:] = both >> second_bits << 32 | both & (1 << second_bits) - 1
     return pairs
 
 

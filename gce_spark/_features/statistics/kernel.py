@@ -119,7 +119,8 @@ class Tally:
 
     def _note_witnesses(self, rows: Labelled, hashes: Hashes) -> None:
         lower = hashes[hashes < self._lowest[-1]] if len(self._lowest) == _WITNESSES else hashes
-        self._lowest = np.union1d(self._lowest, lower)[:_WITNESSES]
+        known = np.sort(np.concatenate([self._lowest, lower]))  # `union1d` is many times slower.
+        self._lowest = known[run_starts(known)[:_WITNESSES]]
         if not (rows.fold_by and len(hashes)):
             return
         chosen = np.flatnonzero(hashes <= self._lowest[-1])
