@@ -216,8 +216,9 @@ def test_affinity(spark, sales, tmp_path):
 
 def test_a_write_reads_its_rows_once(spark, sales, model, tmp_path, monkeypatch):
     monkeypatch.delattr(encoding, "survey")
-    sales.assign(shop=sales["shop"].mask(sales["id"] < 60)).to_parquet(tmp_path / "in.parquet")
-    df = gce.read(tmp_path / "in.parquet", spark=spark)
+    rows = spark.createDataFrame(sales).selectExpr("sku", "if(id < 60, NULL, shop) AS shop")
+    rows.write.save(f"{tmp_path}/in", "delta")
+    df = gce.read(tmp_path / "in", spark=spark)
     gce.write(df, model, tmp_path / "t")
     spark.sql(f"CREATE TABLE once USING delta LOCATION '{tmp_path}/t'").collect()
     for table, options in (("once", {"mode": "append"}), (tmp_path / "t", {"mode": "overwrite"})):

@@ -14,7 +14,8 @@ from gce_spark._host import messages
 from gce_spark._host.progress import noting
 from gce_spark._spark import encoding
 from gce_spark._spark.delta import one_pass
-from gce_spark.errors import DataCheckError, GceWarning, InputError
+from gce_spark._spark.delta.commit import write_rows
+from gce_spark.errors import DataCheckError, GceError, GceWarning, InputError
 from tests import support
 from tests.safety.test_losses import just_before_the_commit  # noqa: F401
 from tests.support import read_delta, same_bits, stacked, versions
@@ -127,6 +128,21 @@ def test_an_input_that_empties_after_its_check_wipes_nothing(
     just_before_the_commit(lambda: spark.sql(f"DELETE FROM delta.`{tmp_path}/in`").collect())
     with pytest.raises(DataCheckError, match=r"none when read.*taken back"):
         write(df, model, table, mode="overwrite")
+    assert len(read_delta(spark, table)) == 600
+
+
+def test_a_file_that_is_replaced_under_sparks_writer_is_taken_back(
+    spark, read, sales, model, table, tmp_path, monkeypatch
+):
+    def replace_and_write(*arguments):
+        sales[:200].to_parquet(tmp_path / "in.parquet")
+        write_rows(*arguments)
+
+    sales.to_parquet(tmp_path / "in.parquet")
+    write(read(tmp_path / "in.parquet"), model, table)
+    monkeypatch.setattr(one_pass, "write_rows", replace_and_write)
+    with pytest.raises(GceError, match=r"was replaced.*taken back|Replace or remove that file"):
+        write(read(tmp_path / "in.parquet"), model, table, mode="overwrite")
     assert len(read_delta(spark, table)) == 600
 
 

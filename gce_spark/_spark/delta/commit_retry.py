@@ -28,7 +28,7 @@ def commit_with_retries(
 ) -> tuple[Plan, Commit | None]:
     """The plan that was carried out in the end, and its commit, if there was one.
 
-    `rows` tells, after the commit, how many rows were checked.
+    `rows` tells, after the commit, how many rows were checked, or else that they have changed.
     `check_version` is asked about a version of the table that another writer has made meanwhile.
     """
     address, tries, write_id = plan.address, plan.settings.retries + 1, uuid.uuid4().hex
@@ -57,7 +57,7 @@ def commit_with_retries(
         raise _failure(error, encoded, plan, write_id) from error
     committed = log.find_write(encoded.sparkSession, address, write_id)
     if committed:
-        _verify(encoded, plan, committed, rows(), check_version)
+        _verify(encoded, plan, committed, rows, check_version)
     return plan, committed
 
 
@@ -86,7 +86,7 @@ def _verify(
     encoded: DataFrame,
     plan: Plan,
     committed: Commit,
-    rows: int,
+    rows: Callable[[], int],
     check_version: Callable[[int], None],
 ) -> None:
     """Delta sees conflicts from when its writer starts. This covers the moment before that."""
@@ -101,15 +101,8 @@ def _verify(
             check_version(committed.version - 1)
         except StorageError as error:
             fault = StorageError, str(error)
-    # Under replace_where, Delta counts the rows that it had to copy as well.
-    written = rows if committed.rows is None else committed.rows
-    if written < rows or (written > rows and not plan.settings.replace_where):
-        fault = (
-            DataCheckError,
-            f"The input changed: {rows:,} rows were checked, {written:,} written.",
-        )
-    elif not rows and row_checks.needs_rows(plan):
-        fault = DataCheckError, "The input changed: it had rows when checked, and none when read."
+    if change := _find_change(plan, committed, rows):
+        fault = DataCheckError, f"The input changed: {change}."
     if fault is None:
         return
     kind, message = fault
@@ -119,3 +112,17 @@ def _verify(
         f"{message} Version {committed.version} of {address} holds those rows and could not be "
         "taken back. Restore the table, or overwrite it."
     )
+
+
+def _find_change(plan: Plan, committed: Commit, count_rows: Callable[[], int]) -> str | None:
+    try:
+        rows = count_rows()
+    except DataCheckError:
+        return "a file was replaced while it was read"
+    # Under replace_where, Delta counts the rows that it had to copy as well.
+    written = rows if committed.rows is None else committed.rows
+    if written < rows or (written > rows and not plan.settings.replace_where):
+        return f"{rows:,} rows were checked, {written:,} written"
+    if not rows and row_checks.needs_rows(plan):
+        return "it had rows when checked, and none when read"
+    return None

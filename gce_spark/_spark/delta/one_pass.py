@@ -14,14 +14,19 @@ from gce_spark._options.calls import ForWrite
 from gce_spark._spark import encoding
 from gce_spark._spark.delta import row_checks
 from gce_spark._spark.delta.commit import write_rows
+from gce_spark._spark.delta.direct.inputs import Inputs
 from gce_spark._spark.delta.plan import Plan
 from gce_spark._spark.encoding import Survey
-from gce_spark._spark.runtime.persist import is_reshuffled, reads_text_files
+from gce_spark._spark.runtime.fallback import UnsupportedError, falling_back
+from gce_spark._spark.runtime.persist import is_reshuffled, reads_plain_files, reads_text_files
+from gce_spark._spark.runtime.session import is_connect
 
 _NAMED_FOLDERS = ("spark_catalog", "hive_metastore")  # These put a table in a folder of its name.
 
 
-def why_two_passes(df: DataFrame, model: ModelRecord, plan: Plan, settings: ForWrite) -> str | None:
+def _why_two_passes(
+    df: DataFrame, model: ModelRecord, plan: Plan, settings: ForWrite
+) -> str | None:
     """Once Spark's writer has the last row it commits, so a check of all rows must come first."""
     if settings.max_unseen_rate is not None:
         return "max_unseen_rate is a share of all the rows"
@@ -30,7 +35,9 @@ def why_two_passes(df: DataFrame, model: ModelRecord, plan: Plan, settings: ForW
     if raises_warnings():
         return "warnings are errors"
     if reads_text_files(df):
-        return "only a second pass can tell that a text file was replaced"
+        return "a text file that is replaced meanwhile would give broken rows"
+    if is_connect(df.sparkSession) and reads_plain_files(df):
+        return "on Spark Connect, only a second pass can tell that a file was replaced"
     has_probes = row_checks.needs_rows(plan) or row_checks.faults_of(df, plan).conditions
     if has_probes and is_reshuffled(df):
         return "a check would shuffle the rows again"
@@ -46,8 +53,12 @@ def _catalog(df: DataFrame, plan: Plan) -> str:
 
 class OnePass:
     def __init__(
-        self, df: DataFrame, model: ModelRecord, kept: list[str], settings: ForWrite
+        self, df: DataFrame, model: ModelRecord, kept: list[str], plan: Plan, settings: ForWrite
     ) -> None:
+        if reason := _why_two_passes(df, model, plan, settings):
+            raise UnsupportedError(reason)
+        with falling_back():
+            self._inputs = Inputs(df) if reads_plain_files(df) else None
         self._df, self._model, self._kept, self._settings = df, model, kept, settings
         self._observation = Observation()
 
@@ -58,6 +69,7 @@ class OnePass:
         row_checks.check_faults(self._df, plan)
 
     def commit(self, df: DataFrame, plan: Plan, mode: str, options: Mapping[str, str]) -> None:
+        self._check_inputs()
         self._observation = Observation()  # Each serves one attempt.
         observed = encoding.encode(
             self._df, self._model, self._kept, self._settings, observation=self._observation
@@ -68,8 +80,13 @@ class OnePass:
         """Without a commit, Delta may not have read the rows at all."""
         return (self._observed if is_committed else None) or self._read_again
 
+    def _check_inputs(self) -> None:
+        if self._inputs:
+            self._inputs.check_unchanged()
+
     @cached_property
     def _observed(self) -> Survey | None:
+        self._check_inputs()
         found = encoding.observed_survey(self._observation, self._model)
         if found is None:
             say("Spark did not report what it wrote, so the rows are read again for the report.")

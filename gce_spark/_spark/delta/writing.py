@@ -21,7 +21,7 @@ from gce_spark._spark.delta.commit import Writer
 from gce_spark._spark.delta.commit_retry import commit_with_retries
 from gce_spark._spark.delta.direct.staging import Staging
 from gce_spark._spark.delta.log import Commit
-from gce_spark._spark.delta.one_pass import OnePass, why_two_passes
+from gce_spark._spark.delta.one_pass import OnePass
 from gce_spark._spark.delta.parquet_settings import tuned_for_floats
 from gce_spark._spark.delta.plan import Plan, is_input, plan_write
 from gce_spark._spark.delta.report import WriteReport
@@ -120,18 +120,25 @@ def _write_direct(
 def _write_by_spark(
     write: Write, model: ModelRecord, encoded: DataFrame, before_commit: Callable[[], None]
 ) -> WriteReport:
-    reason = why_two_passes(write.df, model, write.plan, write.settings)
-    note("writing", {"passes": 2 if reason else 1, "passes_reason": reason})
+    one_pass, reason = None, None
+    try:
+        one_pass = OnePass(write.df, model, write.kept, write.plan, write.settings)
+    except UnsupportedError as unsupported:
+        reason = str(unsupported)
+    note("writing", {"passes": 1 if one_pass else 2, "passes_reason": reason})
     with tuned_for_floats(write.df.sparkSession, write.settings):
-        if reason:
-            return _write_in_two_passes(write, model, before_commit)
-        return _write_in_one_pass(write, model, encoded, before_commit)
+        if one_pass:
+            return _write_in_one_pass(write, model, encoded, one_pass, before_commit)
+        return _write_in_two_passes(write, model, before_commit)
 
 
 def _write_in_one_pass(
-    write: Write, model: ModelRecord, encoded: DataFrame, before_commit: Callable[[], None]
+    write: Write,
+    model: ModelRecord,
+    encoded: DataFrame,
+    one_pass: OnePass,
+    before_commit: Callable[[], None],
 ) -> WriteReport:
-    one_pass = OnePass(write.df, model, write.kept, write.settings)
     with track_progress(write.df.sparkSession, "Writing"):
         one_pass.probe(write.plan)
         before_commit()

@@ -20,8 +20,13 @@ def is_reshuffled(df: DataFrame) -> bool:
 
 
 def reads_text_files(df: DataFrame) -> bool:
-    """Spark reads those up to the length that it listed, and cannot tell if one was replaced."""
+    """If one is replaced, Spark reads it up to the length that it listed, and cuts a row short."""
     return bool(re.search(r"(?i)Scan (csv|json|text|xml|hive)\b", _plan_of(df)))
+
+
+def reads_plain_files(df: DataFrame) -> bool:
+    """Those of a Delta table are never replaced."""
+    return bool(re.search(r"\b(InMemory|Catalog)FileIndex\b", _plan_of(df)))
 
 
 def _plan_of(df: DataFrame) -> str:
