@@ -13,7 +13,7 @@ from pyspark.sql import DataFrame, SparkSession
 
 from gce_spark._spark.addresses import Address
 from gce_spark._spark.columns import column, quote_name, verbatim
-from gce_spark._spark.delta import log, tables
+from gce_spark._spark.delta import external, log, tables
 from gce_spark._spark.delta.plan import Plan
 from gce_spark._spark.runtime.failures import from_spark
 from gce_spark._values import names
@@ -84,7 +84,13 @@ def _commit(df: DataFrame, plan: Plan, note: dict[str, Any], files: Files | None
     if address.is_path:
         writer.save(address.text)
     else:
-        writer.saveAsTable(address.text)
+        try:
+            writer.saveAsTable(address.text)
+        except Exception as error:
+            if external.REFUSAL not in str(error):  # That comes before any row is read.
+                raise
+            external.overwrite(df, plan, plan.table, options)
+            return
     if plan.clustering and not settings.is_partial:  # No writer can keep it with a new schema.
         columns = ", ".join(map(quote_name, plan.clustering))
         tables.query(df.sparkSession, f"ALTER TABLE {address.sql} CLUSTER BY ({columns})")

@@ -78,6 +78,11 @@ def _failure(error: Exception, encoded: DataFrame, plan: Plan, write_id: str) ->
             f"The catalog's folder for the new table {address} holds files: other people's, or "
             "those of a run that is creating it or died doing so. Run again, or clear the folder."
         )
+    if "type id 'udt' as a subtype of `io.unitycatalog" in str(error):
+        return StorageError(
+            f"Unity Catalog has no type for Spark ML's vectors, so {address} cannot hold them. "
+            "Choose another --layout than vector, and --keep no such column of the input."
+        )
     return explain(error, f"Writing {address}", WriteError)
 
 

@@ -26,6 +26,8 @@ _FIXES = {
     "maxResultSize": "Lower max_pairs or max_values, or raise spark.driver.maxResultSize.",
     "ModuleNotFoundError": "The executors' Python needs numpy, pandas and pyarrow.",
     "DATA_SOURCE_NOT_FOUND": "Add Delta's jars to this Spark (spark-submit --packages).",
+    "REQUIRES_SINGLE_PART_NAMESPACE": "This Spark has no catalog of that name: check it, or set "
+    "spark.sql.catalog.<name>.",
     "FAILED_READ_FILE": "Replace or remove that file, or name the right --format.",
 }
 
