@@ -45,6 +45,8 @@ def check_schema(plan: Plan, schema: T.StructType) -> None:
         _check_compatible(plan, plan.table, schema)
     else:
         _check_same_kind(plan, plan.table, schema)
+        if not plan.table.is_replaceable:
+            _check_same_definition(plan, plan.table, schema)
     if needs_mapping(schema.names) and plan.table.properties.get(MAPPING, "none") == "none":
         raise StorageError(
             f"A column name needs column mapping, which {plan.address} lacks. Run ALTER TABLE "
@@ -54,6 +56,25 @@ def check_schema(plan: Plan, schema: T.StructType) -> None:
 
 def space_of(schema: T.StructType) -> str | None:
     return next((stamp["space_id"] for stamp in _stamps(schema).values()), None)
+
+
+def has_same_stamps(table: Table, schema: T.StructType) -> bool:
+    return _stamps(table.schema) == _stamps(schema)
+
+
+def _check_same_definition(plan: Plan, table: Table, schema: T.StructType) -> None:
+    """An insert tells the catalog of no new columns, and with a new schema loses partitions."""
+    refusal = f"Unity Catalog cannot replace the external table {plan.address}"
+    fix = f"Overwrite its location instead, which is {table.location}"
+    is_partitioned_alike = _lower(plan.partitions) == _lower(table.partitions)
+    if schema.simpleString() != table.schema.simpleString() or not is_partitioned_alike:
+        raise StorageError(
+            f"{refusal} with other columns or partitions. {fix}, and then register it again."
+        )
+    if (table.partitions or table.clustering) and not has_same_stamps(table, schema):
+        raise StorageError(
+            f"{refusal} with another model's vectors, as it is partitioned or clustered. {fix}."
+        )
 
 
 def _check_same_kind(plan: Plan, table: Table, schema: T.StructType) -> None:

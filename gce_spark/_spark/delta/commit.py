@@ -10,10 +10,11 @@ from typing import Any, Protocol
 
 from pyspark.errors import PySparkException
 from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
 
 from gce_spark._spark.addresses import Address
 from gce_spark._spark.columns import column, quote_name, verbatim
-from gce_spark._spark.delta import external, log, tables
+from gce_spark._spark.delta import checks, log, tables
 from gce_spark._spark.delta.plan import Plan
 from gce_spark._spark.runtime.failures import from_spark
 from gce_spark._values import names
@@ -78,19 +79,18 @@ def _commit(df: DataFrame, plan: Plan, note: dict[str, Any], files: Files | None
         properties = {tables.MAPPING: "name"} if tables.needs_mapping(df.columns) else {}
         _create(df, address, partitions, options, properties)
         return
+    if mode == "overwrite" and not plan.table.is_replaceable:  # `saveAsTable` would ask for that.
+        is_restamped = not (settings.is_partial or checks.has_same_stamps(plan.table, df.schema))
+        insert = df.writeTo(address.text).options(**options)
+        insert.option("overwriteSchema", str(is_restamped).lower()).overwrite(F.lit(True))
+        return
     writer = df.write.format("delta").mode(mode).options(**options)
     if not settings.is_partial:
         writer = writer.partitionBy(partitions)
     if address.is_path:
         writer.save(address.text)
     else:
-        try:
-            writer.saveAsTable(address.text)
-        except Exception as error:
-            if external.REFUSAL not in str(error):  # That comes before any row is read.
-                raise
-            external.overwrite(df, plan, plan.table, options)
-            return
+        writer.saveAsTable(address.text)
     if plan.clustering and not settings.is_partial:  # No writer can keep it with a new schema.
         columns = ", ".join(map(quote_name, plan.clustering))
         tables.query(df.sparkSession, f"ALTER TABLE {address.sql} CLUSTER BY ({columns})")

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import os
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 
-from pyspark.errors import AnalysisException
+from pyspark.errors import AnalysisException, PySparkException
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import types as T
 
@@ -16,6 +17,7 @@ from gce_spark._spark.columns import verbatim
 # Delta drops userMetadata from the commit that creates a catalog table, so it goes in here.
 CREATION_NOTE = "gce_spark.created"
 MAPPING = "delta.columnMapping.mode"
+_UNITY_CATALOG = "io.unitycatalog.spark.UCSingleCatalog"
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,7 @@ class Table:
     clustering: list[str]
     is_empty: bool
     features: list[str]  # of its protocol
+    is_replaceable: bool  # Open-source Unity Catalog replaces no external table.
 
 
 def query(spark: SparkSession, sql: str) -> DataFrame:
@@ -39,8 +42,7 @@ def needs_mapping(columns: list[str]) -> bool:
 
 def is_delta(spark: SparkSession, address: Address) -> bool:
     if not address.is_path:
-        described = query(spark, f"DESCRIBE TABLE EXTENDED {address.sql}").collect()
-        return any(row[0] == "Provider" and row[1].lower() == "delta" for row in described)
+        return _is_described_as(spark, address, "Provider", "delta")
     if address.text.startswith("file:") and not os.path.isdir(f"{address}/_delta_log"):
         return False
     try:
@@ -63,6 +65,7 @@ def describe(spark: SparkSession, address: Address) -> Table:
         detail.asDict().get("clusteringColumns") or [],
         not detail["numFiles"],
         detail.asDict().get("tableFeatures") or [],
+        not (_is_in_unity(spark, address) and _is_described_as(spark, address, "Type", "external")),
     )
 
 
@@ -71,3 +74,18 @@ def read_version(spark: SparkSession, address: Address, version: int) -> DataFra
     df = reader.load(address.text) if address.is_path else reader.table(address.text)
     _ = df.schema  # Connect checks a plan only when asked.
     return df
+
+
+def _is_described_as(spark: SparkSession, address: Address, key: str, value: str) -> bool:
+    described = query(spark, f"DESCRIBE TABLE EXTENDED {address.sql}").collect()
+    return any(row[0] == key and row[1].lower() == value for row in described)
+
+
+def _is_in_unity(spark: SparkSession, address: Address) -> bool:
+    if address.is_path:
+        return False
+    first, *others = address.text[1:-1].split("`.`")
+    catalog = first if len(others) == 2 else spark.catalog.currentCatalog()
+    with suppress(PySparkException):  # Serverless compute does not show such settings.
+        return spark.conf.get(f"spark.sql.catalog.{catalog}", None) == _UNITY_CATALOG
+    return False
