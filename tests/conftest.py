@@ -12,7 +12,13 @@ import gce_spark as gce
 from gce_spark._cli.main import main
 from tests import support
 
-LONGEST = ("test_weeks.py", "test_spark35.py", "test_airflow.py", "test_temporal.py")
+LONGEST = (
+    "test_weeks.py",
+    "test_spark35.py",
+    "test_airflow.py",
+    "test_temporal.py",
+    "test_unity_catalog.py",
+)
 
 
 def pytest_collection_modifyitems(items):
