@@ -10,10 +10,11 @@ from typing import Any, Protocol
 
 from pyspark.errors import PySparkException
 from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
 
 from gce_spark._spark.addresses import Address
 from gce_spark._spark.columns import column, quote_name, verbatim
-from gce_spark._spark.delta import log, tables
+from gce_spark._spark.delta import checks, log, tables
 from gce_spark._spark.delta.plan import Plan
 from gce_spark._spark.runtime.failures import from_spark
 from gce_spark._values import names
@@ -80,6 +81,11 @@ def write_rows(df: DataFrame, plan: Plan, mode: str, options: Mapping[str, str])
     if plan.table is None:
         properties = {tables.MAPPING: "name"} if tables.needs_mapping(df.columns) else {}
         _create(df, address, partitions, options, properties)
+        return
+    if mode == "overwrite" and not plan.table.is_replaceable:  # `saveAsTable` would ask for that.
+        is_restamped = not (settings.is_partial or checks.has_same_stamps(plan.table, df.schema))
+        insert = df.writeTo(address.text).options(**options)
+        insert.option("overwriteSchema", str(is_restamped).lower()).overwrite(F.lit(True))
         return
     writer = df.write.format("delta").mode(mode).options(**options)
     if not settings.is_partial:
