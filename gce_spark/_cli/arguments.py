@@ -163,6 +163,13 @@ def _takes_either(command: Command) -> bool:
     return "counts" in command.optional
 
 
+def stored_paths(options: Mapping[str, Any]) -> list[str]:
+    """The files and folders that the driver itself reads or writes."""
+    keys = ("model", "counts", "base", "start", "a", "b", "html", "report", "labels", "output")
+    given = (_listed(options.get(key)) or [] for key in keys)
+    return [path for paths in given for path in paths if isinstance(path, str)]
+
+
 def check_apart(key: str, options: Mapping[str, Any]) -> None:
     """One option's path must not be that of another: what is written there would replace it."""
 

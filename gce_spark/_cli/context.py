@@ -2,22 +2,24 @@
 
 from __future__ import annotations
 
-import os
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 import gce_spark as gce
 from gce_spark._api.loading import as_model
-from gce_spark._cli.arguments import Common, Job
+from gce_spark._cli.arguments import Common, Job, stored_paths
 from gce_spark._frames.frame import frame_of
+from gce_spark._host.active_spark import driver_jvm, is_submitted
 from gce_spark._host.extras import require
 from gce_spark._host.messages import warn
 from gce_spark._options.groups import OptionGroup, Reading, Session
 from gce_spark._options.resolving import G, build, own
-from gce_spark.errors import SettingsError
+from gce_spark._store.paths import is_hadoops, locate
+from gce_spark.errors import SettingsError, StorageError
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
@@ -29,11 +31,21 @@ class Run:
         self.report = report
         self._options = options
         self._stack = stack
-        # Spark otherwise starts once the cheap checks have passed. But paths may need its S3
-        # settings, and YARN fails a submitted job that never makes a context.
-        properties = build(Session, options).spark_conf if report["command"] != "inspect" else {}
-        if "PYSPARK_GATEWAY_PORT" in os.environ or any("fs.s3a." in key for key in properties):
+
+    def reach_stores(self, *, has_spark: bool) -> None:
+        """Spark otherwise starts once the cheap checks have passed, but paths may need it."""
+        is_inspect = self.report["command"] == "inspect"
+        properties = {} if is_inspect else build(Session, self._options).spark_conf
+        # YARN fails a submitted job that never makes a context.
+        if is_submitted() or any("fs.s3a." in key for key in properties):
             _ = self.spark
+        elif _can_start_jvm() and any(map(_needs_jvm, stored_paths(self._options))):
+            if has_spark:
+                _ = self.spark
+            else:
+                from gce_spark._spark.runtime.session import start_jvm
+
+                start_jvm(verbose=build(Common, self._options).debug)
 
     def options(self, *groups: type[OptionGroup]) -> dict[str, Any]:
         return own(self._options, *groups)
@@ -101,3 +113,17 @@ class Run:
             "space_id": model.space_id,
             "width": model.width,
         }
+
+
+def _can_start_jvm() -> bool:
+    """pyspark-client has neither a JVM nor py4j."""
+    return all(map(find_spec, ("pyspark", "py4j"))) and driver_jvm() is None
+
+
+def _needs_jvm(path: str) -> bool:
+    if is_hadoops(path):
+        try:
+            locate(path)  # pyarrow may have libhdfs.
+        except StorageError:
+            return True
+    return False

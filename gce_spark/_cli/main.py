@@ -20,10 +20,12 @@ from gce_spark._cli import arguments
 from gce_spark._cli.context import Run
 from gce_spark._cli.registry import COMMANDS
 from gce_spark._cli.summary import summary
-from gce_spark._host.messages import printable
+from gce_spark._host.messages import printable, warn
 from gce_spark._host.progress import noting, silence
-from gce_spark._options.resolving import build
+from gce_spark._options.groups import Session
+from gce_spark._options.resolving import build, flag
 from gce_spark._store import files
+from gce_spark._store.paths import is_scratch
 from gce_spark.errors import GceError, GceWarning
 
 _INTERRUPTED, _STOPPED = 130, 143
@@ -58,8 +60,10 @@ def main(argv: Sequence[str] | None = None) -> None:
                 try:
                     arguments.check(name, COMMANDS[name], options)
                     run = Run(options, report, stack)
+                    run.reach_stores(has_spark=Session in COMMANDS[name].groups)
                 finally:  # Bad settings are reported too.
                     report_path = _opened_report(common.report, options, report)
+                _warn_of_lost_files(report=common.report, html=run.job.html)
                 COMMANDS[name].run(run)
             print(printable(summary(report)), end="", flush=True)
             _write_report(report_path, {"status": "ok", "exit_code": 0, **report})
@@ -78,6 +82,15 @@ def _opened_report(path: str | None, options: dict[str, Any], report: dict[str, 
         files.check_file(path, "a report", is_report)
         _write_report(path, {"status": "running", "exit_code": None, **report})
     return path
+
+
+def _warn_of_lost_files(**paths: str | None) -> None:
+    for key, path in paths.items():
+        if path and is_scratch(path):
+            warn(
+                f"{flag(key)} {path} is on this cluster driver's own disk, which is lost when the "
+                "job ends. Use a full path, such as hdfs:// or s3a://."
+            )
 
 
 @contextmanager

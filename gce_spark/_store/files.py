@@ -141,13 +141,23 @@ class Directory:
                 with suppress(FileNotFoundError):
                     os.remove(draft)
             return
-        atomic = self.filesystem.type_name in ("s3", "gcs")  # An upload shows once complete.
-        with self.filesystem.open_output_stream(path if atomic else draft, None) as stream:
-            stream.write(data)
-        if not atomic:
-            if self.filesystem.type_name == "hdfs":  # Its rename refuses a target that exists.
+        if self.filesystem.type_name in ("s3", "gcs"):  # An upload shows once it is complete.
+            self._upload(path, data)
+            return
+        # Beside the file, since a rename makes no folders.
+        draft = f"{path.rpartition('/')[0]}/{draft.rpartition('/')[2]}"
+        try:
+            self._upload(draft, data)
+            if self.filesystem.type_name == "hdfs":  # libhdfs refuses a target that exists.
                 self.delete(name)
             self.filesystem.move(draft, path)
+        except OSError:
+            self.delete(draft.removeprefix(f"{self.root}/"))
+            raise
+
+    def _upload(self, path: str, data: bytes | pa.Buffer) -> None:
+        with self.filesystem.open_output_stream(path, None) as stream:
+            stream.write(data)
 
     def delete(self, name: str) -> None:
         with suppress(OSError):

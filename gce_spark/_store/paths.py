@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
 from urllib.parse import urlsplit
@@ -12,13 +12,24 @@ from urllib.parse import urlsplit
 import pyarrow as pa
 from pyarrow import fs
 
-from gce_spark._host.active_spark import hadoop_setting, spark_context
+from gce_spark._host.active_spark import driver_jvm, hadoop_setting, spark_context
 from gce_spark._host.extras import require
+from gce_spark._store.hadoop import open_through_jvm
 from gce_spark.errors import StorageError
 
 _SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+):/")
 _AWS = "s3.amazonaws.com"  # Spark 3.5 sets this endpoint where users have set none.
+_AWS_REGION = re.compile(r"s3[.-](?:dualstack\.)?([a-z]{2}(?:-[a-z]+)+-\d)\.(?:vpce\.)?amazonaws")
+_S3 = ("s3", "s3a", "s3n")
+_WITHOUT_HADOOP = ("", "file", "dbfs", *_S3, "gs", "abfs", "abfss")
 _DURABLE_ON_DATABRICKS = ("/Volumes/", "/dbfs/", "/Workspace/")
+_REACHABLE = (
+    "Use a local, s3a://, gs://, abfss://, hdfs:// or dbfs:/ path that this process can reach."
+)
+_THROUGH_SPARK = (
+    "Check the scheme. HDFS and Hadoop's other file systems are reached through Spark: start a "
+    "classic session first, or use spark-submit. Without Spark, hdfs:// needs libhdfs."
+)
 
 
 def scheme_of(path: str) -> str:
@@ -37,6 +48,11 @@ def local_path(path: str) -> str | None:
     return rest if scheme == "file" or rest.startswith("/Volumes/") else "/dbfs" + rest
 
 
+def is_hadoops(path: str) -> bool:
+    """Whether the driver's JVM, if there is one, is asked for this path before pyarrow is."""
+    return scheme_of(path) not in _WITHOUT_HADOOP
+
+
 def locate(path: str) -> tuple[fs.FileSystem, str]:
     if not path.strip():
         raise StorageError("The path is empty. Name a folder.")
@@ -50,14 +66,17 @@ def locate(path: str) -> tuple[fs.FileSystem, str]:
             )
         return fs.LocalFileSystem(), local
     try:
-        if scheme in ("s3", "s3a", "s3n"):
+        if scheme in _S3:
             inside = path.split(":", 1)[1].strip("/")
             return fs.S3FileSystem(**s3_options(inside.split("/")[0])), inside
+        if is_hadoops(path) and (found := open_through_jvm(path)):
+            return found
         filesystem, inside = fs.FileSystem.from_uri(as_pyarrow_uri(path))
     except (pa.ArrowException, OSError, ValueError) as error:
+        needs_jvm = is_hadoops(path) and driver_jvm() is None
         raise StorageError(
-            f"Cannot open {path}: {error}. Use a local, s3a://, gs://, abfss://, hdfs:// "
-            "or dbfs:/ path that this process can reach."
+            f"Cannot open {path}: {str(error).rstrip('. ')}. "
+            + (_THROUGH_SPARK if needs_jvm else _REACHABLE)
         ) from error
     return filesystem, inside.rstrip("/")
 
@@ -76,19 +95,22 @@ def as_pyarrow_uri(path: str) -> str:
     return f"{scheme}:{rest}" + "?retry_limit_seconds=30" * (scheme == "gs" and "?" not in rest)
 
 
-def check_durable(path: str) -> None:
-    """Refuse a bare path on a driver whose disk ends with the job. `file:` insists on it."""
+def is_scratch(path: str) -> bool:
+    """Whether this is a bare path on a driver whose disk ends with the job."""
     if scheme_of(path):
-        return
+        return False
     if "DATABRICKS_RUNTIME_VERSION" in os.environ:
-        scratch = not (local_path(path) or "").startswith(_DURABLE_ON_DATABRICKS)
-    else:
-        scratch = (
-            _spark_conf("spark.submit.deployMode") == "cluster"
-            or "SPARK_YARN_STAGING_DIR" in os.environ  # YARN sets it in its containers.
-            or "SPARK_DRIVER_BIND_ADDRESS" in os.environ  # And Kubernetes this, in a driver pod.
-        )
-    if scratch:
+        return not (local_path(path) or "").startswith(_DURABLE_ON_DATABRICKS)
+    return (
+        _spark_conf("spark.submit.deployMode") == "cluster"
+        or "SPARK_YARN_STAGING_DIR" in os.environ  # YARN sets it in its containers.
+        or "SPARK_DRIVER_BIND_ADDRESS" in os.environ  # And Kubernetes this, in a driver pod.
+    )
+
+
+def check_durable(path: str) -> None:
+    """Refuse a path whose files would be lost. `file:` insists on it."""
+    if is_scratch(path):
         raise StorageError(
             f"{path} is on this cluster driver's own disk, which is lost when the job ends. "
             "Use a full path (s3a://, gs://, abfss://, hdfs://, /Volumes/), "
@@ -96,14 +118,18 @@ def check_durable(path: str) -> None:
         )
 
 
-def s3_options(bucket: str, hadoop: Callable[[str], str | None] = hadoop_setting) -> dict[str, Any]:
+def s3_options(
+    bucket: str,
+    hadoop: Callable[[str], str | None] = hadoop_setting,
+    environment: Mapping[str, str] = os.environ,
+) -> dict[str, Any]:
     """S3 as the running Spark has it configured, else as the AWS environment has."""
 
     def setting(name: str, *variables: str) -> str | None:
         candidates = [
             hadoop(f"fs.s3a.bucket.{bucket}.{name}"),
             hadoop(f"fs.s3a.{name}"),
-            *map(os.environ.get, variables),
+            *map(environment.get, variables),
         ]
         return next((found for found in candidates if found and found != _AWS), None)
 
@@ -122,6 +148,8 @@ def s3_options(bucket: str, hadoop: Callable[[str], str | None] = hadoop_setting
         return options | {"region": region}
     secure = setting("connection.ssl.enabled") != "false"
     url = urlsplit(endpoint if "://" in endpoint else f"http{'s' * secure}://{endpoint}")
+    if not setting("endpoint.region") and (named := _AWS_REGION.search(endpoint)):
+        region = named[1]
     return options | {
         "region": region or "us-east-1",
         "scheme": url.scheme,

@@ -6,8 +6,7 @@ import hashlib
 import time
 import uuid
 from collections.abc import Mapping
-from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote
 
@@ -16,9 +15,8 @@ import pyarrow.parquet as pq
 from pyarrow import fs
 
 from gce_spark._workers.file_stats import Stats, is_ordered
-from gce_spark.errors import StorageError
+from gce_spark._workers.stores import Probe, Store
 
-UNREACHABLE = "an executor's pyarrow cannot see the table's folder"
 _LONGEST_NAME = 255
 _NULL_FOLDER = "__HIVE_DEFAULT_PARTITION__"
 
@@ -27,22 +25,22 @@ Partition = Mapping[str, str | None]
 
 @dataclass(frozen=True)
 class Destination:
+    store: Store
     root: str  # the table's folder, as pyarrow names it
-    s3: Mapping[str, Any] | None = field(repr=False)  # None for a local or mounted one
     write_id: str  # in the name of every file, so that those of a refused write can be found
     spark_version: str
 
     @property
-    def probe(self) -> str:
-        """A file that the driver makes through Hadoop. Whoever sees it is in the same folder."""
+    def probe_name(self) -> str:
+        """That of an empty file, which the driver makes through Hadoop."""
         return f"probe-{self.write_id}"
 
+    @property
+    def probe(self) -> Probe:
+        return Probe(self.store, "the table's folder", f"{self.root}/{self.probe_name}")
+
     def opened(self) -> fs.FileSystem:
-        with suppress(OSError, ImportError, AttributeError):  # pyarrow may be built without S3.
-            store = fs.LocalFileSystem() if self.s3 is None else fs.S3FileSystem(**self.s3)
-            if store.get_file_info(f"{self.root}/{self.probe}").type == fs.FileType.File:
-                return store
-        raise StorageError(UNREACHABLE)
+        return self.probe.open_store()
 
 
 def _folder(name: str, value: str | None) -> str:
@@ -63,7 +61,7 @@ class DataFile:
         folders = "".join(f"{_folder(name, value)}/" for name, value in partition.items())
         self.partition, self._stats = partition, Stats(schema)
         self._name = f"{folders}part-{uuid.uuid4().hex[:16]}-{where.write_id}.zstd.parquet"
-        if where.s3 is None:
+        if where.store.is_local:  # Object stores have no folders, and HDFS makes them as needed.
             store.create_dir(f"{where.root}/{folders}")
         self._sink = store.open_output_stream(f"{where.root}/{self._name}", compression=None)
         # Not floats: pyarrow leaves NaN out of their bounds, and Spark would then skip its rows.

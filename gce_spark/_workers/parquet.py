@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-from pyarrow import fs
 
 from gce_spark._values.cells import Cells, arrow_cells, raw_cells
 from gce_spark._values.keys import keys_of
+from gce_spark._workers.stores import Probe
 
 # For each type of Spark's, those that a file's column must have to be read as Spark reads it.
 TYPES = {
@@ -45,14 +45,14 @@ class ParquetCells:
     types: tuple[str, ...]
     splits: Sequence[Split]
     tasks: int
-    s3: Mapping[str, Any] | None = field(repr=False)
+    probe: Probe
     raw: tuple[int, ...] = ()
 
     def as_raw(self, *positions: int) -> ParquetCells:
         return replace(self, raw=positions)
 
     def split_all(self, batches: Iterable[pa.RecordBatch]) -> Iterator[list[Cells]]:
-        store = fs.LocalFileSystem() if self.s3 is None else fs.S3FileSystem(**self.s3)
+        store = self.probe.open_store()
         for task in (task for batch in batches for task in batch.column(0).to_pylist()):
             for path, length, part, parts in self.splits[task :: self.tasks]:
                 with store.open_input_file(path) as source:

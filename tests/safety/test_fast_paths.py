@@ -16,7 +16,9 @@ from gce_spark._host.progress import noting
 from gce_spark._spark.count import parquet
 from gce_spark._spark.delta.direct.staging import Staging
 from gce_spark._spark.delta.direct.transaction import DeltaFolder
+from gce_spark._spark.runtime.stores import probing
 from gce_spark._store.paths import s3_options
+from gce_spark._workers.stores import Store
 from tests import support
 from tests.safety.test_direct import actions, unlogged
 
@@ -114,6 +116,36 @@ def test_s3_settings_come_from_wherever_hadoop_has_them(spark):
             assert s3_options("b")["endpoint_override"] == "127.0.0.1:2"
     finally:
         context.unset("fs.s3a.endpoint")
+
+
+def test_an_executor_that_sees_other_bytes_leaves_the_counting_to_spark(
+    spark, tmp_path, monkeypatch
+):
+    """As where each host has a file of its own at one path, of the same size and rows."""
+    for name, rows in {"ours": ROWS, "theirs": ROWS.replace("z", "w")}.items():
+        support.save(tmp_path, rows.to_parquet(), f"{name}{tmp_path}/t.parquet")
+    shutil.copy(f"{tmp_path}/ours{tmp_path}/t.parquet", tmp_path)
+    df = spark.read.parquet(f"{tmp_path}/t.parquet")
+    for is_one_machine in (True, False):  # Every task checks, and on a cluster one does so first.
+        monkeypatch.setattr(probing, "is_local", lambda _, found=is_one_machine: found)
+        for name, engine in {"ours": "direct", "theirs": "spark"}.items():
+            store = Store(prefix=f"{tmp_path}/{name}")
+            monkeypatch.setattr(parquet, "describe_store", lambda *_, s=store, **__: s)
+            check_counts(df, engine)
+        assert counted(df)[1]["engine_reason"].endswith("it finds another file than Spark does")
+
+
+def test_a_store_that_only_hadoop_knows(spark, model, tmp_path):
+    """ViewFs, with a local folder mounted in it."""
+    ROWS.to_parquet(support.save(tmp_path, "", "in/t.parquet"))
+    with support.setting(spark, "fs.viewfs.mounttable.box.link./data", tmp_path.as_uri()):
+        df = spark.read.parquet("viewfs://box/data/in")
+        other = gce.train(check_counts(df, "spark"), method="spectral")
+        assert "does not name the files" in gce.write(df, other, tmp_path / "t").engine_reason
+        model.save("viewfs://box/data/m")
+        other.save("viewfs://box/data/m", overwrite=True)
+        assert gce.load("viewfs://box/data/m", version=model.id).id == model.id
+    assert gce.load(tmp_path / "m").id == other.id
 
 
 def with_cells(spark, schema, *cells):

@@ -15,13 +15,18 @@ from gce_spark._spark.runtime.fallback import UnsupportedError, falling_back
 from gce_spark._spark.runtime.java import Java
 from gce_spark._spark.runtime.listing import scanned_files
 from gce_spark._spark.runtime.session import is_connect
-from gce_spark._store.paths import s3_options
+from gce_spark._spark.runtime.stores.probing import (
+    describe_store,
+    probe_of_input,
+    stepping_aside,
+    try_probe,
+)
 from gce_spark._values.wire import CellSource, Wire
 from gce_spark._workers.parquet import TYPES, ParquetCells, Split
 
 _SMALLEST, _LARGEST = 1 << 20, 128 << 20  # bytes of files for a task
 _PLAIN_OPTIONS = {"path", "paths", "basepath", "mergeschema", "versionasof", "timestampasof"}
-_LOCATION = re.compile(r"(?s)(\w+):(?://([^/]*))?(/.*)")
+_LOCATION = re.compile(r"(?s)([\w+.-]+):(?://([^/]*))?(/.*)")
 _SPARK, _DELTA = "org.apache.spark.sql.execution.datasources", "org.apache.spark.sql.delta"
 
 T = TypeVar("T")
@@ -35,7 +40,7 @@ def with_cells(
     `rows` tells how many rows a result stands for.
     """
     try:
-        with falling_back():
+        with falling_back(), stepping_aside():
             found = job(*parquet_splits(df, wire))
             if rows(found) != (expected := df.count()):  # Spark reads only footers, or the log.
                 raise UnsupportedError(f"the files hold {rows(found):,} rows, not {expected:,}")
@@ -64,20 +69,24 @@ def parquet_splits(df: DataFrame, wire: Wire) -> tuple[DataFrame, ParquetCells]:
     java = Java(spark)
     files = scanned_files(java, _file_index(java, df.select(*map(column, wire.columns))))
     places = [found.groups("") for file in files if (found := _LOCATION.fullmatch(file.path))]
-    stores = {(scheme, bucket) for scheme, bucket, _ in places}
-    if len(stores) != 1 or places[0][0] not in ("file", "s3a"):
-        raise UnsupportedError("the files are not all local, or all in one s3a:// bucket")
-    ((scheme, bucket),) = stores
+    stores = {(scheme, authority) for scheme, authority, _ in places}
+    if len(stores) != 1:
+        raise UnsupportedError("the files are in several stores" if files else "there are no files")
+    conf = java.session.sessionState().newHadoopConf()
+    store = describe_store(java, conf, *stores.pop(), writing=False)
+    paths = [store.prefix + path for _, _, path in places]
+    largest = max(range(len(files)), key=lambda at: files[at].length)
+    probe = probe_of_input(java, conf, store, files[largest], paths[largest])
+    try_probe(spark, probe)
     size, cores = sum(file.length for file in files), spark.sparkContext.defaultParallelism
     tasks = max(min(cores, size // _SMALLEST + 1), size // _LARGEST)
     parts = -(-tasks // len(files))
     splits = [
-        Split(bucket + path, file.length, at, parts)
-        for file, (_, _, path) in zip(files, places, strict=True)
+        Split(path, file.length, at, parts)
+        for file, path in zip(files, paths, strict=True)
         for at in range(parts)
     ]
-    s3 = s3_options(bucket, java.hadoop_setting) if scheme == "s3a" else None
-    cells = ParquetCells(wire.columns, wire.types, splits, tasks, s3)
+    cells = ParquetCells(wire.columns, wire.types, splits, tasks, probe)
     return spark.range(tasks, numPartitions=tasks), cells
 
 

@@ -6,6 +6,7 @@ import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from gce_spark._spark.runtime.fallback import UnsupportedError
 from gce_spark._spark.runtime.java import Java
 
 _STATUS = re.compile(
@@ -35,4 +36,7 @@ def list_folder(java: Java, folder: str) -> list[FileStatus]:
 
 
 def _parse(listing: str) -> list[FileStatus]:
-    return [FileStatus(path, int(n or 0), int(at)) for path, n, at in _STATUS.findall(listing)]
+    files = [FileStatus(path, int(n or 0), int(at)) for path, n, at in _STATUS.findall(listing)]
+    if any(file.path == "null" for file in files):  # ViewFs wraps each, and prints the wrapper.
+        raise UnsupportedError("the input's file system does not name the files that it lists")
+    return files

@@ -9,7 +9,7 @@ import shutil
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import cache
 from importlib import metadata
 from pathlib import Path
@@ -17,7 +17,7 @@ from pathlib import Path
 import pyspark
 from pyspark.sql import SparkSession
 
-from gce_spark._host.active_spark import spark_context
+from gce_spark._host.active_spark import is_submitted, spark_context
 from gce_spark._host.extras import require
 from gce_spark._host.memory import total_memory
 from gce_spark._host.messages import warn
@@ -31,7 +31,7 @@ _DELTA = {
     "spark.sql.catalog.spark_catalog": "org.apache.spark.sql.delta.catalog.DeltaCatalog",
 }
 # Delta's POM asks for these, but Spark ships them: 70 MB less to download.
-_SHIPPED_WITH_SPARK = (
+SHIPPED_WITH_SPARK = (
     "org.apache.hadoop:hadoop-client-api",
     "org.apache.hadoop:hadoop-client-runtime",
     "org.apache.parquet:parquet-hadoop",
@@ -101,7 +101,7 @@ def session(settings: Session, *, catalog: bool, verbose: bool) -> Iterator[Spar
 
 def start(settings: Session, *, catalog: bool = False, verbose: bool = False) -> SparkSession:
     """`catalog` gives a local Spark a metastore on disk, so that its tables outlive it."""
-    if "PYSPARK_GATEWAY_PORT" in os.environ:
+    if is_submitted():
         return _create({**_submitted_conf(), **settings.spark_conf})
     conf = {**_DELTA, **_jar_conf(settings), **_own_conf(settings, catalog), **settings.spark_conf}
     variables = {"PYSPARK_PYTHON": os.environ.get("PYSPARK_PYTHON", sys.executable), **_java()}
@@ -114,6 +114,12 @@ def start(settings: Session, *, catalog: bool = False, verbose: bool = False) ->
             return _create(conf)
         with _captured_output():
             return _create(conf)
+
+
+def start_jvm(*, verbose: bool) -> None:
+    """Hadoop's client and no session, for a command that needs only files. None can follow it."""
+    with _environment(_java()), nullcontext() if verbose else _captured_output():
+        pyspark.SparkContext._ensure_initialized()
 
 
 def delta_package() -> str:
@@ -154,7 +160,7 @@ def _submitted_conf() -> dict[str, str]:
 def _jar_conf(settings: Session) -> dict[str, str]:
     folder = settings.jars or os.environ.get("GCE_SPARK_JARS")
     if not folder:
-        excluded = ",".join(_SHIPPED_WITH_SPARK)
+        excluded = ",".join(SHIPPED_WITH_SPARK)
         return {"spark.jars.packages": delta_package(), "spark.jars.excludes": excluded}
     jars = sorted(Path(folder).resolve().glob("*.jar"))
     if not any("delta-spark" in jar.name for jar in jars):

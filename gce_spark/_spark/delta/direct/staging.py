@@ -25,12 +25,13 @@ from gce_spark._spark.delta.plan import NULL_PARTITIONS, Plan
 from gce_spark._spark.encoding import Survey, rates_of
 from gce_spark._spark.runtime.failures import explain_errors
 from gce_spark._spark.runtime.fallback import UnsupportedError, falling_back
+from gce_spark._spark.runtime.java import Java
 from gce_spark._spark.runtime.shipping import ship_lookup
-from gce_spark._store.paths import s3_options
+from gce_spark._spark.runtime.stores.probing import describe_store, stepping_aside, try_probe
 from gce_spark._values import names
-from gce_spark._workers.data_files import UNREACHABLE, Destination
+from gce_spark._workers.data_files import Destination
 from gce_spark._workers.writing import RESULT_SCHEMA, WriteJob
-from gce_spark.errors import StorageError, WriteError
+from gce_spark.errors import WriteError
 
 
 class Staging:
@@ -52,11 +53,11 @@ class Staging:
         check_supported(df, self._read, encoded.schema, plan, settings)
         self._columns, self._spelling = encoded.columns, _spelling(encoded.columns, plan)
         self._folder = folder = DeltaFolder(df.sparkSession, plan.address)
-        if folder.scheme not in ("file", "s3a"):
-            raise UnsupportedError(f"executors do not write to {folder.scheme}:// with pyarrow")
-        s3 = s3_options(folder.bucket, folder.hadoop_conf.get) if folder.scheme == "s3a" else None
-        root = f"{folder.bucket if s3 else ''}{folder.path}"
-        self._destination = Destination(root, s3, uuid.uuid4().hex, df.sparkSession.version)
+        spark, write_id = df.sparkSession, uuid.uuid4().hex
+        store = describe_store(
+            Java(spark), folder.hadoop_conf, folder.scheme, folder.bucket or "", writing=True
+        )
+        self._destination = Destination(store, store.prefix + folder.path, write_id, spark.version)
         self._inputs = Inputs(df)
         self._files: list[Mapping[str, Any]] = []
 
@@ -74,18 +75,15 @@ class Staging:
 
     def write(self, faults: Sequence[Column]) -> tuple[Survey, list[bool]]:
         """What the rows held, and whether any met each of the conditions."""
-        rows, job = self._job(faults)
         try:
-            with explain_errors(f"Writing {self._plan.address}", WriteError):
-                self._folder.touch(self._destination.probe)
+            with stepping_aside(), explain_errors(f"Writing {self._plan.address}", WriteError):
+                self._folder.touch(self._destination.probe_name)
+                try_probe(self._df.sparkSession, self._destination.probe)
+                rows, job = self._job(faults)
                 found = rows.mapInArrow(lambda batches: job.run(batches), RESULT_SCHEMA).collect()
-        except StorageError as error:
-            if str(error) == UNREACHABLE:
-                raise UnsupportedError(UNREACHABLE) from None
-            raise
         finally:
             with suppress(Exception):
-                self._folder.delete(self._destination.probe)
+                self._folder.delete(self._destination.probe_name)
         results = [json.loads(row[0]) for row in found]
         self._files = [file for result in results for file in result["files"]]
         totals = np.zeros((len(self._model.columns), 4)) + np.sum(

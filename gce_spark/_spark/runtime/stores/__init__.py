@@ -1,0 +1,1 @@
+"""How executors reach Spark's files with pyarrow, for direct counting and direct writing."""
