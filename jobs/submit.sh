@@ -14,34 +14,64 @@ fi
 package=${GCE_SPARK_ZIP:-$root/dist/gce_spark.zip}
 [ -f "$package" ] || { echo "There is no $package. Build it with: make zip" >&2; exit 2; }
 
-options=(--properties-file "$root/conf/spark/$1.conf" --py-files "$package")
-if [ -n "${GCE_SPARK_JARS:-}" ]; then
-  jars=("$GCE_SPARK_JARS"/*.jar)
-  options+=(--jars "$(IFS=,; echo "${jars[*]}")" --conf spark.jars.packages=)
-fi
+manager=$1 properties=$root/conf/spark/$1.conf job=("$root/jobs/$2.py" "${@:3}")
 read -r -a more <<< "${SUBMIT_OPTIONS:-}"
-
-# --files takes the place of any files that the properties name, so the GPU script joins it.
-if [ "$1" = yarn ]; then
-  files=$root/conf/spark/find_gpus.sh
-  for at in ${more[@]+"${!more[@]}"}; do
-    case ${more[at]} in
-      --files) files+=,${more[at + 1]} ;;
-      --files=*) files+=,${more[at]#--files=} ;;
-    esac
-  done
-  more+=(--files "$files")
+options=(--properties-file "$properties")
+mode=$(sed -nE 's/^spark.submit.deployMode[ =]+//p' "$properties")
+py_files=$package jars='' files=''
+if [ -n "${GCE_SPARK_JARS:-}" ]; then
+  jars=$(IFS=,; found=("$GCE_SPARK_JARS"/*.jar); echo "${found[*]}")
+  options+=(--conf spark.jars.packages=)
 fi
-command=(spark-submit "${options[@]}" ${more[@]+"${more[@]}"} "$root/jobs/$2.py" "${@:3}")
-[[ $1 = kubernetes || ${SUBMIT_OPTIONS:-} = *k8s://* ]] || exec "${command[@]}"
+[ "$manager" != yarn ] || files=$root/conf/spark/find_gpus.sh
 
-# There spark-submit exits with 0 whatever became of the driver, whose exit code is in the log.
+# spark-submit keeps only the last of each list, so those in SUBMIT_OPTIONS join ours.
+for ((at = 0; at < ${#more[@]}; at++)); do
+  word=${more[at]}
+  [[ $word != --* || $word = *=* ]] || word+==${more[at + 1]:-}
+  case $word in
+    --py-files=*) py_files+=,${word#*=} ;;
+    --jars=*) jars+=,${word#*=} ;;
+    --files=* | spark.files=* | spark.yarn.dist.files=*) files+=,${word#*=} ;;
+    --deploy-mode=* | spark.submit.deployMode=*) mode=${word#*=} ;;
+    --master=k8s://* | spark.master=k8s://*) manager=kubernetes ;;
+  esac
+done
+
+# A driver on YARN cannot see this machine's files. It finds those that are sent by their names.
+if [[ $manager = yarn && $mode = cluster ]]; then
+  for ((at = 1; at < ${#job[@]}; at++)); do
+    [[ ${job[at]} = --config=* || ${job[at - 1]} = --config ]] || continue
+    config=${job[at]#--config=}
+    [ -f "$config" ] || continue
+    name=${config##*/}
+    [[ $files, = *[,/#]"$name",* ]] || files+=,$config
+    job[at]=${job[at]%"$config"}$name
+  done
+fi
+
+options+=(${more[@]+"${more[@]}"} --py-files "$py_files" ${jars:+--jars "${jars#,}"})
+command=(spark-submit "${options[@]}" ${files:+--files "${files#,}"} "${job[@]}")
+[[ $manager = kubernetes || ($manager = yarn && $mode = cluster) ]] || exec "${command[@]}"
+
+# spark-submit does not pass on the exit code of a driver in the cluster, but logs it.
 log=$(mktemp)
 trap 'rm -f "$log"' EXIT
-"${command[@]}" 2>&1 | tee "$log"
-code=$(sed -nE 's/^[[:space:]]*exit code: ([0-9]+).*/\1/p' "$log" | tail -n 1)
-if [ -z "$code" ] && grep -q 'submission ID' "$log"; then
-  echo "The driver's exit code is not in the log, so the job is not known to have succeeded." >&2
-  exit 1
+status=0
+"${command[@]}" 2>&1 | tee "$log" || status=$?
+last() { sed -nE "s/$1/\1/p" "$log" | tail -n 1; }
+if [ "$manager" = yarn ]; then
+  [ "$status" != 0 ] || exit 0
+  if application=$(last '.*(application_[0-9]+_[0-9]+).*') && [ -n "$application" ]; then
+    echo "The driver's error is in: yarn logs -applicationId $application -log_files stdout" >&2
+  fi
+  code=$(last '.*User application exited with status ([0-9]+).*')
+else
+  code=$(last '^[[:space:]]*exit code: ([0-9]+).*')
+  if [[ -z $code && $status = 0 ]] && grep -q 'submission ID' "$log"; then
+    echo "The driver's exit code is not in the log, so the job is not known to have succeeded." >&2
+    exit 1
+  fi
+  [ "$status" = 0 ] || exit "$status"
 fi
-exit "${code:-0}"
+exit "${code:-$status}"

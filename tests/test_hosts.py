@@ -10,15 +10,15 @@ from gce_spark._api.model import model_record
 from gce_spark._host import extras, memory
 from gce_spark._store.paths import as_pyarrow_uri
 from gce_spark._workers.broadcast import pack
-from gce_spark.errors import MissingExtraError
+from gce_spark.errors import GceWarning, MissingExtraError
 from tests.support import ROOT, save
 
 
-def submit(tmp_path, manager, script, **variables):
+def submit(tmp_path, manager, script, *arguments, **variables):
     """With a spark-submit that prints what Spark's does, since there is no cluster here."""
     save(tmp_path, f"#!/bin/sh\n{script}\n", "spark-submit").chmod(0o755)
     variables |= {"PATH": f"{tmp_path}:{os.environ['PATH']}", "GCE_SPARK_ZIP": __file__}
-    command = [ROOT / "jobs/submit.sh", manager, "fit"]
+    command = [ROOT / "jobs/submit.sh", manager, "fit", *arguments]
     return subprocess.run(command, env=variables, capture_output=True, text=True)
 
 
@@ -33,6 +33,36 @@ def test_a_failed_kubernetes_driver_fails_the_submission(tmp_path, log, code):
 def test_files_on_yarn_keep_the_gpu_script(tmp_path):
     words = submit(tmp_path, "yarn", 'echo "$@"', SUBMIT_OPTIONS="--files job.yaml").stdout.split()
     assert words[-2] == f"{ROOT}/conf/spark/find_gpus.sh,job.yaml"
+
+
+def test_lists_in_the_submit_options_join_ours(tmp_path):
+    jar, options = save(tmp_path, "", "jars/delta.jar"), "--jars=a.jar --py-files b.zip"
+    done = submit(tmp_path, "local", 'echo "$@"', SUBMIT_OPTIONS=options, GCE_SPARK_JARS=jar.parent)
+    assert done.stdout.split()[-5:-1] == [
+        "--py-files",
+        f"{__file__},b.zip",
+        "--jars",
+        f"{jar},a.jar",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("options", "is_sent"), [("", True), ("--files {}", True), ("--deploy-mode client", False)]
+)
+def test_a_config_is_sent_once_to_a_driver_on_yarn(tmp_path, options, is_sent):
+    config = save(tmp_path, "", "conf/job.yaml")
+    options = {"SUBMIT_OPTIONS": options.format(config)}
+    words = submit(tmp_path, "yarn", 'echo "$@"', f"--config={config}", **options).stdout.split()
+    assert words[-3].split(",")[1:] == [str(config)] * is_sent
+    assert words[-1] == f"--config={config.name if is_sent else config}"
+
+
+def test_a_report_on_a_cluster_drivers_disk_is_warned_of(cli, model, tmp_path, monkeypatch):
+    model.save(tmp_path / "m")
+    monkeypatch.setenv("SPARK_YARN_STAGING_DIR", "set")
+    assert cli("history", tmp_path / "m", f"--report=file://{tmp_path}/r.json").code == 0
+    with pytest.warns(GceWarning, match="--report .* lost when the job ends"):
+        cli("history", tmp_path / "m", f"--report={tmp_path}/r.json")
 
 
 def test_a_nested_cgroups_limit_is_found(tmp_path):

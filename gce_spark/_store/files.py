@@ -128,7 +128,9 @@ class Directory:
     def put(self, name: str, data: bytes | pa.Buffer) -> None:
         """Write a file that appears whole or not at all."""
         path = f"{self.root}/{name}"
-        draft = f"{self.root}/.{uuid.uuid4().hex}.tmp"
+        # Beside the file, since a rename makes no folders.
+        draft_name = f"{name[: name.rfind('/') + 1]}.{uuid.uuid4().hex}.tmp"
+        draft = f"{self.root}/{draft_name}"
         if self.is_local:
             try:
                 with open(draft, "xb") as file:
@@ -144,15 +146,13 @@ class Directory:
         if self.filesystem.type_name in ("s3", "gcs"):  # An upload shows once it is complete.
             self._upload(path, data)
             return
-        # Beside the file, since a rename makes no folders.
-        draft = f"{path.rpartition('/')[0]}/{draft.rpartition('/')[2]}"
         try:
             self._upload(draft, data)
             if self.filesystem.type_name == "hdfs":  # libhdfs refuses a target that exists.
                 self.delete(name)
             self.filesystem.move(draft, path)
         except OSError:
-            self.delete(draft.removeprefix(f"{self.root}/"))
+            self.delete(draft_name)
             raise
 
     def _upload(self, path: str, data: bytes | pa.Buffer) -> None:

@@ -10,6 +10,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pyspark
+from pyarrow import fs
 
 from tests import support
 from tests.support import ROOT
@@ -17,6 +18,10 @@ from tests.support import ROOT
 LOOPBACK = "127.0.0.1"
 SPARK_HOME = Path(pyspark.__file__).parent
 EXECUTOR_PYTHON = ROOT / ".venv-executor/bin/python"  # It has neither torch nor this package.
+S3_KEY, S3_SECRET, S3_REGION = "test-key", "test-secret", "us-east-1"
+# The parts of the AWS SDK that S3A uses, in the place of its bundle of 600 MB.
+SDK = ["s3", "s3-transfer-manager", "apache-client", "netty-nio-client", "sts", "kms"]
+S3A = ["org.apache.hadoop:hadoop-aws:3.4.2", *(f"software.amazon.awssdk:{p}:2.59.7" for p in SDK)]
 
 
 def free_port():
@@ -52,6 +57,33 @@ def wait_for_port(port, process, log):
             return probe.connect_ex((LOOPBACK, port)) == 0
 
     support.wait_for(listening, f"port {port}")
+
+
+@contextmanager
+def s3_server(log, bucket):
+    """The URL of an S3-compatible server that has this bucket."""
+    port = free_port()
+    command = (ROOT / ".venv-s3/bin/moto_server", "-H", LOOPBACK, "-p", port)
+    with background(*command, log=log) as server:
+        wait_for_port(port, server, log)
+        url = f"http://{LOOPBACK}:{port}"
+        s3_client(url).create_dir(bucket)
+        yield url
+
+
+def s3_client(url):
+    keys = {"access_key": S3_KEY, "secret_key": S3_SECRET, "region": S3_REGION}
+    return fs.S3FileSystem(endpoint_override=url, allow_bucket_creation=True, **keys)
+
+
+def s3a_properties(url):
+    """What a Spark needs to use that server, apart from Delta's jars."""
+    settings = {"endpoint": url, "endpoint.region": S3_REGION, "path.style.access": "true"}
+    settings |= {"access.key": S3_KEY, "secret.key": S3_SECRET}
+    return {f"spark.hadoop.fs.s3a.{key}": value for key, value in settings.items()} | {
+        "spark.jars.packages": ",".join(S3A),
+        "spark.jars.excludes": "software.amazon.awssdk:bundle,org.slf4j:slf4j-api",
+    }
 
 
 def jar_list(jars):

@@ -1,39 +1,25 @@
 """Models, counts and tables on an S3-compatible server."""
 
+import json
 import sys
 
 import pytest
+from deltalake import DeltaTable
 from pyarrow import fs
 
 import gce_spark as gce
 from gce_spark.errors import StorageError
 from tests import support
 from tests.platforms import servers
-from tests.platforms.servers import LOOPBACK
-from tests.support import ROOT, same_bits
+from tests.support import same_bits
 
-KEY, SECRET, REGION = "test-key", "test-secret", "us-east-1"
-# The parts of the AWS SDK that S3A uses, in the place of its bundle of 600 MB.
-SDK = ["s3", "s3-transfer-manager", "apache-client", "netty-nio-client", "sts", "kms"]
-S3A = ["org.apache.hadoop:hadoop-aws:3.4.2", *(f"software.amazon.awssdk:{p}:2.59.7" for p in SDK)]
+KEY, SECRET, REGION = servers.S3_KEY, servers.S3_SECRET, servers.S3_REGION
 
 
 @pytest.fixture
 def endpoint(tmp_path, monkeypatch):
-    log, port = tmp_path / "s3.log", servers.free_port()
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
-    with servers.background(
-        ROOT / ".venv-s3/bin/moto_server", "-H", LOOPBACK, "-p", port, log=log
-    ) as server:
-        servers.wait_for_port(port, server, log)
-        url = f"http://{LOOPBACK}:{port}"
-        options = {
-            "access_key": KEY,
-            "secret_key": SECRET,
-            "region": REGION,
-            "endpoint_override": url,
-        }
-        fs.S3FileSystem(allow_bucket_creation=True, **options).create_dir("models")
+    with servers.s3_server(tmp_path / "s3.log", "models") as url:
         yield url
 
 
@@ -86,18 +72,36 @@ def test_with_sparks_own_s3a_settings(endpoint, monkeypatch, jars, sales, tmp_pa
     assert gce.load("s3a://models/m").sizes == {"sku": 30, "shop": 12}
 
 
+def test_both_fast_paths_run_on_an_s3_path_with_sparks_settings_alone(
+    endpoint, jars, sales, tmp_path
+):
+    client = servers.s3_client(endpoint)
+    with client.open_output_stream("models/in/a b%41.parquet") as file:
+        file.write(sales.to_parquet())
+    properties = servers.s3a_properties(endpoint) | support.QUICK_SPARK
+    properties["spark.hadoop.fs.s3.impl"] = "org.apache.hadoop.fs.s3a.S3AFileSystem"
+    support.run(
+        *(sys.executable, "-m", "gce_spark", "run", "s3://models/in", "--columns=sku,shop"),
+        *("--method=spectral", f"--model={tmp_path}/m", "--output=s3://models/t"),
+        *(f"--report={tmp_path}/r.json", f"--jars={jars}"),
+        *(f"--spark-conf={key}={value}" for key, value in properties.items()),
+    )
+    report = json.loads((tmp_path / "r.json").read_text())
+    assert [report[step]["engine"] for step in ("counting", "output")] == ["direct", "direct"]
+    fs.copy_files("models/t", str(tmp_path / "t"), source_filesystem=client)
+    written, model = (
+        DeltaTable(tmp_path / "t").to_pandas().sort_values("id"),
+        gce.load(tmp_path / "m"),
+    )
+    assert model.id == gce.fit(sales, "sku,shop", method="spectral").id
+    assert same_bits(support.stacked(written["embedding"]), model.lookup(sales))
+
+
 @pytest.mark.parametrize(
     "only", ["the_engine_that_runs or one_commit", pytest.param("", marks=pytest.mark.whole_suite)]
 )
 def test_the_writing_suite_passes(endpoint, monkeypatch, jars, only):
-    settings = {"endpoint": endpoint, "endpoint.region": REGION, "path.style.access": "true"}
-    settings |= {"access.key": KEY, "secret.key": SECRET}
-    properties = {f"spark.hadoop.fs.s3a.{key}": value for key, value in settings.items()}
-    properties |= {
-        "spark.jars": servers.jar_list(jars),
-        "spark.jars.packages": ",".join(S3A),
-        "spark.jars.excludes": "software.amazon.awssdk:bundle,org.slf4j:slf4j-api",
-    }
+    properties = servers.s3a_properties(endpoint) | {"spark.jars": servers.jar_list(jars)}
     use(monkeypatch, endpoint)
     servers.run_writing_suite(
         properties, only, TEST_TABLES="s3a://models/tables", AWS_ALLOW_HTTP="true"

@@ -16,8 +16,9 @@ from xopen import xopen
 
 from gce_spark._spark.addresses import Address, literal_glob
 from gce_spark._spark.runtime.failures import from_spark
+from gce_spark._spark.runtime.java import Java
 from gce_spark._spark.runtime.session import is_connect
-from gce_spark._store.paths import local_path, locate
+from gce_spark._store.paths import local_path, locate, scheme_of
 from gce_spark.errors import InputError
 
 HEAD_BYTES = 1 << 18
@@ -88,8 +89,8 @@ class Files:
 
 
 def list_files(spark: SparkSession, address: Address) -> Files:
-    exists = address.text.startswith("file:") and os.path.exists(str(address))
-    pattern = literal_glob(address.text) if exists else address.text
+    escaped = literal_glob(address.text)
+    pattern = escaped if escaped != address.text and exists(spark, address.text) else address.text
     try:
         listing = spark.read.format("binaryFile").load(pattern)
         # Names come percent-encoded, and empty files not at all.
@@ -97,13 +98,32 @@ def list_files(spark: SparkSession, address: Address) -> Files:
     except AnalysisException as error:
         if "PATH_NOT_FOUND" not in str(error):
             raise
-        raise InputError(f"There is no file or folder at {address}. Check the path.") from error
+        fix = "Check the path."
+        if not scheme_of(address.text):
+            fix += " Without a scheme, it is on Spark's default file system, such as HDFS."
+        raise InputError(f"There is no file or folder at {address}. {fix}") from error
     if not paths:
         raise InputError(
             f"{address} is empty: it has no rows. Spark skips subfolders (reach them with a glob), "
             "and names that start with _ or a dot."
         )
     return Files(spark, address, pattern, listing, paths)
+
+
+def exists(spark: SparkSession, path: str) -> bool:
+    """Whether this very path is known to be there. On Connect, only a local one can be."""
+    if path.startswith("file:"):
+        return os.path.exists(local_path(path) or path)
+    if is_connect(spark):
+        return False
+    try:
+        java = Java(spark)
+        found = java.path(path)
+        return bool(found.getFileSystem(java.session.sessionState().newHadoopConf()).exists(found))
+    except Exception as error:  # It may lie below a file, or where this user may not look.
+        if not from_spark(error):
+            raise
+        return False
 
 
 def too_long(file: str) -> InputError:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-from pathlib import Path
 from typing import Any
 
 from pyspark.errors import AnalysisException
@@ -18,12 +17,13 @@ from gce_spark._spark.columns import verbatim
 from gce_spark._spark.delta import log, tables
 from gce_spark._spark.read.columnar import read_columnar
 from gce_spark._spark.read.csv.on_spark import read_csv
-from gce_spark._spark.read.files import Files, list_files
+from gce_spark._spark.read.files import Files, exists, list_files, shown
 from gce_spark._spark.read.json_lines import read_json
 from gce_spark._spark.runtime.failures import explain, explain_errors
 from gce_spark._spark.sources import note_source
 from gce_spark.errors import InputError, SettingsError
 
+_PARENT = re.compile(r"(?s)(.*[^/:])/[^/]+")
 _CSV_OPTIONS = ("delimiter", "encoding", "escape", "header", "names", "skip_rows", "null_values")
 
 
@@ -47,7 +47,7 @@ def _open(
         raise InputError(
             f"There is no file, folder or catalog table named {address}. Check the name."
         )
-    if settings.format in (None, "delta", "table") and tables.is_delta(spark, address):
+    if settings.format in (None, "delta", "table") and _is_delta(spark, address):
         _check_options(settings, "delta")
         return _open_delta(spark, address, settings.version_as_of)
     if settings.format == "delta":
@@ -55,7 +55,7 @@ def _open(
     if not address.is_path:
         _check_options(settings, "table")
         return spark.table(address.text), {"format": "table"}
-    _check_outside_delta(address, settings)
+    _check_outside_delta(spark, address, settings)
     files = list_files(spark, address)
     kind = settings.format or _format_of(files)
     _check_options(settings, kind)
@@ -64,6 +64,15 @@ def _open(
     if kind == "json":
         return read_json(files), {"format": kind}
     return read_columnar(files, kind), {"format": kind}
+
+
+def _is_delta(spark: SparkSession, address: Address) -> bool:
+    try:
+        return tables.is_delta(spark, address)
+    except Exception as error:  # HDFS refuses to look for Delta's log below a file.
+        if "(is not a directory)" not in str(error):
+            raise
+        return False
 
 
 def _open_delta(
@@ -91,14 +100,15 @@ def _check_options(settings: Reading, kind: str) -> None:
             raise SettingsError(f"{flag(name)} is for CSV, and the input is {kind}. Drop it.")
 
 
-def _check_outside_delta(address: Address, settings: Reading) -> None:
+def _check_outside_delta(spark: SparkSession, address: Address, settings: Reading) -> None:
     """A Delta table's folder still holds the files of deleted rows."""
-    if address.text.startswith("file:") and settings.format is None:
-        for parent in Path(str(address)).parents:
-            if (parent / "_delta_log").is_dir():
-                raise InputError(
-                    f"{address} is inside the Delta table {parent}. Read that, with --where."
-                )
+    parent = address.text
+    while settings.format is None and (above := _PARENT.fullmatch(parent)):
+        parent = above[1]
+        if exists(spark, f"{parent}/_delta_log"):
+            raise InputError(
+                f"{address} is inside the Delta table {shown(parent)}. Read that, with --where."
+            )
 
 
 def _format_of(files: Files) -> str:
