@@ -202,7 +202,7 @@ def test_a_models_life_on_hdfs_needs_neither_libhdfs_nor_a_session(cluster, mode
         return support.run(sys.executable, "-m", "gce_spark", *arguments, **cluster.variables)
 
     model.save(tmp_path / "m")
-    gce.count(support.sales(groups=7), "sku,shop").save(tmp_path / "c")
+    gce.count(support.sales().replace("g0-p0", "new"), "sku,shop").save(tmp_path / "c")
     cluster.hdfs("-put", tmp_path / "c", "/counts")
     folder, extended = "hdfs:///my models/é%41", gce.extend([tmp_path / "c"], model)
     code = (
