@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from gce_spark._options.groups import Training
 from gce_spark._store import folders
-from gce_spark._store.paths import local_path
+from gce_spark._store.paths import local_path, qualify
 from gce_spark.errors import SettingsError
 
 # Settings that bear on where and how fast a model is trained, and not on which.
@@ -33,7 +33,8 @@ def check_model_folder(
 
 
 def check_outside_table(folder: str, output: str) -> None:
-    inner, outer = (os.path.join(local_path(path) or path, "") for path in (folder, output))
+    paths = local_path(folder) or qualify(folder), qualify(output)
+    inner, outer = (os.path.join(local_path(path) or path, "") for path in paths)
     if inner.startswith(outer):
         raise SettingsError(
             "The model is inside the output, where VACUUM would delete it. Move it."

@@ -11,7 +11,7 @@ from pyspark.sql import SparkSession
 
 from gce_spark._spark.columns import quote_name
 from gce_spark._spark.runtime.session import is_connect
-from gce_spark._store.paths import check_durable, local_path, scheme_of
+from gce_spark._store.paths import check_durable, local_path, qualify, scheme_of
 from gce_spark.errors import SettingsError
 
 EXTENSIONS = {
@@ -77,6 +77,8 @@ def address_of(
         text = wrapped[1].replace("``", "`")
     if not scheme_of(text) and _bare_paths_are_local(spark):
         text = f"file:{local_path(text)}"
+    elif not (scheme_of(text) or text.startswith("/") or is_connect(spark)):
+        text = qualify(text)  # Delta's SQL takes no relative path.
     return Address(text.rstrip("/"), is_path=True)
 
 

@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 import pyarrow as pa
 from pyarrow import fs
 
-from gce_spark._host.active_spark import driver_jvm, hadoop_setting, spark_context
+from gce_spark._host.active_spark import driver_jvm, hadoop_conf, hadoop_setting, spark_context
 from gce_spark._host.extras import require
 from gce_spark._store.hadoop import open_through_jvm
 from gce_spark.errors import StorageError
@@ -51,6 +51,20 @@ def local_path(path: str) -> str | None:
 def is_hadoops(path: str) -> bool:
     """Whether the driver's JVM, if there is one, is asked for this path before pyarrow is."""
     return scheme_of(path) not in _WITHOUT_HADOOP
+
+
+def qualify(path: str) -> str:
+    """A path of Spark's in full, if it leaves the name node or the folder to Hadoop's defaults."""
+    if scheme_of(path) and (not is_hadoops(path) or urlsplit(path).netloc):
+        return path
+    default = hadoop_setting("fs.defaultFS") or ""
+    if not is_hadoops(default) or scheme_of(path) not in ("", scheme_of(default)):
+        return path
+    if scheme_of(path) or path.startswith("/"):
+        rest = path.partition(":")[2] if scheme_of(path) else path
+        return f"{default.rstrip('/')}/{rest.lstrip('/')}"
+    home = driver_jvm().org.apache.hadoop.fs.FileSystem.get(hadoop_conf()).getWorkingDirectory()
+    return f"{home.toString()}/{path.removeprefix('./')}"
 
 
 def locate(path: str) -> tuple[fs.FileSystem, str]:

@@ -226,3 +226,23 @@ def test_a_models_life_on_hdfs_needs_neither_libhdfs_nor_a_session(cluster, mode
     (copy,) = (tmp_path / "copy").iterdir()
     assert (copy.name, gce.load(copy).id, len(gce.history(copy))) == ("é%41", model.id, 2)
     assert not list(copy.rglob("*.tmp"))
+
+
+def test_every_spelling_of_a_path_is_one_place(cluster, jars, tmp_path):
+    gce.fit(ROWS[:99], COLUMNS, method="spectral").save(tmp_path / "m")
+    code = """
+import sys, pytest, gce_spark as gce
+from gce_spark._options.groups import Session
+from gce_spark._spark.runtime.session import start
+from tests.support import QUICK_SPARK
+spark = start(Session(master="local[2]", jars=sys.argv[2], spark_conf=QUICK_SPARK))
+node = spark._jsc.hadoopConfiguration().get("fs.defaultFS")
+df = gce.read("/data/rows", spark=spark, where="id < 99")
+for inside in ("/data/rows/t", "hdfs:///data/rows/t", f"{node}/data/rows/t"):
+    with pytest.raises(gce.errors.StorageError, match="is the input, or inside it"):
+        gce.write(df, sys.argv[1], inside)
+with pytest.raises(gce.errors.SettingsError, match="model is inside the output"):
+    gce.run(df, "c0,c1", model="hdfs:///t/m", output="/t", method="spectral")
+assert gce.write(df, sys.argv[1], "relative/t").table.startswith(f"{node}/user/")
+"""
+    support.python(code, tmp_path / "m", jars, **cluster.variables)

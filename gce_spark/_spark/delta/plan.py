@@ -16,6 +16,7 @@ from gce_spark._spark.delta.tables import Table
 from gce_spark._spark.runtime.failures import explain_errors
 from gce_spark._spark.runtime.session import is_connect
 from gce_spark._spark.sources import source_of
+from gce_spark._store.paths import qualify
 from gce_spark.errors import StorageError
 
 NULL_PARTITIONS = ("", "__HIVE_DEFAULT_PARTITION__")  # Delta reads these back as null.
@@ -101,9 +102,13 @@ def is_input(df: DataFrame, address: Address, table: Table | None) -> bool:
         return True
     if not table and not address.is_path:
         return False
-    output = comparable(table.location, is_uri=True) if table else comparable(address.text)
+    in_full = str if is_connect(df.sparkSession) else qualify
+    output = comparable(table.location, is_uri=True) if table else comparable(in_full(address.text))
     if "/" in source and output.startswith(comparable(source)):
         return True
+    if "/" in source and output.startswith(comparable(in_full(source))):
+        # A local source is recorded without its scheme too.
+        return not any(file.startswith("file:") for file in df.inputFiles())
     files = df.inputFiles() if table else []
     return any(comparable(file, is_uri=True).startswith(output) for file in files)
 
