@@ -30,7 +30,7 @@ from gce_spark.errors import SettingsError
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
 
-_IN_CATALOG = re.compile(r"(\w+|`[^`]+`)(\.(\w+|`[^`]+`)){1,2}")
+_IN_CATALOG = re.compile(r"([\w-]+|`[^`]+`)(\.([\w-]+|`[^`]+`)){1,2}")
 
 
 @lists_options(ForDiff)

@@ -102,7 +102,7 @@ def survey(df: DataFrame, model: ModelRecord, settings: Encoding) -> Survey:
     sums = partials.groupBy("item").agg(*map(F.sum, COUNTS)).collect()
     totals, width = {row[0]: row[1:] for row in sums}, len(model.columns)
     found = {-1 - at: Fingerprint(*counts[:2]) for at, counts in totals.items() if at < 0}
-    rates = rates_of(model, [totals.get(at, [0] * 4)[:4] for at in range(width)])
+    rates = _rates_of(model, [totals.get(at, [0] * 4)[:4] for at in range(width)])
     rows = sum(fingerprint.rows for fingerprint in found.values())
     return Survey(rows, rates, FoldTally(*totals.get(width, ())), found)
 
@@ -128,10 +128,10 @@ def observed_survey(observation: Observation, model: ModelRecord) -> Survey | No
 def add_tallies(model: ModelRecord, tallies: Sequence[Mapping[str, Any]]) -> Survey:
     totals = sum((np.array(t["totals"]) for t in tallies), np.zeros((len(model.columns), 4)))
     folds = reduce(FoldTally.plus, (t["folds"] for t in tallies), FoldTally())
-    return Survey(sum(t["rows"] for t in tallies), rates_of(model, totals.tolist()), folds, {})
+    return Survey(sum(t["rows"] for t in tallies), _rates_of(model, totals.tolist()), folds, {})
 
 
-def rates_of(model: ModelRecord, totals: Sequence[Sequence[float]]) -> dict[str, dict[str, float]]:
+def _rates_of(model: ModelRecord, totals: Sequence[Sequence[float]]) -> dict[str, dict[str, float]]:
     """From each column's cells, and those of them that are missing, rare and unseen."""
     return {
         name: {kind: found / max(cells, 1) for kind, found in zip(_KINDS, others, strict=True)}

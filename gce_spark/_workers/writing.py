@@ -17,7 +17,6 @@ from gce_spark._model.lookup import Lookup
 from gce_spark._values.cells import arrow_cells, raw_cells
 from gce_spark._workers.broadcast import Broadcast
 from gce_spark._workers.data_files import DataFile, Destination, Partition
-from gce_spark._workers.imports import forget_zip_importers
 from gce_spark._workers.job import group_batches
 from gce_spark._workers.tally import Tally
 
@@ -41,7 +40,6 @@ class WriteJob:
 
     def run(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         """One result, at the very end: Spark keeps that of a single attempt, which has finished."""
-        forget_zip_importers()
         lookup: Lookup = self.lookup.value
         store, file, files = self.destination.opened(), None, []
         tally, faults = Tally(lookup), np.zeros(len(self.faults), bool)

@@ -149,7 +149,7 @@ def test_from_table_to_table(spark, frame, sales, model, tmp_path):
     created = json.loads(history[1]["operationParameters"]["properties"])["gce_spark.created"]
     sources = [json.loads(note)["source"] for note in (created, history[0]["userMetadata"])]
     assert [(s["input"], s["version"]) for s in sources] == [(source, 0), (source, 1)]
-    assert gce.inspect(f"`{CATALOG}`.sales.features").count(model.id) == 2
+    assert gce.inspect(output).count(model.id) == 2
 
 
 def test_names_that_lead_nowhere(frame, model):

@@ -11,6 +11,7 @@ from pyspark.sql import DataFrame
 
 from gce_spark._host.progress import note, say
 from gce_spark._spark.columns import column, join_cells
+from gce_spark._spark.runtime import delta_adapter
 from gce_spark._spark.runtime.fallback import UnsupportedError, falling_back
 from gce_spark._spark.runtime.java import Java
 from gce_spark._spark.runtime.listing import scanned_files
@@ -27,7 +28,7 @@ from gce_spark._workers.parquet import TYPES, ParquetCells, Split
 _SMALLEST, _LARGEST = 1 << 20, 128 << 20  # bytes of files for a task
 _PLAIN_OPTIONS = {"path", "paths", "basepath", "mergeschema", "versionasof", "timestampasof"}
 _LOCATION = re.compile(r"(?s)([\w+.-]+):(?://([^/]*))?(/.*)")
-_SPARK, _DELTA = "org.apache.spark.sql.execution.datasources", "org.apache.spark.sql.delta"
+_SPARK = "org.apache.spark.sql.execution.datasources"
 
 T = TypeVar("T")
 
@@ -101,9 +102,8 @@ def _file_index(java: Java, rows: DataFrame) -> Any:
     if relation is None or relation.getClass().getName() != f"{_SPARK}.HadoopFsRelation":
         raise UnsupportedError("the frame is more than a scan of files")
     index, kind = relation.location(), relation.fileFormat().getClass().getName()
-    if kind == f"{_DELTA}.DeltaParquetFileFormat":
-        # The format has the protocol of when the frame was made, and the index that of its files.
-        if max(part.protocol().minReaderVersion() for part in (relation.fileFormat(), index)) > 1:
+    if kind == delta_adapter.FILE_FORMAT:
+        if delta_adapter.reader_version(relation) > 1:
             raise UnsupportedError("the Delta table has features that its readers must know")
     elif kind != f"{_SPARK}.parquet.ParquetFileFormat":
         raise UnsupportedError("the files are not Parquet")

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import cached_property
 from itertools import count
 from operator import attrgetter
 from typing import Any
@@ -38,14 +37,6 @@ class Java:
 
     def path(self, text: str) -> Any:
         return self.jvm.org.apache.hadoop.fs.Path(text)
-
-    def hadoop_setting(self, name: str) -> str | None:
-        """From core-site.xml, the context and the session, as this session's jobs see it."""
-        return self._hadoop.get(name)
-
-    @cached_property
-    def _hadoop(self) -> Any:
-        return self.session.sessionState().newHadoopConf()
 
     def companion(self, name: str) -> Any:
         """The Scala object of this full name."""

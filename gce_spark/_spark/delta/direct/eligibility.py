@@ -39,8 +39,7 @@ _NAMED = {
 }
 # Settings of the session that only Spark's writer can honour.
 _SETTINGS = re.compile(
-    r"fs\.s3a\..*(encryption[.-](algorithm|key)|acl\.default|role\.arn|storage\.class)"
-    r"|parquet\.(crypto|encryption)|spark\.sql\.parquet\.\w+RebaseModeInWrite"
+    r"parquet\.(crypto|encryption)|spark\.sql\.parquet\.\w+RebaseModeInWrite"
     r"|spark\.sql\.files\.(maxRecordsPerFile|ignoreMissingFiles)"
     r"|spark\.databricks\.delta\.optimizeWrite\.enabled"
 )

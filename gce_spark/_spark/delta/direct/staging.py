@@ -6,14 +6,11 @@ import json
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from functools import reduce
 from typing import Any
 
-import numpy as np
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
-from gce_spark._model.folds import FoldTally
 from gce_spark._model.record import ModelRecord
 from gce_spark._options.calls import ForWrite
 from gce_spark._spark.columns import column
@@ -22,10 +19,11 @@ from gce_spark._spark.delta.direct.eligibility import check_supported, check_tab
 from gce_spark._spark.delta.direct.inputs import Inputs
 from gce_spark._spark.delta.direct.transaction import DeltaFolder
 from gce_spark._spark.delta.plan import NULL_PARTITIONS, Plan
-from gce_spark._spark.encoding import Survey, rates_of
+from gce_spark._spark.encoding import Survey, add_tallies
 from gce_spark._spark.runtime.failures import explain_errors
 from gce_spark._spark.runtime.fallback import UnsupportedError, falling_back
 from gce_spark._spark.runtime.java import Java
+from gce_spark._spark.runtime.mapping import map_batches
 from gce_spark._spark.runtime.shipping import ship_lookup
 from gce_spark._spark.runtime.stores.probing import describe_store, stepping_aside, try_probe
 from gce_spark._values import names
@@ -80,20 +78,14 @@ class Staging:
                 self._folder.touch(self._destination.probe_name)
                 try_probe(self._df.sparkSession, self._destination.probe)
                 rows, job = self._job(faults)
-                found = rows.mapInArrow(lambda batches: job.run(batches), RESULT_SCHEMA).collect()
+                found = map_batches(rows, job.run, RESULT_SCHEMA).collect()
         finally:
             with suppress(Exception):
                 self._folder.delete(self._destination.probe_name)
         results = [json.loads(row[0]) for row in found]
         self._files = [file for result in results for file in result["files"]]
-        totals = np.zeros((len(self._model.columns), 4)) + np.sum(
-            [r["totals"] for r in results], axis=0
-        )
-        folds = reduce(FoldTally.plus, (result["folds"] for result in results), FoldTally())
-        survey = Survey(
-            sum(r["rows"] for r in results), rates_of(self._model, totals.tolist()), folds, {}
-        )
-        return survey, [any(r["faults"][at] for r in results) for at in range(len(faults))]
+        met = [any(result["faults"][at] for result in results) for at in range(len(faults))]
+        return add_tallies(self._model, results), met
 
     def commit(self, df: DataFrame, plan: Plan, mode: str, options: Mapping[str, str]) -> None:
         check_table(plan.table)
