@@ -1,4 +1,4 @@
-"""Twelve neighbour tasks: how many of a value's five nearest share an attribute left out.
+"""Neighbour tasks: how many of a value's five nearest share an attribute left out.
 
 Everything has 32 dimensions. A seed draws the 90% of the units that are seen, and seeds each
 method. Each peer gets the best of a small grid, chosen at seed 0 on the figure that is reported.
@@ -24,7 +24,7 @@ import gce_spark as gce
 from benchmarks import datasets, panel_trials
 from benchmarks.measuring import hardware
 from benchmarks.neighbours import Task
-from benchmarks.panel_tasks import HALVES
+from benchmarks.panel_tasks import SETS
 from benchmarks.quality import noise, vectors_of
 from gce_spark._model.block import unit_rows
 from gce_spark.errors import GceWarning
@@ -168,7 +168,7 @@ def report(results: pd.DataFrame) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--halves", nargs="+", choices=HALVES, default=list(HALVES))
+    parser.add_argument("--sets", nargs="+", choices=SETS, default=list(SETS))
     grids = ENTRANTS | TRIALS
     parser.add_argument("--entrants", nargs="+", choices=grids, default=list(ENTRANTS))
     parser.add_argument("--results", type=Path, help="a file of results to reuse and add to")
@@ -179,9 +179,9 @@ def main() -> None:
     torch.optim.Adam([torch.zeros(1)])  # It imports much, and no entrant should be timed on that.
     kept = options.results
     results = json.loads(kept.read_text()) if kept and kept.exists() else []
-    for half in options.halves:
-        names = [build.__name__ for build in HALVES[half]]
-        for name, build in zip(names, HALVES[half], strict=True):
+    for chosen in options.sets:
+        names = [build.__name__ for build in SETS[chosen]]
+        for name, build in zip(names, SETS[chosen], strict=True):
             done = {row["entrant"] for row in results if row["task"] == name}
             if not (wanted := [entrant for entrant in options.entrants if entrant not in done]):
                 continue
@@ -194,7 +194,7 @@ def main() -> None:
                 results += [{"task": name, "entrant": entrant, **scores} for scores in found]
                 if kept:
                     kept.write_text(json.dumps(results))
-        print(f"\n== {half}")
+        print(f"\n== {chosen}")
         report(pd.DataFrame(results).query("task in @names and entrant in @options.entrants"))
 
 

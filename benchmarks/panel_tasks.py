@@ -1,6 +1,6 @@
-"""The panel's twelve neighbour tasks, in two halves that share no data set.
+"""The panel's neighbour tasks, in two sets that share no data set.
 
-Settings are chosen on the first half. The second half only confirms them.
+Settings are chosen on the first set. The second only confirms them.
 """
 
 from __future__ import annotations
@@ -81,9 +81,69 @@ def rotations(_: Path) -> Task:
     return _task(rows, ["service"], "service", "dest", "rotation")
 
 
-HALVES: dict[str, list[Callable[[Path], Task]]] = {
-    "choosing": [managers, roles, catalogue, adult_jobs, shoppers, baskets],
-    "confirming": [aircraft, services, census_jobs, ratings, sittings, rotations],
+def lecturers(_: Path) -> Task:
+    rows = datasets.r_table("lme4", "InstEval")
+    return _task(rows, ["d", "s", "lectage", "service"], "d", "dept")
+
+
+def batters(_: Path) -> Task:
+    columns = ["playerID", "teamID", "yearID", "G", "HR", "SB", "BB"]
+    return _task(_seasons(), columns, "playerID", "POS")
+
+
+def fleets(_: Path) -> Task:
+    """A fleet is one operator's aircraft of one type."""
+    rows = datasets.r_table("openintro", "birds").dropna(subset=["opid", "atype", "ac_mass"])
+    columns = ["fleet", "state", "species", "phase_of_flt", "time_of_day", "height", "speed"]
+    return _task(rows.assign(fleet=_cross(rows, "opid", "atype")), columns, "fleet", "opid")
+
+
+def diamonds(_: Path) -> Task:
+    rows = datasets.r_table("ggplot2", "diamonds")
+    rows = rows.assign(stone=_cross(rows, "carat", "clarity"), price=rows["price"] // 50)
+    return _task(rows, ["stone", "price", "color", "cut", "table", "x"], "stone", "clarity")
+
+
+def corners(_: Path) -> Task:
+    """A corner is a place, to a thousandth of a degree."""
+    rows = datasets.r_table("carData", "MplsStops").round({"lat": 3, "long": 3})
+    date = rows["date"].astype(str)
+    rows = rows.assign(corner=_cross(rows, "lat", "long"), day=date.str[:10], hour=date.str[11:13])
+    columns = ["corner", "day", "hour", "problem", "MDC", "race", "vehicleSearch"]
+    return _task(rows, columns, "corner", "policePrecinct")
+
+
+def clients(folder: Path) -> Task:
+    rows = datasets.bank(folder).rows
+    rows = rows.assign(client=_cross(rows, "job", "age", "marital"))
+    columns = ["client", "education", "default", "housing", "contact", "month", "euribor3m", "y"]
+    return _task(rows, columns, "client", "job")
+
+
+def timetables(_: Path) -> Task:
+    """A basket is the lecturers whom one student rated."""
+    return _task(datasets.r_table("lme4", "InstEval"), ["d"], "d", "dept", "s")
+
+
+def rosters(_: Path) -> Task:
+    """A basket is the players of one team in one season."""
+    return _task(_seasons(), ["playerID"], "playerID", "teamID", "roster")
+
+
+def careers(_: Path) -> Task:
+    """A basket is the rosters that one player was on."""
+    return _task(_seasons(), ["roster"], "roster", "teamID", "playerID")
+
+
+SETS: dict[str, list[Callable[[Path], Task]]] = {
+    "choosing": [
+        *(managers, roles, catalogue, adult_jobs, shoppers, aircraft, services, census_jobs),
+        *(ratings, baskets, sittings, rotations),
+    ],
+    "confirming": [
+        *(lecturers, batters, fleets, diamonds, corners, clients),
+        *(timetables, rosters, careers),
+    ],
 }
 
 
@@ -123,3 +183,12 @@ def _ratings() -> pd.DataFrame:
     """A film's genre is the first that it lists."""
     rows = datasets.movielens()
     return rows.assign(genre=rows["class"].str.split().str[0])
+
+
+def _seasons() -> pd.DataFrame:
+    """Each player's batting for a team in a season since 1970, with his main position there."""
+    keys = ["playerID", "yearID", "stint"]
+    fielding = datasets.baseball("Fielding").sort_values("G", kind="stable")
+    positions = fielding.drop_duplicates(keys, keep="last")[[*keys, "POS"]]
+    rows = datasets.baseball("Batting").query("yearID >= 1970").merge(positions, on=keys)
+    return rows.assign(roster=_cross(rows, "teamID", "yearID"))
