@@ -134,7 +134,7 @@ ENTRANTS: dict[str, list[Learner]] = {
     "random": [lambda sample: noise(len(sample.values), sample.seed)],
 }
 TRIALS: dict[str, list[Learner]] = {
-    "untrained": [panel_trials.smooth_the_start],
+    "untrained": [panel_trials.train_for_no_epoch],
     "chosen": [panel_trials.choose_normalization],
     "unpooled": [panel_trials.train_without_pooling],
     "borrowing": [panel_trials.borrow_from_super_nodes],

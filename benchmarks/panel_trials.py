@@ -12,8 +12,7 @@ import scipy.sparse as sp
 from gce_spark._api.counts import counts_record
 from gce_spark._counts.duplicate_columns import column_of_nodes
 from gce_spark._counts.pairs import Pairs
-from gce_spark._learn.graph import learners, likelihood
-from gce_spark._learn.graph.smoothing import smooth
+from gce_spark._learn.graph import likelihood
 from gce_spark._learn.graph.spectral import spectrum
 from gce_spark._learn.graph.weights import as_shares, build_graph, strongest_edges
 from gce_spark._model.block import unit_rows
@@ -25,15 +24,15 @@ RARE = 20
 _ASKED, _DECOYS = 4_000, 20
 
 
-def smooth_the_start(sample: Sample) -> np.ndarray:
-    """`spectral`, and then the smoothing. It shows what training adds."""
-    build = learners._build_result  # noqa: SLF001
+def train_for_no_epoch(sample: Sample) -> np.ndarray:
+    """The start, the network as it begins, and the smoothing. It shows what training adds."""
+    train = likelihood.train
 
-    def build_smoothed(inputs: Any, graph: Any, vectors: np.ndarray, *rest: Any) -> Any:
-        return build(inputs, graph, smooth(unit_rows(vectors), inputs.counts), *rest)
+    def skip(partners: Any, start: Any, schedule: Any, **options: Any) -> likelihood.Trained:
+        return train(partners, start, schedule._replace(epochs=0), **options)
 
-    with mock.patch.object(learners, "_build_result", build_smoothed):
-        return sample.train(method="spectral")
+    with mock.patch.object(likelihood, "train", skip):
+        return sample.train(loss="smoothed")
 
 
 def choose_normalization(sample: Sample) -> np.ndarray:

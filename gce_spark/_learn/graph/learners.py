@@ -9,16 +9,16 @@ import numpy as np
 
 from gce_spark._host.progress import Update
 from gce_spark._learn import memory, outputs
-from gce_spark._learn.graph.smoothing import smooth
-from gce_spark._learn.graph.spectral import ITERATIONS, Spectrum, captured_energy, spectrum
-from gce_spark._learn.graph.weights import Graph, as_shares, build_graph, strongest_edges
+from gce_spark._learn.graph.spectral import Spectrum, random_start, spectrum
+from gce_spark._learn.graph.weights import (
+    Graph,
+    as_shares,
+    build_graph,
+)
 from gce_spark._learn.training_io import Floats, TrainingInput, TrainingResult
 from gce_spark._model.block import unit_rows
 from gce_spark._options.groups import Training
-from gce_spark._values.vocabulary import Ints
 from gce_spark.errors import InputError, TrainingError
-
-_LARGE = 10_000_000  # entries of a graph whose spectral start takes half the iterations
 
 
 def spectral(inputs: TrainingInput) -> TrainingResult:
@@ -32,51 +32,23 @@ def spectral(inputs: TrainingInput) -> TrainingResult:
 
 def diffpool(inputs: TrainingInput) -> TrainingResult:
     if inputs.settings.by_likelihood:
-        return _by_likelihood(inputs)
+        return _by_softmax(inputs)
     graph, start, reachable = _warm_start(inputs)
     vectors, record = _pool(graph, start, inputs.settings, inputs.update)
     share = graph.energy() * (1 - record["losses"][-1]) / reachable
     return _build_result(inputs, graph, vectors, record, share)
 
 
-def _by_likelihood(inputs: TrainingInput) -> TrainingResult:
+def _by_softmax(inputs: TrainingInput) -> TrainingResult:
     from gce_spark._learn.devices import pick_device
-    from gce_spark._learn.graph.likelihood import Schedule, short_schedule, train
-    from gce_spark._learn.graph.operators import product_with
+    from gce_spark._learn.graph.recipes import train_likelihood, train_smoothed
 
-    settings, device = inputs.settings, pick_device(inputs.settings.device)
-    graph, reachable = _graph(inputs)
-    hidden = memory.hidden_width(settings, inputs.counts.columns)
-    smoothed = settings.loss == "smoothed"
-
-    def start(held: Ints) -> Floats:
-        # A start that has seen the held-out pairs fits them best untrained, and so stops training.
-        with graph.without(held if smoothed else held[:, :0]):
-            iterations = ITERATIONS // (1 + (graph.matrix.nnz > _LARGE))
-            times = product_with(graph.matrix, device)
-            found = spectrum(graph, hidden, settings.seed, times, iterations)
-        return found.table if settings.init == "spectral" else _noise(found, settings)
-
-    given = {
-        "epochs": settings.epochs,
-        "learning_rate": settings.learning_rate,
-        "batch": settings.batch_size,
-    }
-    schedule = short_schedule(graph.nodes, settings.batch_size) if smoothed else Schedule()
-    schedule = schedule._replace(**{name: value for name, value in given.items() if value})  # type: ignore[arg-type]
-    partners = strongest_edges(graph.matrix) if graph.partners is None else graph.partners
-    trained = train(
-        partners, start, schedule, seed=settings.seed, device=device, update=inputs.update
-    )
-    vectors = smooth(trained.vectors, inputs.counts) if smoothed else trained.vectors
+    device, (graph, reachable) = pick_device(inputs.settings.device), _graph(inputs)
+    recipe = train_likelihood if inputs.settings.loss == "likelihood" else train_smoothed
+    trained, energy = recipe(graph, inputs, device)
     record = {"device": device.type, "losses": trained.losses, "best_epoch": trained.best_epoch}
-    share = captured_energy(graph, vectors, product_with(graph.matrix, device)) / reachable
-    result = _build_result(inputs, graph, vectors, record, share)
+    result = _build_result(inputs, graph, trained.vectors, record, energy / reachable)
     return replace(result, super_nodes=trained.super_nodes.astype(np.int32))
-
-
-def _noise(start: Spectrum, settings: Training) -> Floats:
-    return np.random.default_rng(settings.seed).standard_normal(start.table.shape, np.float32)
 
 
 def _warm_start(inputs: TrainingInput) -> tuple[Graph, Spectrum, float]:
@@ -136,7 +108,7 @@ def _pool(
         learning_rate=settings.learning_rate or schedule.learning_rate,
     )
     if not warm:
-        table = _noise(start, settings)
+        table = random_start(table.shape, settings.seed)
     as_assignment = settings.representation == "assignment"
     clusters = settings.dim if as_assignment and isinstance(settings.dim, int) else table.shape[1]
     device = pick_device(settings.device)

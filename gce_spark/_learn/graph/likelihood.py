@@ -17,11 +17,10 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse as sp
 import torch
-from torch import Tensor, nn
-from torch.nn.functional import normalize
+from torch import Tensor
 
 from gce_spark._host.progress import Update
-from gce_spark._learn.graph.operators import LinearMap, Map
+from gce_spark._learn.graph.encoder import PooledEncoder
 from gce_spark._learn.graph.weights import as_shares
 from gce_spark._learn.training_io import Floats
 from gce_spark.errors import TrainingError
@@ -30,7 +29,6 @@ CLUSTERS = 32  # With none, there is no pooling.
 _NEGATIVES = 256
 _HELD_SHARE, _MOST_HELD, _FEWEST_HELD = 0.02, 20_000, 200
 _PATIENCE = 4
-_CHUNK = 2_048
 
 
 class Schedule(NamedTuple):
@@ -41,13 +39,9 @@ class Schedule(NamedTuple):
 
 
 def short_schedule(values: int, batch: int | None) -> Schedule:
-    """For loss `smoothed`: eight passes over the values, in at most the usual epochs.
-
-    The numbers were chosen on the first half of benchmarks/panel.py.
-    """
-    usual = Schedule()
-    epochs = min(usual.epochs, 8 * math.ceil(values / (batch or usual.batch)))
-    return usual._replace(epochs=epochs, learning_rate=0.04, scale=3.0)
+    """For loss `smoothed` on rows: eight passes over the values, in at most the usual epochs."""
+    usual, batch = Schedule(), batch or values
+    return Schedule(min(usual.epochs, 8 * math.ceil(values / batch)), 0.04, batch, 3.0)
 
 
 class Trained(NamedTuple):
@@ -58,39 +52,12 @@ class Trained(NamedTuple):
     best_epoch: int
 
 
-class PooledEncoder(nn.Module):
-    """The paper's two GCN layers, soft assignment S and pooled graph, decoded back to the nodes.
-
-    H₁ = tanh(TEW₁)    H₂ = tanh(TH₁W₂)    Z = aE + bH₁ + cH₂
-    S = softmax(ZC)    X′ = SᵀZ    A′ = SᵀTS    U = Z + d·SA′X′, at length 1
-    """
-
-    def __init__(self, table: Tensor, generator: torch.Generator) -> None:
-        super().__init__()
-        table, hidden = normalize(table), table.shape[1]
-        self.table = nn.Parameter(table)
-        self.layers = nn.Parameter(torch.eye(hidden).repeat(2, 1, 1))
-        self.mix = nn.Parameter(torch.tensor([1.0, 0.5, 0.5, 0.1]))
-        centres = table[torch.randperm(len(table), generator=generator)[:CLUSTERS]]
-        self.centres = nn.Parameter(5 * centres.T.contiguous())
-
-    def forward(self, propagate: Map) -> tuple[Tensor, Tensor]:
-        first = (propagate(self.table) @ self.layers[0]).tanh_()
-        second = (propagate(first) @ self.layers[1]).tanh_()
-        z = normalize(
-            (self.mix[0] * self.table).addcmul_(self.mix[1], first).addcmul_(self.mix[2], second)
-        )
-        assignment = torch.softmax(z @ self.centres, dim=1)
-        features = assignment.T @ z / assignment.sum(dim=0)[:, None]
-        pooled = normalize(assignment.T @ propagate(assignment), p=1)
-        return normalize(z.addmm(assignment, self.mix[3] * pooled @ features)), assignment
-
-
 def train(
     partners: sp.csr_matrix,
     start: Callable[[np.ndarray], Floats],
     schedule: Schedule,
     *,
+    network: type[PooledEncoder],
     seed: int,
     device: torch.device,
     update: Update,
@@ -101,11 +68,11 @@ def train(
     """
     random, size = np.random.default_rng(seed), partners.shape[0]
     seen, held = _hold_out(partners, random)
-    initial = torch.from_numpy(start(held))
-    propagate, connected = LinearMap(as_shares(seen), device), np.flatnonzero(np.diff(seen.indptr))
-    del seen
-    encoder = PooledEncoder(initial, torch.Generator().manual_seed(seed)).to(device)
-    del initial
+    del partners
+    initial, connected = torch.from_numpy(start(held)), np.flatnonzero(np.diff(seen.indptr))
+    encoder = network(initial, CLUSTERS, torch.Generator().manual_seed(seed)).to(device)
+    encoder.connect(as_shares(seen))
+    del seen, initial
     rate, (table, *weights) = schedule.learning_rate, encoder.parameters()
     optimiser = torch.optim.Adam([table], rate)
     optimiser.add_param_group({"params": weights, "lr": rate / 7})
@@ -118,30 +85,26 @@ def train(
     judges, ends = drawn(np.arange(size), _NEGATIVES), torch.from_numpy(held).to(device)
     losses: list[float] = []
     for epoch in range(schedule.epochs + 1):
-        vectors, assignment = encoder(propagate)
+        vectors, assignment = encoder()
         batch, negatives = drawn(connected, schedule.batch), drawn(np.arange(size), _NEGATIVES)
-        with torch.no_grad():
-            means = propagate(vectors)
-            judged = (
+        checked = _loss(
+            schedule.scale,
+            *(
                 (vectors[ends[0]], vectors[ends[1]], vectors[judges])
                 if held.size
-                else (vectors[batch], means[batch], vectors[negatives])
-            )
-            checked = _loss(schedule.scale, *judged)
+                else (vectors[batch], encoder.partner_means(vectors)[batch], vectors[negatives])
+            ),
+        )
         losses.append(checked.item() if len(connected) else 0.0)
         if not math.isfinite(losses[-1]):
             raise TrainingError("The loss is no longer finite. Lower learning_rate.")
         best = int(np.argmin(losses))
         if best == epoch:
-            kept = vectors.detach(), (assignment if CLUSTERS else vectors).argmax(dim=1)
+            kept = vectors, (assignment if CLUSTERS else vectors).argmax(dim=1)
         if epoch == schedule.epochs or epoch - best >= _PATIENCE or not len(connected):
             break
-        gradient = _gradient(
-            vectors.detach(), means, batch, negatives, propagate.transposed, schedule.scale
-        )
-        del means  # Memory peaks in the backward pass.
-        vectors.backward(gradient)
-        del gradient, vectors, assignment
+        del vectors, assignment  # Memory peaks in the backward pass.
+        encoder.backward(batch, negatives, schedule.scale)
         optimiser.step()
         optimiser.zero_grad()
         update(epoch + 1, schedule.epochs)
@@ -152,22 +115,6 @@ def _loss(scale: float, anchors: Tensor, partner_means: Tensor, negatives: Tenso
     anchors = scale * anchors
     attraction = (anchors * partner_means).sum(dim=1)
     return (torch.logsumexp(anchors @ negatives.T, dim=1) - attraction).mean()
-
-
-@torch.no_grad()
-def _gradient(
-    vectors: Tensor, means: Tensor, batch: Tensor, negatives: Tensor, spread: Map, scale: float
-) -> Tensor:
-    """Of `_loss`, in chunks that stay in the cache. Autograd would keep every score in memory."""
-    weight = vectors.new_zeros(len(vectors), 1).index_fill_(0, batch, scale / len(batch))
-    gradient = spread(-weight * vectors).addcmul_(weight, means, value=-1)
-    others, pushed = vectors[negatives], vectors.new_zeros(len(negatives), vectors.shape[1])
-    for rows in batch.split(_CHUNK if vectors.is_cpu else len(batch)):
-        anchors = vectors.index_select(0, rows)
-        shares = torch.softmax(anchors @ (scale * others).T, dim=1)
-        gradient.index_add_(0, rows, shares @ others, alpha=scale / len(batch))
-        pushed.addmm_(shares.T, anchors)
-    return gradient.index_add_(0, negatives, pushed, alpha=scale / len(batch))
 
 
 def _hold_out(

@@ -16,7 +16,7 @@ from gce_spark._learn.graph.weights import Graph
 from gce_spark._learn.training_io import Floats
 
 ITERATIONS = 8
-_EXTRA_PROBES = 16
+EXTRA_PROBES = 16
 _BAND_ENTRIES = 1_000_000
 
 Product = Callable[[Floats], Floats]  # with the graph's matrix
@@ -37,8 +37,8 @@ def spectrum(
         product = times(x) if times else _times(graph.matrix, x)
         return graph.centre(product if graph.symmetric else (product + graph.matrix.T @ x) / 2)
 
-    probes = min(graph.nodes, rank + _EXTRA_PROBES)
-    basis: Floats = np.random.default_rng(seed).standard_normal((graph.nodes, probes), np.float32)
+    probes = min(graph.nodes, rank + EXTRA_PROBES)
+    basis = random_start((graph.nodes, probes), seed)
     for _ in range(iterations):
         # LU keeps the probes apart as well as QR does, at a third of the cost.
         basis = scipy.linalg.lu(apply(basis), permute_l=True, check_finite=False)[0]
@@ -48,6 +48,10 @@ def spectrum(
     mixing = np.zeros((probes, rank), np.float32)
     mixing[:, : len(top)] = rotation[:, top] * np.abs(values[top]) ** 0.5
     return Spectrum(basis @ mixing, values[top])
+
+
+def random_start(shape: tuple[int, ...], seed: int) -> Floats:
+    return np.random.default_rng(seed).standard_normal(shape, np.float32)
 
 
 def captured_energy(graph: Graph, vectors: Floats, times: Product) -> float:

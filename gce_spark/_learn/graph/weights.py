@@ -120,6 +120,12 @@ def weigh_pairs(counts: CountsRecord, normalization: str) -> sp.csr_matrix:
     return sp.csr_matrix((weights, second, starts), shape=(size, size))
 
 
+def smoothing_weights(counts: CountsRecord) -> sp.csr_matrix:
+    """max(0, log(c/e))·log(1 + c): every pair that is more frequent than chance."""
+    upper = weigh_pairs(counts, "smoothing")
+    return upper + upper.T
+
+
 def strongest_edges(matrix: sp.csr_matrix, most: int = PARTNERS) -> sp.csr_matrix:
     """Each row's heaviest entries off the diagonal."""
     own = np.repeat(np.arange(matrix.shape[0], dtype=matrix.indices.dtype), np.diff(matrix.indptr))
@@ -169,7 +175,7 @@ def _weigh(normalization: str, seen: NDArray[Any], expected: Floats) -> Floats:
     if normalization == "surprise":  # Half the G statistic, of a count less what one meeting tells.
         more = np.maximum(seen * (1 - _DISCOUNT / np.maximum(seen, 1)), expected)
         return more * np.log(more / expected) - (more - expected) + _TIE * np.minimum(seen, 1)
-    if normalization == "smoothing":  # Not an option: the weights of `smooth`.
+    if normalization == "smoothing":  # Not an option: see `smoothing_weights`.
         return np.log(np.maximum(seen / expected, 1)) * np.log1p(seen)
     if normalization == "log":
         return np.log1p(seen)
