@@ -9,16 +9,26 @@ from sklearn.preprocessing import normalize
 
 import gce_spark as gce
 from gce_spark._api.counts import counts_record
-from gce_spark._learn.graph import diffpool, learners, likelihood
+from gce_spark._learn.graph import diffpool, likelihood, recipes
+from gce_spark._learn.graph.banded_encoder import BandedEncoder
+from gce_spark._learn.graph.device_start import spectral_start
+from gce_spark._learn.graph.encoder import PooledEncoder
 from gce_spark._learn.graph.operators import Operators
-from gce_spark._learn.graph.smoothing import smooth
+from gce_spark._learn.graph.smoothing import join_with_start, smooth
 from gce_spark._learn.graph.spectral import spectrum
-from gce_spark._learn.graph.weights import Graph, build_graph
+from gce_spark._learn.graph.weights import (
+    Graph,
+    as_shares,
+    build_graph,
+    smoothing_weights,
+    strongest_edges,
+)
 from gce_spark.errors import SettingsError, TrainingError
 from tests import support
 from tests.support import expects, groups_are_separate, stacked, zipf_table
 
 NORMALIZATIONS = ["lift", "log", "ppmi", "symmetric", "row"]
+CPU = torch.device("cpu")
 
 
 @pytest.fixture(scope="module")
@@ -73,7 +83,7 @@ def test_loss_and_gradient_equal_a_dense_computation(counts, normalization):
     encoder.output.data += 0.3 * torch.randn(24, 5, generator=generator)
     table, weight, output = parameters = list(encoder.parameters())
 
-    operators = Operators(graph, torch.device("cpu"))
+    operators = Operators(graph, CPU)
     sparse = diffpool.reconstruction_loss(operators, encoder(operators).softmax(dim=1))
 
     looped = m + torch.eye(len(m))
@@ -97,7 +107,7 @@ def test_pooling_agrees_with_pytorch_geometric(counts, normalization):
     graph, m, _ = dense_parts(counts, normalization)
     logits = torch.randn(graph.nodes, 6, dtype=torch.float64, generator=torch.manual_seed(0))
     _, expected, _, _ = dense_diff_pool(torch.eye(graph.nodes).double(), m, logits)
-    pooled = diffpool.pool(Operators(graph, torch.device("cpu")), logits.softmax(dim=1))
+    pooled = diffpool.pool(Operators(graph, CPU), logits.softmax(dim=1))
     torch.testing.assert_close(pooled, expected[0])
 
 
@@ -193,16 +203,17 @@ def wide_counts():
 @pytest.mark.parametrize("loss", ["smoothed", "likelihood"])
 def test_only_the_smoothed_start_is_blind_to_held_out_pairs(wide_counts, normalization, loss):
     matrices, held, train = [], [], likelihood.train
+    begin = spectral_start if loss == "smoothed" else spectrum
 
     def record_graph(graph, *rest):
         matrices.extend([graph.matrix.copy(), graph.matrix])
-        return spectrum(graph, *rest)
+        return begin(graph, *rest)
 
     def record_pairs(partners, start, *rest, **options):
         return train(partners, lambda pairs: held.append(pairs) or start(pairs), *rest, **options)
 
     with (
-        mock.patch.object(learners, "spectrum", record_graph),
+        mock.patch.object(recipes, begin.__name__, record_graph),
         mock.patch.object(likelihood, "train", record_pairs),
     ):
         gce.train(wide_counts, loss=loss, normalization=normalization, dim=4, epochs=1)
@@ -219,19 +230,69 @@ def test_smoothing_follows_its_formula(counts):
     lift = pairs.counts * record.rows / (own[pairs.first] * own[pairs.second])
     weights = np.zeros((len(own), len(own)))
     weights[pairs.first, pairs.second] = np.log(lift).clip(0) * np.log1p(pairs.counts)
+    graph, _, p = dense_parts(counts, "lift")
     expected = vectors = normalize(np.random.default_rng(0).standard_normal((len(own), 5)))
     for _ in range(2):
+        expected = normalize(p.numpy() @ expected)
         expected = normalize(expected + normalize((weights + weights.T) @ expected))
-    np.testing.assert_allclose(smooth(vectors, record), expected, atol=1e-5)
+    found = smooth(graph, vectors.astype(np.float32), smoothing_weights(record), CPU)
+    np.testing.assert_allclose(found, expected, atol=1e-5)
 
 
-def test_the_smoothed_loss_has_to_be_asked_for(counts):
+def test_the_start_is_joined_at_a_fixed_share_of_each_column(counts):
+    graph, _, p = dense_parts(counts, "lift")
+    vectors, start = np.random.default_rng(0).standard_normal((2, graph.nodes, 5))
+    joined = join_with_start(graph, vectors, 100 * start)
+    for span in graph.spans:
+        a, b = ((p.numpy() @ x)[span] for x in (vectors, start))
+        expected = np.hstack([a / np.linalg.norm(a), 0.7 * b / np.linalg.norm(b)]) * len(a) ** 0.5
+        np.testing.assert_allclose(joined[span], expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("clusters", [0, 4])
+@pytest.mark.parametrize("step", [1, 3])
+def test_both_encoders_give_the_gradient_of_the_loss(counts, monkeypatch, clusters, step):
+    monkeypatch.setattr("gce_spark._learn.graph.bands._CPU_ROWS", 7)
+    shares = as_shares(strongest_edges(dense_parts(counts, "lift")[0].matrix, 5))
+    size, found = shares.shape[0], []
+    batch, negatives = torch.arange(0, size, step), torch.arange(1, size, 4)
+    for network in (PooledEncoder, PooledEncoder, BandedEncoder):
+        generator = torch.Generator().manual_seed(0)
+        encoder = network(torch.randn(size, 6, generator=generator), clusters, generator).double()
+        for parameter in encoder.parameters():
+            parameter.data += 0.3 * torch.randn(parameter.shape, generator=generator)
+        encoder.connect(shares)
+        outputs = encoder()
+        if found:
+            encoder.backward(batch, negatives, 3.0)
+        else:  # By autograd alone, as the reference.
+            [u] = encoder._outputs
+            means = torch.from_numpy(shares.toarray()) @ u
+            likelihood._loss(3.0, u[batch], means[batch], u[negatives]).backward()
+        found.append([*outputs, *(parameter.grad for parameter in encoder.parameters())])
+    torch.testing.assert_close(found[1], found[0])
+    torch.testing.assert_close(found[2], found[0])
+
+
+@pytest.mark.parametrize("normalization", ["lift", "row"])
+@pytest.mark.parametrize("rank", [5, 64])  # The graph's own is less than 64.
+def test_the_start_on_the_device_equals_the_hosts(counts, monkeypatch, normalization, rank):
+    monkeypatch.setattr("gce_spark._learn.graph.bands._CPU_ROWS", 7)
+    graph = build_graph(counts_record(counts), normalization, 0.1)
+    found, expected = spectral_start(graph, rank, 0, CPU, 8), spectrum(graph, rank, 0).table
+    products = expected @ expected.T
+    np.testing.assert_allclose(found @ found.T, products, atol=1e-3 * products.max())
+
+
+def test_the_smoothed_loss_is_the_default(counts):
     default, same, different = (
-        gce.train(counts, loss=n).id for n in (None, "likelihood", "smoothed")
+        stacked(gce.train(counts, loss=n).vectors("c2")["vector"])
+        for n in (None, "smoothed", "likelihood")
     )
-    assert default == same != different
+    assert np.array_equal(default, same)
+    assert not np.allclose(default, different, atol=0.01)
 
 
 def test_a_graph_of_several_batches_gets_more_epochs():
-    sizes = [(100_000, None), (100_001, None), (1_000_000, None), (300, 100)]
+    sizes = [(1_000_000, None), (100_001, 100_000), (1_000_000, 100_000), (300, 100)]
     assert [likelihood.short_schedule(*size).epochs for size in sizes] == [8, 16, 30, 24]

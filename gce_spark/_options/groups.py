@@ -281,7 +281,7 @@ class Training(OptionGroup):
     )
     loss: Literal["smoothed", "likelihood", "reconstruction"] | None = option(
         None,
-        "loss that diffpool minimises (likelihood; reconstruction with a random init or an "
+        "loss that diffpool minimises (smoothed; reconstruction with a random init or an "
         "assignment as output)",
     )
     init: Literal["spectral", "random"] = option("spectral", "how diffpool is initialised")

@@ -132,6 +132,7 @@ def test_the_same_rows_give_the_same_statistics():
 def test_the_same_rows_and_seed_give_the_releases_id(released_package, tmp_path):
     """Trained vectors depend on the CPU, so the release trains its own here."""
     columns, options = programs.MODELS["both"]
+    options = options | {"loss": "likelihood"}  # which was the release's default
     COUNTED.to_pickle(tmp_path / "rows.pickle")
     code = (
         "import sys, pandas, gce_spark as gce\n"
