@@ -79,7 +79,8 @@ class Sample:
             hits.append(self.truth[nearest] == self.truth)
             cosines[every, nearest] = -np.inf
         shares = np.mean(hits, axis=0)
-        return {"five": shares.mean(), "nearest": hits[0].mean(), "rare": shares[self.rare].mean()}
+        rare = shares[self.rare].mean() if self.rare.any() else np.nan
+        return {"five": shares.mean(), "nearest": hits[0].mean(), "rare": rare}
 
 
 def als(sample: Sample, documents: str, regularization: float) -> np.ndarray:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import resource
 from functools import partial
+from typing import Any
 
 import numpy as np
 import psutil
@@ -20,7 +21,7 @@ from gce_spark._counts.record import CountsRecord
 from gce_spark._learn import memory
 from gce_spark._learn.devices import pick_device
 from gce_spark._learn.graph.weights import build_graph
-from gce_spark._options.methods import METHODS
+from gce_spark._options.groups import Training
 from gce_spark._values.vocabulary import Vocabulary
 
 _COLUMNS = 4
@@ -100,11 +101,11 @@ def against_dense(counts: gce.Counts, device: torch.device) -> None:
     print(f"times faster: {dense_seconds / sparse_seconds:.0f}")
 
 
-def alone(counts: gce.Counts, device: torch.device, epochs: int | None) -> None:
+def alone(counts: gce.Counts, device: torch.device, epochs: int | None, loss: Any) -> None:
     before = psutil.Process().memory_info().rss
-    median("gce.train", partial(gce.train, counts, epochs=epochs, device=device.type), 1)
+    median("gce.train", partial(gce.train, counts, epochs=epochs, loss=loss, device=device.type), 1)
     nodes, on_gpu = sum(counts.sizes.values()), device.type == "cuda"
-    host, gpu = memory.estimate(nodes, counts.n_pairs, _HIDDEN, METHODS["diffpool"], on_gpu)
+    host, gpu = memory.estimate(nodes, counts.n_pairs, _HIDDEN, Training(loss=loss), on_gpu)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
     print(f"peak memory {peak / 1e9:.2f} GB")
     print(f"training added {(peak - before) / 1e9:.2f} GB, estimated {host / 1e9:.2f} GB")
@@ -119,6 +120,7 @@ def main() -> None:
     parser.add_argument("--values", type=int, default=1_000, help="over 2,000 skips the dense peer")
     parser.add_argument("--edges", type=int, help="24 for each value, by default")
     parser.add_argument("--epochs", type=int)
+    parser.add_argument("--loss", choices=["smoothed", "likelihood", "reconstruction"])
     options = parser.parse_args()
     device = pick_device(options.device)
     counts = synthetic_counts(options.values, options.edges or 24 * options.values)
@@ -126,7 +128,7 @@ def main() -> None:
     if options.values <= 2_000:
         against_dense(counts, device)
     else:
-        alone(counts, device, options.epochs)
+        alone(counts, device, options.epochs, options.loss)
 
 
 if __name__ == "__main__":

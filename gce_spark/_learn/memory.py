@@ -7,7 +7,7 @@ from importlib.util import find_spec
 
 from gce_spark._host.memory import free_memory
 from gce_spark._options.groups import Training
-from gce_spark._options.methods import METHODS, Method
+from gce_spark._options.methods import METHODS
 from gce_spark.errors import SettingsError
 
 _GB = 1e9
@@ -15,6 +15,7 @@ _GB = 1e9
 # off benchmarks/training.py, with a margin.
 _HOST_PAIR_BYTES, _GPU_PAIR_BYTES = 64, 32
 _START_TABLES = METHODS["spectral"].tables  # All that the driver holds beside a GPU.
+_SMOOTHED_TABLES = 10  # The other losses keep autograd's arrays too.
 _NODE_BYTES = 200
 
 
@@ -23,18 +24,21 @@ def hidden_width(settings: Training, columns: Sequence[str]) -> int:
     return settings.hidden or max(16, 2 * max(settings.dims_of(columns)))
 
 
-def estimate(nodes: int, pairs: int, hidden: int, method: Method, on_gpu: bool) -> tuple[int, int]:
+def estimate(
+    nodes: int, pairs: int, hidden: int, settings: Training, on_gpu: bool
+) -> tuple[int, int]:
     """Bytes on the driver and on the GPU."""
     table = 4 * nodes * hidden
-    tables = _START_TABLES if on_gpu else method.tables
-    host = pairs * _HOST_PAIR_BYTES + nodes * _NODE_BYTES + tables * table
-    return host, pairs * _GPU_PAIR_BYTES + method.tables * table if on_gpu else 0
+    tables = _SMOOTHED_TABLES if settings.is_smoothed else settings.entry.tables
+    hosted = _START_TABLES if on_gpu else tables
+    host = pairs * _HOST_PAIR_BYTES + nodes * _NODE_BYTES + hosted * table
+    return host, pairs * _GPU_PAIR_BYTES + tables * table if on_gpu else 0
 
 
 def check_memory(settings: Training, columns: Sequence[str], nodes: int, pairs: int) -> None:
     free_gpu = _free_gpu(settings)
     hidden = hidden_width(settings, columns)
-    host, gpu = estimate(nodes, pairs, hidden, settings.entry, free_gpu is not None)
+    host, gpu = estimate(nodes, pairs, hidden, settings, free_gpu is not None)
     free = settings.memory_limit * _GB if settings.memory_limit else free_memory()
     for place, need, have, fix in (
         ("driver", host, free, "give the driver more memory (memory_limit overrides this check)"),

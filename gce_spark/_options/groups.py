@@ -328,6 +328,10 @@ class Training(OptionGroup):
         return self.loss in ("smoothed", "likelihood") or (self.loss is None and plain)
 
     @property
+    def is_smoothed(self) -> bool:
+        return self.entry.pools and self.by_likelihood and self.loss != "likelihood"
+
+    @property
     def entry(self) -> Method:
         return METHODS[self.method]
 

@@ -44,7 +44,7 @@ def _by_softmax(inputs: TrainingInput) -> TrainingResult:
     from gce_spark._learn.graph.recipes import train_likelihood, train_smoothed
 
     device, (graph, reachable) = pick_device(inputs.settings.device), _graph(inputs)
-    recipe = train_likelihood if inputs.settings.loss == "likelihood" else train_smoothed
+    recipe = train_smoothed if inputs.settings.is_smoothed else train_likelihood
     trained, energy = recipe(graph, inputs, device)
     record = {"device": device.type, "losses": trained.losses, "best_epoch": trained.best_epoch}
     result = _build_result(inputs, graph, trained.vectors, record, energy / reachable)
