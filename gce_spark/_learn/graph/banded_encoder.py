@@ -68,23 +68,20 @@ class BandedEncoder(PooledEncoder):
         mixed = (self.mix[0] * self.table[rows]).addcmul_(self.mix[1], self._first[rows])
         return _normalize(mixed.addcmul_(self.mix[2], self._second[rows]))
 
-    def _back_through_decoding(self, gradient: Tensor) -> list[Tensor]:
-        """From U to Z + d·SA′X′. Returns the gradients of SᵀZ, of the sums of S, and of SᵀTS."""
+    def _back_through_decoding(self, gradient: Tensor) -> tuple[Tensor, ...]:
+        """From U to Z + d·SA′X′. Returns the gradients of d, SᵀZ, the sums of S, and SᵀTS."""
         of_decoded = torch.zeros_like(self._decoded)
         for rows in bands_of(gradient):
             assignment = self._assignment[rows]
             output = _normalize(self._mixed(rows)[0].addmm_(assignment, self._decoded))
             of_decoded += assignment.T @ _back_through_normalize(gradient[rows], *output)
-        self.mix.grad, *pooled = torch.autograd.grad(
-            self._decoded, [self.mix, *self._pooled], of_decoded
-        )
-        return pooled
+        return torch.autograd.grad(self._decoded, [self.mix, *self._pooled], of_decoded)
 
     def _back_through_pooling(
-        self, gradient: Tensor, of_sums: Tensor, of_sizes: Tensor, of_edges: Tensor
+        self, gradient: Tensor, of_mix: Tensor, of_sums: Tensor, of_sizes: Tensor, of_edges: Tensor
     ) -> None:
         """On to aE + bH₁ + cH₂. H₂ gives way to the gradient of what its tanh was given."""
-        of_centres, of_mix = torch.zeros_like(self.centres), torch.zeros_like(self.mix)
+        of_centres = torch.zeros_like(self.centres)
         for (rows, means), (_, spread) in zip(
             self._shares.products(self._assignment),
             self._transposed.products(self._assignment),
@@ -101,7 +98,7 @@ class BandedEncoder(PooledEncoder):
             terms = self.table[rows], self._first[rows], second
             of_mix[:3] += torch.stack([part.flatten() @ term.flatten() for term in terms])
             _back_through_tanh(self.mix[2] * part, second)
-        self.centres.grad, self.mix.grad = of_centres, of_mix + self.mix.grad
+        self.centres.grad, self.mix.grad = of_centres, of_mix
 
     def _back_through_layers(self, gradient: Tensor) -> None:
         """On to E. The gradient of W in (TX)W is Xᵀ(TᵀG), so TX need not have been kept."""

@@ -22,12 +22,12 @@ class BandedMatrix:
 
     def __init__(self, matrix: sp.spmatrix, device: torch.device) -> None:
         rows = matrix.tocsr()
-        self._bands = []
+        self._bands: list[tuple[slice, list[Tensor]]] = []
         for band in _cut(rows.shape[0], device):
             starts = rows.indptr[band.start : band.stop + 1]
             entries = slice(starts[0], starts[-1])
             arrays = starts[:-1] - starts[0], rows.indices[entries], rows.data[entries]
-            self._bands.append((band, *(torch.from_numpy(array).to(device) for array in arrays)))
+            self._bands.append((band, [torch.from_numpy(array).to(device) for array in arrays]))
 
     def products(self, x: Tensor, weights: Tensor | None = None) -> Iterator[tuple[slice, Tensor]]:
         """Each band of MX, with the rows of X multiplied by `weights`.
@@ -35,7 +35,7 @@ class BandedMatrix:
         `embedding_bag` is this product, and is three times as fast on a CPU as torch's sparse one.
         """
         x = x.detach()
-        for band, starts, columns, values in self._bands:
+        for band, (starts, columns, values) in self._bands:
             scaled = values if weights is None else values * weights.index_select(0, columns)
             yield band, embedding_bag(columns, x, starts, mode="sum", per_sample_weights=scaled)
 

@@ -1,4 +1,4 @@
-"""AutoDIFFPool's network, trained to tell each value's partners from random values.
+"""Train AutoDIFFPool's network to tell each value's partners from random values.
 
 Squared error is what the spectral start already minimises, so training on it has little to win.
 Here a value's strongest edges, as a distribution T, are the target of a sampled softmax:

@@ -81,12 +81,12 @@ def train_smoothed(
     weights = _partners(graph) if of_baskets else smoothing_weights(counts)
     trained = trained._replace(vectors=smooth(graph, trained.vectors, weights, device))
     del weights
+    if starts:
+        trained = trained._replace(vectors=join_with_start(graph, trained.vectors, starts.pop()))
     matrix = BandedMatrix(graph.matrix, device)
     energy = captured_energy(
         graph, trained.vectors, lambda x: (matrix @ torch.from_numpy(x).to(device)).cpu().numpy()
     )
-    if starts:
-        trained = trained._replace(vectors=join_with_start(graph, trained.vectors, starts.pop()))
     return trained, energy
 
 
