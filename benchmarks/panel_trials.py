@@ -1,4 +1,4 @@
-"""Variants of loss `smoothed` that the panel compares with it. None is in the package."""
+"""Variants of the default loss that the panel compares with it. None is in the package."""
 
 from __future__ import annotations
 

@@ -102,6 +102,7 @@ def against_dense(counts: gce.Counts, device: torch.device) -> None:
 
 
 def alone(counts: gce.Counts, device: torch.device, epochs: int | None, loss: Any) -> None:
+    torch.optim.Adam([torch.zeros(1)])  # It imports much, whatever the graph's size.
     before = psutil.Process().memory_info().rss
     median("gce.train", partial(gce.train, counts, epochs=epochs, loss=loss, device=device.type), 1)
     nodes, on_gpu = sum(counts.sizes.values()), device.type == "cuda"
