@@ -281,7 +281,7 @@ class Training(OptionGroup):
     )
     loss: Literal["smoothed", "likelihood", "reconstruction"] | None = option(
         None,
-        "loss that diffpool minimises (likelihood; reconstruction with a random init or an "
+        "loss that diffpool minimises (smoothed; reconstruction with a random init or an "
         "assignment as output)",
     )
     init: Literal["spectral", "random"] = option("spectral", "how diffpool is initialised")
@@ -326,6 +326,10 @@ class Training(OptionGroup):
     def by_likelihood(self) -> bool:
         plain = self.representation == "logits" and self.init == "spectral"
         return self.loss in ("smoothed", "likelihood") or (self.loss is None and plain)
+
+    @property
+    def is_smoothed(self) -> bool:
+        return self.entry.pools and self.by_likelihood and self.loss != "likelihood"
 
     @property
     def entry(self) -> Method:
