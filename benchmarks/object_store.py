@@ -32,8 +32,8 @@ def writing(
     model = gce.fit(df, df.columns, method="spectral", quiet=True)
     print(f"  {model}")
 
-    def ours(frame: DataFrame, table: str, engine: str) -> None:
-        gce.write(frame, model, table, write_engine=engine, quiet=True)
+    def ours(frame: DataFrame, table: str) -> None:
+        gce.write(frame, model, table, write_engine="direct", quiet=True)
 
     def copy(frame: DataFrame, table: str) -> None:
         frame.write.format("delta").option("compression", "zstd").save(table)
@@ -50,12 +50,8 @@ def writing(
         return spent
 
     floor = measured("a copy of the input to Delta", copy)
-    direct = measured("write, with its checks", partial(ours, engine="direct"))
-    by_spark = measured("write, by Spark's writer", partial(ours, engine="spark"))
-    return {
-        "write: times a copy's time": direct / floor,
-        "write: times faster than Spark's writer": by_spark / direct,
-    }
+    direct = measured("write, with its checks", ours)
+    return {"write: times a copy's time": direct / floor}
 
 
 def main() -> None:

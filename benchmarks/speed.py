@@ -20,6 +20,7 @@ from gce_spark._options.groups import Session
 from gce_spark._spark.runtime.session import start
 
 _WARM_UP_ROWS = 20_000
+_WARM_UP_SCANS = 4
 _WORD2VEC_SAMPLES = (20_000, 100_000)
 
 
@@ -28,7 +29,8 @@ def counting(df: DataFrame, small: DataFrame, repeats: int, with_peers: bool) ->
         return gce.count(frame, frame.columns, count_engine=engine, quiet=True)
 
     count(small)
-    peers.to_noop(df)
+    for _ in range(_WARM_UP_SCANS):
+        peers.to_noop(df)
     print(f"  {count(df)}")
     scan = median("scan to noop", partial(peers.to_noop, df), repeats)
     ours = median("count", partial(count, df), repeats)

@@ -78,7 +78,8 @@ def encode(
             .observe(observation, F.collect_list("row.tally").alias("tallies"))
             .withColumn("row", F.col("row.embedding"))
         )
-    names, outputs = zip(*_lay_out(F.col("row"), model, settings), strict=True)
+    # An engine may know that no float is null. This cast is free, where one of a struct is not.
+    names, outputs = zip(*_lay_out(F.col("row").cast(kind), model, settings), strict=True)
     # In the schema, the stamp is committed together with the vectors that it describes.
     stamp: dict[str, Any] = {STAMP: json.dumps(stamp_of(model, settings))}
     if settings.layout == "vector":  # As Spark ML's own stages name a vector's entries.
@@ -176,8 +177,8 @@ def _by_arrow_udf(rows: DataFrame, job: Job, kind: T.DataType) -> DataFrame:
     def embed(batches: Iterator[pa.Array]) -> Iterator[pa.Array]:
         return job.task(TaskContext.get()).arrays(batches)
 
-    # Spark then copies the floats without asking each whether it is null. The cast is free.
-    return rows.withColumn("row", F.arrow_udf(embed, _without_nulls(kind))("row").cast(kind))  # type: ignore[call-overload]
+    # Spark then copies the floats without asking each whether it is null.
+    return rows.withColumn("row", F.arrow_udf(embed, _without_nulls(kind))("row"))  # type: ignore[call-overload]
 
 
 def _without_nulls(kind: T.DataType) -> T.DataType:
