@@ -73,9 +73,11 @@ def encode(
         vectors = engine(rows, job, kind)
     else:
         both = T.StructType().add("embedding", kind).add("tally", T.StringType())
+        # As lines of one text, since Spark 3.5 gives Python no array that it has observed.
+        tallies = F.concat_ws("\n", F.collect_list("row.tally")).alias("tallies")
         vectors = (
             engine(rows, job, both)
-            .observe(observation, F.collect_list("row.tally").alias("tallies"))
+            .observe(observation, tallies)
             .withColumn("row", F.col("row.embedding"))
         )
     # An engine may know that no float is null. This cast is free, where one of a struct is not.
@@ -122,7 +124,8 @@ def observed_survey(observation: Observation, model: ModelRecord) -> Survey | No
     if "tallies" not in metrics:
         return None
     # A task that Spark ran twice is observed twice.
-    tallies = {tally["partition"]: tally for tally in map(json.loads, metrics["tallies"])}
+    found = map(json.loads, metrics["tallies"].splitlines())
+    tallies = {tally["partition"]: tally for tally in found}
     return add_tallies(model, list(tallies.values()))
 
 

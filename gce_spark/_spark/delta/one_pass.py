@@ -19,7 +19,7 @@ from gce_spark._spark.delta.plan import Plan
 from gce_spark._spark.encoding import Survey
 from gce_spark._spark.runtime.fallback import UnsupportedError, falling_back
 from gce_spark._spark.runtime.persist import is_reshuffled, reads_plain_files, reads_text_files
-from gce_spark._spark.runtime.session import is_connect
+from gce_spark._spark.runtime.session import is_connect, version_of
 
 _NAMED_FOLDERS = ("spark_catalog", "hive_metastore")  # These put a table in a folder of its name.
 
@@ -36,6 +36,8 @@ def _why_two_passes(
         return "warnings are errors"
     if reads_text_files(df):
         return "a text file that is replaced meanwhile would give broken rows"
+    if is_connect(df.sparkSession) and version_of(df.sparkSession) < (4, 0):
+        return "Spark Connect 3.5 reports no observations"
     if is_connect(df.sparkSession) and reads_plain_files(df):
         return "on Spark Connect, only a second pass can tell that a file was replaced"
     has_probes = row_checks.needs_rows(plan) or row_checks.faults_of(df, plan).conditions
