@@ -118,7 +118,7 @@ def test_a_group_may_span_batches(rows, monkeypatch):
         batches, of_two, counts.vocabularies, counts.basket_spec, 1, False
     )
     _, sent, _ = counting.reduce_pairs(dealt, None, None, 42, counts.basket_spec)
-    found = counting.read_blobs(wire.bytes_of(sent.column(1)))
+    found = counting.read_result(sent["pairs"][0].as_buffer())
     assert np.array_equal(found, counts.pairs)
 
 

@@ -45,8 +45,6 @@ class CellSource(Protocol):
 
     def split_all(self, batches: Iterable[pa.RecordBatch]) -> Iterator[list[Cells]]: ...
 
-    def as_raw(self, *positions: int) -> CellSource: ...
-
 
 @dataclass(frozen=True)
 class Wire:

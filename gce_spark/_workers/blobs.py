@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from gce_spark._values.vocabulary import Ints
 
 # Spark 3.5 batches by rows alone, ten thousand at a time, so a blob for an executor is small.
-BLOB_RECORDS = 256
+BLOB_RECORDS, BLOB_BYTES = 256, 4_096
 
 
 def shards_of(hashes: NDArray[np.uint64], shards: int) -> NDArray[np.uint16]:
@@ -19,7 +19,7 @@ def shards_of(hashes: NDArray[np.uint64], shards: int) -> NDArray[np.uint16]:
     return ((hashes >> np.uint64(32)) * np.uint64(shards) >> np.uint64(32)).astype(np.uint16)
 
 
-def cut(records: NDArray[np.void], sizes: Ints, most: int) -> tuple[NDArray[np.int32], pa.Array]:
+def cut(records: NDArray[Any], sizes: Ints, most: int) -> tuple[NDArray[np.int32], pa.Array]:
     """Records, which come in runs of `sizes` for each shard, as blobs of at most `most`."""
     ends = sizes.cumsum()
     cuts = np.union1d(np.arange(0, len(records), most), np.append(ends, 0))

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from gce_spark._counts.baskets import (
@@ -23,14 +24,14 @@ from gce_spark._counts.pair_kernel import BLOCK_CELLS, count_pairs
 from gce_spark._counts.pairs import Accumulator, Pairs, concatenate, strongest
 from gce_spark._values.vocabulary import Ints, Vocabulary, offsets_of
 from gce_spark._values.wire import CellSource, bytes_of
-from gce_spark._workers.blobs import cut, deal, shards_of
+from gce_spark._workers.blobs import deal, shards_of
 from gce_spark._workers.job import Batches
 
 # A reducer's last row says how many pairs it saw, and what their counts add up to.
 SUMMARY = -1
 TOTALS = -2  # of baskets, which are never pruned
 _EMIT_PAIRS = 1_000_000
-_RESULT_RECORDS = 1 << 16
+_RESULT_RECORDS = 1 << 18
 _NARROW = np.dtype([("code", "<i8"), ("count", "<i4")])  # A block has under 2**31 rows.
 _WIDE = np.dtype([("code", "<i8"), ("count", "<i8")])
 
@@ -132,7 +133,8 @@ def reduce_pairs(
     total, shards = Accumulator(), set()
     for batch in filter(len, batches):
         shards.update(batch.column(0).unique().to_pylist())
-        total.add(read_blobs(bytes_of(batch.column(1)), _layout(basket_spec)))
+        records = np.frombuffer(bytes_of(batch.column(1)), _layout(basket_spec))
+        total.add(Pairs(records["code"], records["count"]))
     pairs, totals = apart(total.total(), size)
     yield _results(totals, TOTALS)
     weight = pairs.counts.sum(keepdims=True, dtype=np.float64 if basket_spec else np.int64)
@@ -144,10 +146,9 @@ def reduce_pairs(
     yield _results(summary, SUMMARY)
 
 
-def read_blobs(data: pa.Buffer, layout: np.dtype[np.void] = _WIDE) -> Pairs:
-    """The pairs in one blob, or in several that lie side by side, without a copy."""
-    records = np.frombuffer(data, layout)
-    return Pairs(records["code"], records["count"])
+def read_result(blob: pa.Buffer) -> Pairs:
+    table = pq.ParquetFile(pa.BufferReader(blob)).read(use_threads=False)
+    return Pairs(*(column.to_numpy() for column in table.columns))
 
 
 def _blocks(
@@ -192,8 +193,26 @@ def _deal(pairs: Pairs, by: Ints, shards: int, layout: np.dtype[np.void]) -> pa.
 
 def _results(pairs: Pairs, kind: int = 0) -> pa.RecordBatch:
     """For the driver, with their kind in the place of a shard."""
-    shard, blobs = cut(_records(pairs, _WIDE), np.array([pairs.size]), _RESULT_RECORDS)
-    return pa.RecordBatch.from_pydict({"shard": shard + np.int32(kind), "pairs": blobs})
+    table = pa.table(pairs._asdict())
+    blobs = [
+        _compress(table[at:][:_RESULT_RECORDS]) for at in range(0, len(table), _RESULT_RECORDS)
+    ]
+    shard = np.full(len(blobs), kind, np.int32)
+    return pa.RecordBatch.from_pydict({"shard": shard, "pairs": pa.array(blobs, pa.binary())})
+
+
+def _compress(pairs: pa.Table) -> bytes:
+    """Sorted codes lie close together, and most counts are small, so few bits are needed."""
+    sink = pa.BufferOutputStream()
+    pq.write_table(
+        pairs,
+        sink,
+        use_dictionary=False,
+        column_encoding="DELTA_BINARY_PACKED",
+        compression="none",
+        write_statistics=False,
+    )
+    return bytes(sink.getvalue())
 
 
 def _records(pairs: Pairs, layout: np.dtype[np.void]) -> NDArray[np.void]:

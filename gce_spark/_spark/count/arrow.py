@@ -1,14 +1,16 @@
 """The default counting engine: numpy combiners in `mapInArrow`, reduced on the executors.
 
 The first pass counts values. If the vocabulary is small, the pairs ride along and that is all.
-Otherwise the folded vocabulary is shipped, and a second pass counts pairs of node numbers.
+Otherwise the folded vocabulary is shipped, and a second pass counts pairs of node numbers. Where
+Spark would read the rows again for that, the first pass keeps them as codes instead.
 """
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 from operator import and_
 from typing import NamedTuple
 
@@ -26,6 +28,7 @@ from gce_spark._spark.columns import column, join_cells, wire_of
 from gce_spark._spark.count.parquet import with_cells
 from gce_spark._spark.count.shuffle import shuffle
 from gce_spark._spark.runtime.mapping import map_batches
+from gce_spark._spark.runtime.persist import is_reshuffled, persist_rows
 from gce_spark._spark.runtime.shipping import release, ship, ship_package
 from gce_spark._spark.runtime.transfer import to_arrow
 from gce_spark._values.keys import as_list
@@ -79,12 +82,13 @@ def count_arrow(
     df: DataFrame, wire: Wire, limits: Limits, guard: Guard, basket_spec: BasketSpec | None
 ) -> Counted:
     ship_package(df.sparkSession)
-    return with_cells(
-        df,
-        wire,
-        lambda rows, source: _count(df, wire, rows, source, limits, guard, basket_spec),
-        lambda found: found.rows,
-    )
+
+    def run(rows: DataFrame, source: CellSource) -> Counted:
+        if basket_spec:
+            return _count_baskets(df, wire, _first_pass(rows, source), limits, guard, basket_spec)
+        return _count_rows(rows, source, wire, limits, guard)
+
+    return with_cells(df, wire, run, lambda found: found.rows)
 
 
 def count_values(df: DataFrame, wire: Wire, limits: Limits) -> Counted:
@@ -92,52 +96,73 @@ def count_values(df: DataFrame, wire: Wire, limits: Limits) -> Counted:
     ship_package(df.sparkSession)
 
     def run(rows: DataFrame, source: CellSource) -> Counted:
-        survey = _survey(rows, source, limits, with_pairs=False)
+        survey = _rank(_first_pass(rows, source), wire, limits)
         total, _, vocabularies = _read_survey(survey, wire, limits)
         return Counted(vocabularies, sparse.NO_PAIRS, total)
 
     return with_cells(df, wire, run, lambda found: found.rows)
 
 
-def _count(
+def _count_baskets(
     df: DataFrame,
     wire: Wire,
-    rows: DataFrame,
-    source: CellSource,
+    partials: DataFrame,
     limits: Limits,
     guard: Guard,
-    basket_spec: BasketSpec | None,
+    basket_spec: BasketSpec,
 ) -> Counted:
-    survey = _survey(rows, source, limits, with_pairs=basket_spec is None)
-    total, cells, vocabularies = _read_survey(survey, wire, limits)
-    if basket_spec:
-        rows, source = _group_rows(df, wire, basket_spec)
-        expected = min(sum(map(len, vocabularies)) ** 2 // 2, _PAIRS_A_CELL * sum(cells))
-    else:
-        expected = sparse.expected_pairs(vocabularies, total)
+    total, cells, vocabularies = _read_survey(_rank(partials, wire, limits), wire, limits)
+    second = _Pass(*_group_rows(df, wire, basket_spec), total, vocabularies, basket_spec)
+    expected = min(sum(map(len, vocabularies)) ** 2 // 2, _PAIRS_A_CELL * sum(cells))
     guard(vocabularies, min(expected, limits.max_pairs))
-    early = _of_kind(survey, first_pass.PAIR)
-    if len(_of_kind(survey, first_pass.PAIRS_SKIPPED)) or len(early) > first_pass.FEW_PAIRS:
-        second = _Pass(rows, source, total, vocabularies, basket_spec)
-        pairs, totals = _second_pass(second, expected, limits.max_pairs)
-        return Counted(vocabularies, pairs, total, totals)
+    pairs, totals = _second_pass(second, expected, limits.max_pairs)
+    return Counted(vocabularies, pairs, total, totals)
+
+
+def _count_rows(
+    rows: DataFrame, source: CellSource, wire: Wire, limits: Limits, guard: Guard
+) -> Counted:
+    with ExitStack() as kept:
+        partials = _first_pass(rows, source, with_pairs=True, with_codes=True)
+        # Spark does not coalesce the small partitions of a shuffle in a frame that it persists.
+        is_worth_keeping = source is wire and not is_reshuffled(rows)
+        if not (is_worth_keeping and kept.enter_context(persist_rows(partials))):
+            partials = _first_pass(rows, source, with_pairs=True)
+        survey = _rank(partials, wire, limits)
+        total, _, vocabularies = _read_survey(survey, wire, limits)
+        expected = sparse.expected_pairs(vocabularies, total)
+        guard(vocabularies, min(expected, limits.max_pairs))
+        early = _of_kind(survey, first_pass.PAIR)
+        if len(early) <= first_pass.FEW_PAIRS and not _sum_of(survey, first_pass.PAIRS_SKIPPED):
+            return Counted(vocabularies, _number_pairs(early, vocabularies, limits), total)
+        if _sum_of(survey, first_pass.CODED_ROWS) == total:
+            rows, source = partials, first_pass.CodedRows(wire.columns)
+        second = _Pass(rows, source, total, vocabularies, None)
+        return Counted(vocabularies, _second_pass(second, expected, limits.max_pairs)[0], total)
+
+
+def _number_pairs(early: pa.Table, vocabularies: Sequence[Vocabulary], limits: Limits) -> Pairs:
     ends = (
         _nodes(vocabularies, early["a"], early["key"]),
         _nodes(vocabularies, early["b"], early["other"]),
     )
     pairs = sparse.sum_pairs([Pairs.of(*ends, early["n"].to_numpy())])
-    return Counted(vocabularies, sparse.prune_pairs(pairs, vocabularies, limits.max_pairs), total)
+    return sparse.prune_pairs(pairs, vocabularies, limits.max_pairs)
 
 
 def _of_kind(survey: pa.Table, kind: int) -> pa.Table:
     return survey.filter(pc.equal(survey["kind"], kind))
 
 
+def _sum_of(survey: pa.Table, kind: int) -> int:
+    return pc.sum(_of_kind(survey, kind)["n"]).as_py() or 0
+
+
 def _read_survey(
     survey: pa.Table, wire: Wire, limits: Limits
 ) -> tuple[int, list[int], list[Vocabulary]]:
     """The number of rows, and each column's cells and vocabulary."""
-    total = pc.sum(_of_kind(survey, first_pass.ROWS)["n"]).as_py()
+    total = _sum_of(survey, first_pass.ROWS)
     if not total:
         raise no_rows()
     cells, vocabularies = _of_kind(survey, first_pass.CELLS).sort_by("a")["n"].to_pylist(), []
@@ -172,11 +197,15 @@ def _group_rows(df: DataFrame, wire: Wire, basket_spec: BasketSpec) -> tuple[Dat
     return rows, wire.as_raw(weight) if basket_spec.weight else wire
 
 
-def _survey(rows: DataFrame, wire: CellSource, limits: Limits, *, with_pairs: bool) -> pa.Table:
+def _first_pass(
+    rows: DataFrame, source: CellSource, *, with_pairs: bool = False, with_codes: bool = False
+) -> DataFrame:
+    step = partial(first_pass.survey, wire=source, with_pairs=with_pairs, with_codes=with_codes)
+    return map_batches(rows, step, first_pass.SURVEY_SCHEMA)
+
+
+def _rank(partials: DataFrame, wire: Wire, limits: Limits) -> pa.Table:
     """Each column's most frequent values, and the pairs if they are few."""
-    partials = map_batches(
-        rows, lambda batches: first_pass.survey(batches, wire, with_pairs), first_pass.SURVEY_SCHEMA
-    )
     # One more than is needed: the missing node ranks first, and too many pairs must show.
     most = F.when(F.col("kind") == first_pass.PAIR, first_pass.FEW_PAIRS + 1).otherwise(
         limits.max_values + REMEMBERED + 1
@@ -187,7 +216,8 @@ def _survey(rows: DataFrame, wire: CellSource, limits: Limits, *, with_pairs: bo
         return frame.withColumn("rank", F.row_number().over(ranking)).where(F.col("rank") <= most)
 
     # Ranked in buckets first, so that no single task has to sort all of an id column.
-    bucketed = partials.withColumn("bucket", F.pmod(F.hash("key"), F.lit(_RANKING_BUCKETS)))
+    counted = partials.where(F.col("kind") != first_pass.CODES)
+    bucketed = counted.withColumn("bucket", F.pmod(F.hash("key"), F.lit(_RANKING_BUCKETS)))
     totals = (
         bucketed.repartition("kind", "bucket")
         .groupBy("kind", "bucket", "a", "key", "b", "other")
@@ -254,7 +284,7 @@ def _reduce(
     blobs = shuffle(rows, deal, add_up, _BLOBS, expected // _PAIRS_A_REDUCER + 1)
     parts: dict[int, list[Pairs]] = {0: [], tasks.SUMMARY: [], tasks.TOTALS: []}
     for at, shard in enumerate(blobs["shard"].to_pylist()):
-        parts[min(shard, 0)].append(tasks.read_blobs(blobs["pairs"][at].as_buffer()))
+        parts[min(shard, 0)].append(tasks.read_result(blobs["pairs"][at].as_buffer()))
     sent, summary = sparse.sum_pairs(parts[0]), sparse.concatenate(parts[tasks.SUMMARY])
     if basket_spec is None:
         check_total(int(summary.counts.sum()) // (1 + mirror), vocabularies)

@@ -22,7 +22,7 @@ from gce_spark._spark.runtime.stores.probing import (
     stepping_aside,
     try_probe,
 )
-from gce_spark._values.wire import CellSource, Wire
+from gce_spark._values.wire import Wire
 from gce_spark._workers.parquet import TYPES, ParquetCells, Split
 
 _SMALLEST, _LARGEST = 1 << 20, 128 << 20  # bytes of files for a task
@@ -30,11 +30,12 @@ _PLAIN_OPTIONS = {"path", "paths", "basepath", "mergeschema", "versionasof", "ti
 _LOCATION = re.compile(r"(?s)([\w+.-]+):(?://([^/]*))?(/.*)")
 _SPARK = "org.apache.spark.sql.execution.datasources"
 
+Reader = Wire | ParquetCells
 T = TypeVar("T")
 
 
 def with_cells(
-    df: DataFrame, wire: Wire, job: Callable[[DataFrame, CellSource], T], rows: Callable[[T], int]
+    df: DataFrame, wire: Wire, job: Callable[[DataFrame, Reader], T], rows: Callable[[T], int]
 ) -> T:
     """Run `job` on rows and what makes cells of them: the files if they serve, or else the wire.
 

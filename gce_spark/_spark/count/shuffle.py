@@ -8,11 +8,11 @@ import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql.pandas.types import from_arrow_schema
 
-from gce_spark._spark.count.parquet import with_cells
+from gce_spark._spark.count.parquet import Reader, with_cells
 from gce_spark._spark.runtime.mapping import map_batches
 from gce_spark._spark.runtime.shipping import ship_package
 from gce_spark._spark.runtime.transfer import to_arrow
-from gce_spark._values.wire import CellSource, Wire
+from gce_spark._values.wire import Wire
 from gce_spark._workers.job import Batches, MapReduce, R
 
 _SHARDS_A_REDUCER = 16  # Spark deals shards out by hash, which is even only with many.
@@ -37,7 +37,7 @@ def run_job(df: DataFrame, wire: Wire, job: MapReduce[R], expected: int) -> R:
     """`expected` is about how many entries there will be, which sets the number of reducers."""
     ship_package(df.sparkSession)
 
-    def run(rows: DataFrame, given: CellSource) -> R:
+    def run(rows: DataFrame, given: Reader) -> R:
         source, reducers = given.as_raw(*job.raw), expected // _ENTRIES_A_REDUCER + 1
 
         def map_step(batches: Batches, shards: int) -> Batches:
