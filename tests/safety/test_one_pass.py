@@ -5,6 +5,7 @@ import warnings
 
 import numpy as np
 import pyarrow.parquet as pq
+import pyspark
 import pytest
 from pyspark.sql import Observation
 from pyspark.sql import functions as F
@@ -38,6 +39,15 @@ def counted(spark, frame):
         return value
 
     return frame.withColumn("shop", read("shop")), seen
+
+
+@pytest.mark.skipif(pyspark.__version__ < "4", reason="Its Parquet library has no such setting.")
+def test_only_the_floats_go_without_statistics(spark, frame, model, tmp_path):
+    write(frame, model, tmp_path / "t")
+    group = pq.read_metadata(next(tmp_path.glob("t/*.parquet"))).row_group(0)
+    chunks = map(group.column, range(group.num_columns))
+    assert [c.path_in_schema for c in chunks if not c.is_stats_set] == ["embedding.list.element"]
+    assert not [key for key in spark.conf.getAll if key.startswith("parquet.")]
 
 
 def test_every_kind_of_write_reads_the_rows_once(spark, counted, sales, model, table):

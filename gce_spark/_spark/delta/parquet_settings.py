@@ -10,12 +10,9 @@ from pyspark.sql import SparkSession
 
 from gce_spark._options.groups import Encoding
 
-# No reader skips pages by an array's elements, and zstd finds repeated vectors for less.
-_TURNED_OFF = (
-    "parquet.enable.dictionary",
-    "parquet.column.statistics.enabled",
-    "parquet.size.statistics.enabled",
-)
+# No reader skips pages by an array's elements. The dictionary stays, since it costs no time and
+# makes the files of a small vocabulary a fifth smaller.
+_TURNED_OFF = ("parquet.column.statistics.enabled", "parquet.size.statistics.enabled")
 
 
 @contextmanager
