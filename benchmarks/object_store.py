@@ -12,6 +12,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
+import psutil
 from pyarrow import fs
 from pyspark.sql import DataFrame
 
@@ -24,6 +25,12 @@ from tests.platforms import servers
 
 _BUCKET = "bench"
 _WARM_UP_ROWS = 20_000
+
+
+def _server_seconds() -> float:
+    """The CPU time that the S3 server has used."""
+    (server,) = (p for p in psutil.Process().children() if "moto_server" in " ".join(p.cmdline()))
+    return float(sum(server.cpu_times()[:2]))
 
 
 def writing(
@@ -40,12 +47,16 @@ def writing(
 
     def measured(name: str, write: Callable[[DataFrame, str], None]) -> float:
         """Each run makes a new table."""
+        served = []
 
         def run(frame: DataFrame) -> None:
+            before = _server_seconds()
             write(frame, f"s3a://{_BUCKET}/tables/{uuid.uuid4().hex}")
+            served.append(_server_seconds() - before)
 
         run(small)
         spent = median(name, partial(run, df), repeats)
+        print(f"    the server used {served[-1]:.1f} core-seconds")
         client.delete_dir(f"{_BUCKET}/tables")  # The server holds them in memory.
         return spent
 

@@ -107,10 +107,17 @@ def writing(
     floor, _ = measured("a copy of the input to Delta", copy)
     direct, size = measured("write, with its checks", partial(ours, write_engine="direct"))
     array, sparks_size = measured("write, by Spark's writer", by_spark)
+    # The least that Spark's writer can take: no Python, no checks, and nothing to compress.
+    vector = F.array(*(F.lit(at).cast("float") for at in range(model.width)))
+    constant, _ = measured(
+        "a copy with a constant vector",
+        lambda rows, table: copy(rows.withColumn("embedding", vector), table),
+    )
     ratios = {
         "write: times a copy's time": direct / floor,
         "write: times the size of Spark's files": size / sparks_size,
         "write by Spark's writer: times a copy's time": array / floor,
+        "a copy with a constant vector: times a copy's time": constant / floor,
     }
     if not with_peers:
         return ratios
