@@ -16,6 +16,7 @@ from gce_spark._host.progress import noting
 from gce_spark._spark.count import parquet
 from gce_spark._spark.delta.direct.staging import Staging
 from gce_spark._spark.delta.direct.transaction import DeltaFolder
+from gce_spark._spark.runtime.delta_adapter import DeltaWrite
 from gce_spark._spark.runtime.stores import probing
 from gce_spark._store.paths import s3_options
 from gce_spark._workers.stores import Store
@@ -204,8 +205,10 @@ def test_a_direct_write_that_fails_is_left_to_spark(
             return rows.drop("c0"), found
 
         monkeypatch.setattr(Staging, "_job", failing_job)
+    elif step == "start":
+        monkeypatch.setattr(DeltaFolder, "__init__", fail)
     else:
-        monkeypatch.setattr(DeltaFolder, "__init__" if step == "start" else "_exchange", fail)
+        monkeypatch.setattr(DeltaWrite, "add_files", fail)
     with pytest.raises(gce.errors.GceError, match="failed"):
         gce.write(frame, model, tmp_path / "t", write_engine="direct")
     shutil.rmtree(tmp_path / "t", ignore_errors=True)
