@@ -2,9 +2,7 @@
 
 import json
 import re
-import threading
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from functools import reduce
 from typing import Any, NamedTuple
@@ -12,8 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-from pyspark import TaskContext
-from pyspark.sql import Column, DataFrame, Observation
+from pyspark import Accumulator, TaskContext
+from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
@@ -28,7 +26,6 @@ from gce_spark._workers.encoding import COUNTS, COVERAGE_SCHEMA, Fingerprint, Jo
 # This module's annotations stay live, since Spark reads a UDF's kind from them.
 
 STAMP = "gce_spark"
-_OBSERVATION_SECONDS = 30
 _KINDS = ("missing", "rare", "unseen")
 _EMBEDDING = T.ArrayType(T.FloatType())
 _COMPACT = {"packed": T.BinaryType(), "ids": T.ArrayType(T.IntegerType())}
@@ -57,30 +54,20 @@ def encode(
     kept: Sequence[str],
     settings: Encoding,
     checked: Fingerprints | None = None,
-    observation: Observation | None = None,
+    tallies: "Accumulator[list[dict[str, Any]]] | None" = None,
 ) -> DataFrame:
     """With `checked`, computing the result fails unless the rows are those that were surveyed.
 
-    With `observation`, it also surveys them, and `observed_survey` then has the result.
+    With `tallies`, it also surveys them, and each task adds its tally there.
     """
-    job = replace(_job(df, model, settings), checked=checked, is_tallied=observation is not None)
+    job = replace(_job(df, model, settings), checked=checked, tallies=tallies)
     # Under plain names, since mapInArrow cannot take every name that a table can.
     plain = [f"c{at}" for at in range(len(kept))]
     fields = {field.name: field for field in df.schema.fields}
     rows = df.select(*map(column, kept), join_cells(job.wire)).toDF(*plain, "row")
     engine, kind = _engine(rows, settings.encode_engine), _COMPACT.get(settings.layout, _EMBEDDING)
-    if observation is None:
-        vectors = engine(rows, job, kind)
-    else:
-        both = T.StructType().add("embedding", kind).add("tally", T.StringType())
-        # As lines of one text, since Spark 3.5 gives Python no array that it has observed.
-        tallies = F.concat_ws("\n", F.collect_list("row.tally")).alias("tallies")
-        vectors = (
-            engine(rows, job, both)
-            .observe(observation, tallies)
-            .withColumn("row", F.col("row.embedding"))
-        )
-    # An engine may know that no float is null. This cast is free, where one of a struct is not.
+    vectors = engine(rows, job, kind)
+    # An engine may know that no float is null, and the table's schema must not say so.
     names, outputs = zip(*_lay_out(F.col("row").cast(kind), model, settings), strict=True)
     # In the schema, the stamp is committed together with the vectors that it describes.
     stamp: dict[str, Any] = {STAMP: json.dumps(stamp_of(model, settings))}
@@ -108,25 +95,6 @@ def survey(df: DataFrame, model: ModelRecord, settings: Encoding) -> Survey:
     rates = _rates_of(model, [totals.get(at, [0] * 4)[:4] for at in range(width)])
     rows = sum(fingerprint.rows for fingerprint in found.values())
     return Survey(rows, rates, FoldTally(*totals.get(width, ())), found)
-
-
-def observed_survey(observation: Observation, model: ModelRecord) -> Survey | None:
-    """None if Spark has lost the observation, for which classic Spark would wait for ever."""
-    metrics: dict[str, Any] = {}
-
-    def fetch() -> None:
-        with suppress(Exception):
-            metrics.update(observation.get)
-
-    waiting = threading.Thread(target=fetch, daemon=True)
-    waiting.start()
-    waiting.join(_OBSERVATION_SECONDS)
-    if "tallies" not in metrics:
-        return None
-    # A task that Spark ran twice is observed twice.
-    found = map(json.loads, metrics["tallies"].splitlines())
-    tallies = {tally["partition"]: tally for tally in found}
-    return add_tallies(model, list(tallies.values()))
 
 
 def add_tallies(model: ModelRecord, tallies: Sequence[Mapping[str, Any]]) -> Survey:
@@ -185,8 +153,6 @@ def _by_arrow_udf(rows: DataFrame, job: Job, kind: T.DataType) -> DataFrame:
 
 
 def _without_nulls(kind: T.DataType) -> T.DataType:
-    if isinstance(kind, T.StructType):
-        return T.StructType([T.StructField(f.name, _without_nulls(f.dataType)) for f in kind])
     return T.ArrayType(kind.elementType, False) if isinstance(kind, T.ArrayType) else kind
 
 

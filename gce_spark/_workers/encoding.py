@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -49,7 +48,7 @@ class Job:
     lookup: Broadcast
     checked: Mapping[int, Fingerprint] | None = None  # what each partition must hold
     shape: Shape = field(default_factory=Shape)
-    is_tallied: bool = False  # Each cell is then a struct of the embedding and a `tally`.
+    tallies: Any = None  # Spark's accumulator of a list, to which each task adds its tally
 
     def task(self, context: Any) -> Task:
         """Takes Spark's TaskContext."""
@@ -69,19 +68,17 @@ class Task:
         for batch in self.batches(pa.record_batch([joined], ["row"]) for joined in batches):
             yield batch.column(0)
 
-    def series(self, batches: Iterable[pd.Series]) -> Iterator[pd.Series | pd.DataFrame]:
+    def series(self, batches: Iterable[pd.Series]) -> Iterator[pd.Series]:
         for cells in self.arrays(pa.array(series, pa.large_binary()) for series in batches):
-            fields = pa.RecordBatch.from_struct_array(cells) if self._job.is_tallied else cells
-            yield fields.to_pandas()
+            yield cells.to_pandas()
 
     def batches(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         """Replace each batch's last column, the joined row, with its embedding."""
-        encoded = (
-            _replace_last(batch[rows], cells)
-            for batch in batches
-            for rows, cells in self._encoded(batch.columns[-1])
-        )
-        yield from self._with_tally(encoded) if self._job.is_tallied else encoded
+        for batch in batches:
+            for rows, cells in self._encoded(batch.columns[-1]):
+                yield pa.RecordBatch.from_arrays(
+                    [*batch[rows].columns[:-1], cells], batch.schema.names
+                )
         self._finish()
 
     def coverage(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
@@ -98,18 +95,6 @@ class Task:
             {"item": items, **dict(zip(COUNTS, totals.T, strict=True))}
         )
 
-    def _with_tally(self, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        """The partition's last row carries its tally as JSON, and all the others null."""
-        batch = next(batches, None)
-        while batch is not None:
-            following, notes = next(batches, None), pa.nulls(len(batch), pa.string())
-            if following is None:
-                note = json.dumps(self._tally.as_dict() | {"partition": self._partition})
-                notes = pa.concat_arrays([notes[1:], pa.array([note])])
-            both = pa.StructArray.from_arrays([batch.columns[-1], notes], ["embedding", "tally"])
-            yield _replace_last(batch, both)
-            batch = following
-
     def _note_batch(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         self._seen = self._seen.after(batch.column(0))
         return batch
@@ -123,7 +108,7 @@ class Task:
             rows = slice(start, start + step)
             cells = self._job.wire.split(joined[rows])
             batch = self._lookup.batch(cells)
-            if self._job.is_tallied:
+            if self._job.tallies is not None:
                 self._tally.add(batch, cells)
             if self._lookup.folds and self._job.checked is None:  # No pass has gone before.
                 self._folds = self._folds.plus(self._lookup.tally_folds(batch, cells))
@@ -135,7 +120,5 @@ class Task:
         checked = self._job.checked
         if checked is not None and self._seen != checked.get(self._partition, Fingerprint()):
             raise DataCheckError(CHANGED)
-
-
-def _replace_last(batch: pa.RecordBatch, column: pa.Array) -> pa.RecordBatch:
-    return pa.RecordBatch.from_arrays([*batch.columns[:-1], column], batch.schema.names)
+        if self._job.tallies is not None:
+            self._job.tallies.add([self._tally.as_dict() | {"partition": self._partition}])

@@ -1,13 +1,12 @@
 """Spark's writer reads the rows once, and reports and refuses just what two passes would."""
 
-import threading
 import warnings
 
 import numpy as np
 import pyarrow.parquet as pq
-import pyspark
 import pytest
-from pyspark.sql import Observation
+from pyspark import Accumulator
+from pyspark.ml.classification import LogisticRegression
 from pyspark.sql import functions as F
 
 import gce_spark as gce
@@ -39,15 +38,6 @@ def counted(spark, frame):
         return value
 
     return frame.withColumn("shop", read("shop")), seen
-
-
-@pytest.mark.skipif(pyspark.__version__ < "4", reason="Its Parquet library has no such setting.")
-def test_only_the_floats_go_without_statistics(spark, frame, model, tmp_path):
-    write(frame, model, tmp_path / "t")
-    group = pq.read_metadata(next(tmp_path.glob("t/*.parquet"))).row_group(0)
-    chunks = map(group.column, range(group.num_columns))
-    assert [c.path_in_schema for c in chunks if not c.is_stats_set] == ["embedding.list.element"]
-    assert not [key for key in spark.conf.getAll if key.startswith("parquet.")]
 
 
 def test_every_kind_of_write_reads_the_rows_once(spark, counted, sales, model, table):
@@ -156,14 +146,17 @@ def test_a_file_that_is_replaced_under_sparks_writer_is_taken_back(
     assert len(read_delta(spark, table)) == 600
 
 
-def test_a_lost_observation_costs_only_a_pass(frame, model, table, monkeypatch, capsys):
-    never = threading.Event()
-    monkeypatch.setattr(Observation, "get", property(lambda _: never.wait()))
-    monkeypatch.setattr(encoding, "_OBSERVATION_SECONDS", 0.1)
+def test_lost_tallies_cost_only_a_pass(frame, model, table, monkeypatch):
+    monkeypatch.setattr(Accumulator, "value", [])
     report, _ = write(frame, model, table)
-    never.set()
     assert (report.rows, report.rates["sku"]["unseen"], versions(table)) == (600, 0, 1)
-    assert "read again" in capsys.readouterr().err
+
+
+def test_spark_ml_still_works_in_the_session(frame, model, table):
+    assert write(frame, model, table)[1]["passes"] == 1
+    rows = gce.encode(frame, model, layout="vector")
+    fitted = LogisticRegression(featuresCol="embedding", labelCol="y", maxIter=1).fit(rows)
+    assert len(fitted.transform(rows).collect()) == 600
 
 
 def test_only_the_floats_lose_their_statistics(spark, frame, model, tmp_path):

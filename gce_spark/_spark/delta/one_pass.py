@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from functools import cached_property
+from typing import Any
 
-from pyspark.sql import DataFrame, Observation
+from pyspark.accumulators import Accumulator, AddingAccumulatorParam
+from pyspark.sql import DataFrame
 
 from gce_spark._host.messages import raises_warnings
-from gce_spark._host.progress import say
 from gce_spark._model.record import ModelRecord
 from gce_spark._options.calls import ForWrite
 from gce_spark._spark import encoding
@@ -19,7 +20,7 @@ from gce_spark._spark.delta.plan import Plan
 from gce_spark._spark.encoding import Survey
 from gce_spark._spark.runtime.fallback import UnsupportedError, falling_back
 from gce_spark._spark.runtime.persist import is_reshuffled, reads_plain_files, reads_text_files
-from gce_spark._spark.runtime.session import is_connect, version_of
+from gce_spark._spark.runtime.session import is_connect
 
 _NAMED_FOLDERS = ("spark_catalog", "hive_metastore")  # These put a table in a folder of its name.
 
@@ -36,10 +37,10 @@ def _why_two_passes(
         return "warnings are errors"
     if reads_text_files(df):
         return "a text file that is replaced meanwhile would give broken rows"
-    if is_connect(df.sparkSession) and version_of(df.sparkSession) < (4, 0):
-        return "Spark Connect 3.5 reports no observations"
-    if is_connect(df.sparkSession) and reads_plain_files(df):
-        return "on Spark Connect, only a second pass can tell that a file was replaced"
+    # An `Observation` would serve, but on Spark 4 the session cannot be serialized after one.
+    # That breaks the user's later work in it, such as any use of a fitted LogisticRegression.
+    if is_connect(df.sparkSession):
+        return "Spark Connect has no accumulators"
     has_probes = row_checks.needs_rows(plan) or row_checks.faults_of(df, plan).conditions
     if has_probes and is_reshuffled(df):
         return "a check would shuffle the rows again"
@@ -62,7 +63,7 @@ class OnePass:
         with falling_back():
             self._inputs = Inputs(df) if reads_plain_files(df) else None
         self._df, self._model, self._kept, self._settings = df, model, kept, settings
-        self._observation = Observation()
+        self._tallies = self._new_tallies()
 
     def probe(self, plan: Plan) -> None:
         """The checks that need neither Python nor every column."""
@@ -72,27 +73,31 @@ class OnePass:
 
     def commit(self, df: DataFrame, plan: Plan, mode: str, options: Mapping[str, str]) -> None:
         self._check_inputs()
-        self._observation = Observation()  # Each serves one attempt.
-        observed = encoding.encode(
-            self._df, self._model, self._kept, self._settings, observation=self._observation
+        self._tallies = self._new_tallies()  # Each serves one attempt.
+        tallied = encoding.encode(
+            self._df, self._model, self._kept, self._settings, tallies=self._tallies
         )
-        write_rows(observed, plan, mode, options)
+        write_rows(tallied, plan, mode, options)
 
     def survey(self, is_committed: bool) -> Survey:
         """Without a commit, Delta may not have read the rows at all."""
-        return (self._observed if is_committed else None) or self._read_again
+        return (self._written if is_committed else None) or self._read_again
+
+    def _new_tallies(self) -> Accumulator[list[dict[str, Any]]]:
+        adding: Any = AddingAccumulatorParam([])
+        return self._df.sparkSession.sparkContext.accumulator([], adding)
 
     def _check_inputs(self) -> None:
         if self._inputs:
             self._inputs.check_unchanged()
 
     @cached_property
-    def _observed(self) -> Survey | None:
+    def _written(self) -> Survey | None:
+        """None if no task has reported, since Spark only logs an accumulator's failure."""
         self._check_inputs()
-        found = encoding.observed_survey(self._observation, self._model)
-        if found is None:
-            say("Spark did not report what it wrote, so the rows are read again for the report.")
-        return found
+        # A task that Spark ran twice has reported twice.
+        tallies = {tally["partition"]: tally for tally in self._tallies.value}
+        return encoding.add_tallies(self._model, list(tallies.values())) if tallies else None
 
     @cached_property
     def _read_again(self) -> Survey:
