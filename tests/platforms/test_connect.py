@@ -13,7 +13,7 @@ from pyspark.sql import SparkSession
 
 import gce_spark as gce
 from gce_spark import ml
-from gce_spark._spark import encoding
+from gce_spark._host.progress import noting
 from tests import support
 from tests import temporal_reference as reference
 from tests.platforms import servers
@@ -214,15 +214,16 @@ def test_affinity(spark, sales, tmp_path):
     assert same_bits(stacked(rows["embedding"]), stacked(expected))
 
 
-def test_a_write_reads_its_rows_once(spark, sales, model, tmp_path, monkeypatch):
-    monkeypatch.delattr(encoding, "survey")
+def test_a_write_checks_its_rows_in_a_pass_of_their_own(spark, sales, model, tmp_path):
     rows = spark.createDataFrame(sales).selectExpr("sku", "if(id < 60, NULL, shop) AS shop")
     rows.write.save(f"{tmp_path}/in", "delta")
     df = gce.read(tmp_path / "in", spark=spark)
     gce.write(df, model, tmp_path / "t")
-    spark.sql(f"CREATE TABLE once USING delta LOCATION '{tmp_path}/t'").collect()
-    for table, options in (("once", {"mode": "append"}), (tmp_path / "t", {"mode": "overwrite"})):
-        report = gce.write(df, model, table, **options)
+    spark.sql(f"CREATE TABLE twice USING delta LOCATION '{tmp_path}/t'").collect()
+    for table, options in (("twice", {"mode": "append"}), (tmp_path / "t", {"mode": "overwrite"})):
+        with noting(notes := {}):
+            report = gce.write(df, model, table, **options)
+        assert "no accumulators" in notes["writing"]["passes_reason"]
         assert (report.rows, report.rates["shop"]["missing"]) == (600, 0.1)
 
 
