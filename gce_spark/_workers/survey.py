@@ -22,7 +22,7 @@ from gce_spark._workers.blobs import BLOB_BYTES, cut
 from gce_spark._workers.job import Batches
 
 # The first pass's rows. `kind` is a column's position for a value, or else one of these.
-SURVEY_SCHEMA = "kind int, a int, key string, b int, other string, n long, codes binary"
+SURVEY_SCHEMA = "kind int, a int, key string, b int, other string, codes binary, n long"
 ROWS, PAIR, PAIRS_SKIPPED, CELLS, CODES, CODED_ROWS = -1, -2, -3, -4, -5, -6
 # Pairs ride along with the first pass for as long as there can be no more than this many.
 FEW_PAIRS = 200_000
@@ -156,8 +156,8 @@ def _code_type(keys: int) -> np.dtype[np.unsignedinteger]:
 
 
 def _survey_rows(kind: int, counts: Ints, **given: pa.Array) -> pa.RecordBatch:
-    types = {"a": pa.int32(), "key": pa.string(), "b": pa.int32(), "other": pa.string()}
+    number, text = pa.int32(), pa.string()
+    types = {"a": number, "key": text, "b": number, "other": text, "codes": pa.binary()}
     fields = {name: given.get(name, pa.nulls(len(counts), type_)) for name, type_ in types.items()}
     kinds = np.full(len(counts), kind, np.int32)
-    codes = given.get("codes", pa.nulls(len(counts), pa.binary()))
-    return pa.RecordBatch.from_pydict({"kind": kinds, **fields, "n": counts, "codes": codes})
+    return pa.RecordBatch.from_pydict({"kind": kinds, **fields, "n": counts})
