@@ -175,6 +175,9 @@ class Timing(OptionGroup):
         "column with each row's time, for temporal features and half_life; evaluate uses it to "
         "train on earlier rows and test on later ones",
     )
+    day_first: bool | None = option(
+        None, "whether a date such as 03/04/2024 starts with its day (told from the column)"
+    )
 
 
 class TemporalOptions(OptionGroup):
@@ -211,6 +214,9 @@ class Counting(FrequencyLimits, FeatureOptions, Timing, TemporalOptions):
         "auto", "how Spark counts pairs: in Arrow batches, or with the slower explode"
     )
     label: str | None = option(None, "column to predict; it is never embedded")
+    decimal: Literal["point", "comma"] | None = option(
+        None, "decimal mark of amounts and labels that are text (told from the column)"
+    )
     numeric: Names = option(
         [], "numeric input columns for method entity and for evaluate; they are never embedded"
     )

@@ -40,12 +40,14 @@ class _Shared(Quiet, total=False):
 class CountOptions(_Shared, total=False):
     count_engine: Literal["auto", "arrow", "explode"] | None
     label: str | None
+    decimal: Literal["point", "comma"] | None
     numeric: Names | None
     group_by: Names | None
     max_group_size: int | None
     weight: str | None
     half_life: float | None
     time_column: str | None
+    day_first: bool | None
     bins: Mapping[str, int | Iterable[float]] | str | None
     fold_by: Names | None
     groups: Iterable[Names] | str | None
