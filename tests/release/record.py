@@ -1,8 +1,8 @@
-"""Record a release: its surface, and one of everything that it stores.
+"""Record one of everything that a release stores.
 
     python -m tests.release.record tests/fixtures/formatN
 
-It records what format 2 added, so change it for the next release. Run it once, with the released
+It records what format 3 added, so change it for the next release. Run it once, with the released
 commit's package first on the path. Never run it again for a release that is recorded: its files
 stand for what users have.
 """
@@ -23,106 +23,79 @@ import gce_spark as gce
 from gce_spark import ml, sklearn
 from gce_spark.mlflow import log_model
 from tests import support
-from tests.release import programs_format2 as programs
-from tests.release import surface
+from tests.release import programs_format3 as programs
 
-COLUMNS = ["sku", "shop"]
-PROBES = 8
-
-
-def record_surface(spark, folder):
-    support.sales().to_csv("sales.csv", index=False)
-    results, shapes = programs.python_program(spark)
-    found = {
-        "names": surface.names(),
-        "errors": surface.error_classes(),
-        "flags": surface.flags(),
-        "results": results,
-        "keys": surface.key_paths(shapes),
-        "reports": {
-            line: [code, surface.key_paths(report)]
-            for line, (code, report) in programs.shell_program().items()
-        },
-    }
-    sections = (
-        f"{json.dumps(name)}: {json.dumps(section, sort_keys=True)}"
-        for name, section in found.items()
-    )
-    (folder / "surface.json").write_text("{\n" + ",\n".join(sections) + "\n}\n")
+COLUMNS, ROWS = programs.COLUMNS, programs.rows()
+COUNTED, NEXT, LAST = ROWS.query("day < 9"), ROWS.query("day == 9"), ROWS.query("day == 10")
+PROBES = 5
 
 
 def record_folders(folder):
-    """Of the first three days. Returns each one's id, and a model's floats for a few rows."""
-    rows, expected = programs.rows().query("day < 4"), {}
-    for name, (columns, options) in programs.MODELS.items():
-        model = gce.fit(rows, columns, **options)
+    """Each one's id. Of a model, also the floats of later rows, of its own, and once extended."""
+    expected = {}
+    for name, options in programs.MODELS.items():
+        model = gce.fit(COUNTED, COLUMNS, **options)
         model.save(folder / "models" / name)
-        crossed = gce.encode(rows, model, cross_fit=True)["embedding"][:PROBES]
+        own = {"events": COUNTED} if "temporal" in options["features"] else {}
+        own |= {"cross_fit": True} if "affinity" in options["features"] else {}
+        counted = gce.encode(COUNTED, model, **own)["embedding"][-PROBES:]
         expected[name] = {
             "id": model.id,
             "names": model.feature_names,
-            "classes": model.info.get("statistics", {}).get("classes"),
-            "served": model.lookup(rows[:PROBES]).tolist(),
-            "cross_fitted": support.stacked(crossed).tolist(),
+            "served": model.lookup(NEXT[:PROBES]).tolist(),
+            "counted": support.stacked(counted).tolist(),
+            "extended": gce.extend(NEXT, model).lookup(LAST[:PROBES]).tolist(),
         }
-    for name, (columns, options) in programs.COUNTS.items():
-        counts = gce.count(rows, columns, **options)
+    for name, options in programs.COUNTS.items():
+        counts = gce.count(COUNTED, COLUMNS, **options)
         counts.save(folder / "counts" / name)
         expected[name] = {"id": counts.id}
     return expected
 
 
-def record_history(spark, folder):
-    """A model of day 1 is extended with days 2 and 3, and each version appends its day."""
-    rows, model, ids = programs.rows()[["id", "day", "sku", "shop", "y"]], None, []
-    rows.loc[[1, 2, 5], "sku"] = ["g0-new", "g0-waits", "g0-new"]
-    columns, options = programs.MODELS["both"]
-    for day, found in rows.query("day < 4").groupby("day"):
-        df = spark.createDataFrame(found).coalesce(1)
-        model = gce.extend(df, model) if model else gce.fit(df, columns, min_count=2, **options)
-        model.save(folder / "history", overwrite=True)
-        gce.write(df, model, folder / "table", mode="append", run_id=f"day {day}", cross_fit=True)
-        ids.append(model.id)
-    rows.to_parquet(folder / "history.parquet")
-    return ids
+def record_table(spark, folder):
+    """A backfill of seven days, and a night that encodes the eighth and extends the model."""
+    places = {"model": folder / "history", "output": folder / "table"}
+    past, night = (
+        spark.createDataFrame(ROWS.query(days)).coalesce(1) for days in ("day < 8", "day == 8")
+    )
+    gce.run(past, COLUMNS, keep=["id", "day"], **places, **programs.TEMPORAL)
+    gce.write(night, *places.values(), keep=["id", "day"], mode="append", run_id="day 8")
+    gce.extend(night, places["model"]).save(places["model"], overwrite=True)
+    return list(gce.history(places["model"])["id"])
 
 
 def record_stored(spark, folder):
-    expected = {"folders": record_folders(folder), "history": record_history(spark, folder)}
-    sales = support.sales(120, groups=2)
-    rows, labels, df = sales[COLUMNS], sales["y"], spark.createDataFrame(sales).coalesce(1)
-    model, features = gce.load(folder / "models/both"), ["vectors", "statistics"]
-    gce.export(model, folder / "lookup", spark=spark, typed=True, with_ids=True)
+    expected = {"folders": record_folders(folder), "history": record_table(spark, folder)}
+    model = gce.load(folder / "models/all")
+    gce.export(model, folder / "lookup", spark=spark)
 
-    embedder = ml.CategoricalEmbedder(
-        inputCols=COLUMNS, dim=3, features=features, labelCol="y", foldBy=["id"], maxCells=500
+    timed = ml.CategoricalEmbedder(
+        inputCols=COLUMNS, features=["temporal"], labelCol="liked", timeCol="at"
     )
-    fitted = Pipeline(stages=[embedder, LogisticRegression(labelCol="y", maxIter=5)]).fit(df)
+    pipeline = Pipeline(stages=[timed, LogisticRegression(labelCol="liked", maxIter=5)])
+    fitted = pipeline.fit(spark.createDataFrame(COUNTED).coalesce(1))
     fitted.save(str(folder / "pipeline"))
-    embedder.save(str(folder / "stage"))
+    ml.CategoricalEmbedder(inputCols=COLUMNS, dim=3, labelCol="liked").save(str(folder / "stage"))
 
+    inputs, labels = COUNTED[[*COLUMNS, "at"]], COUNTED["liked"]
     objects = {
-        "embedder": sklearn.CategoricalEmbedder(dim=3, features=features).fit(rows, labels),
-        "classifier": sklearn.EntityClassifier(dim=2, hidden=4, epochs=3).fit(rows, labels),
-        "regressor": sklearn.EntityRegressor(dim=2, hidden=4, epochs=3).fit(rows, labels),
-        "model": model,
-        "counts": gce.load(folder / "counts/sums"),
-        "report": gce.WriteReport("t", 0, 60, False, model.id, {}, "spark", "it was asked for"),
-        "evaluation": gce.evaluate(sales, COLUMNS, label="y", classifiers="linear", folds=2),
+        "temporal": sklearn.CategoricalEmbedder(features=["temporal"], time_column="at"),
+        "affinity": sklearn.CategoricalEmbedder(columns=COLUMNS, features=["affinity"], dim=3),
+        "vectors": sklearn.CategoricalEmbedder(columns=COLUMNS),
     }
+    for name, embedder in objects.items():
+        expected[name] = embedder.fit(inputs, labels).transform(NEXT[inputs.columns][:PROBES])
+        expected[name] = expected[name].tolist()
+    objects |= {"model": model, "counts": gce.load(folder / "counts/periods")}
     (folder / "objects.pickle").write_bytes(pickle.dumps(objects))
 
     with mlflow.start_run():
         logged = mlflow.artifacts.download_artifacts(log_model(model).model_uri)
     shutil.copytree(logged, folder / "mlflow", ignore=shutil.ignore_patterns("code"))
 
-    chances = fitted.transform(spark.createDataFrame(rows[:PROBES])).collect()
-    expected |= {
-        "pipeline": [row["probability"][1] for row in chances],
-        "embedder": objects["embedder"].transform(rows[:PROBES]).tolist(),
-        "classifier": objects["classifier"].predict_proba(rows[:PROBES]).tolist(),
-        "regressor": objects["regressor"].predict(rows[:PROBES]).tolist(),
-    }
+    chances = fitted.transform(spark.createDataFrame(NEXT[:PROBES])).collect()
+    expected["pipeline"] = [row["probability"][1] for row in chances]
     (folder / "stored.json").write_text(json.dumps(expected))
 
 
@@ -135,9 +108,7 @@ if __name__ == "__main__":
             "MLFLOW_DISABLE_TELEMETRY": "true",
             "MLFLOW_TRACKING_URI": Path("mlruns").resolve().as_uri(),
         }
-        support.sales().to_parquet("any.parquet")
-        session = gce.read("any.parquet").sparkSession
-        record_surface(session, target)
-        record_stored(session, target)
+        ROWS[["id"]].to_parquet("any.parquet")
+        record_stored(gce.read("any.parquet").sparkSession, target)
     for litter in [*target.rglob(".*.crc"), *target.rglob(".lock")]:
         litter.unlink()
