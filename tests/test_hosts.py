@@ -8,6 +8,8 @@ import pytest
 
 from gce_spark._api.model import model_record
 from gce_spark._host import extras, memory
+from gce_spark._spark.runtime import persist
+from gce_spark._store import files
 from gce_spark._store.paths import as_pyarrow_uri
 from gce_spark._workers.broadcast import pack
 from gce_spark.errors import GceWarning, MissingExtraError
@@ -71,6 +73,46 @@ def test_a_nested_cgroups_limit_is_found(tmp_path):
         save(tmp_path, limit, f"sys/fs/cgroup/{group}/memory.max")
         save(tmp_path, "anon 100\n", f"sys/fs/cgroup/{group}/memory.stat")
     assert sorted(memory._containers(tmp_path)) == [(4_000, 100), (9_000, 100)]
+
+
+@pytest.mark.parametrize(
+    ("mount", "is_kept"),
+    [
+        ("fuse /dev/fuse rw,user_id=0", True),
+        ("fuse.gcsfuse bucket rw", True),
+        ("nfs host:/models rw,nolock,local_lock=all,addr=127.0.0.1", True),
+        ("nfs4 host:/fuse rw,local_lock=none", False),
+        ("ext4 /dev/sda1 rw", False),
+    ],
+)
+def test_a_lock_that_other_hosts_may_not_see_frees_no_files(
+    model, refit, tmp_path, monkeypatch, mount, is_kept
+):
+    device = f"{os.major(tmp_path.stat().st_dev)}:{os.minor(tmp_path.stat().st_dev)}"
+    mounts = f"7 1 {device}9 / /other rw - fuse x rw\n8 1 {device} / / rw shared:1 - {mount}\n"
+    monkeypatch.setattr(files, "_MOUNTS", save(tmp_path, mounts, "mountinfo"))
+    model.save(tmp_path / "m")
+    (vectors,) = tmp_path.glob("m/vectors-*")
+    refit.save(tmp_path / "m", overwrite=True, keep_versions=1)
+    assert vectors.exists() == is_kept
+
+
+@pytest.mark.parametrize(
+    ("line", "is_shuffle"),
+    [
+        ("Exchange RoundRobinPartitioning(3), REPARTITION_BY_NUM", True),
+        ("   +- CometExchange hashpartitioning(a#1, 200), CometNativeShuffle", True),
+        (":  +- CometColumnarExchange RoundRobinPartitioning(3)", True),
+        ("   +- PhotonShuffleExchangeSink hashpartitioning(a#1, 200)", True),
+        ("+- CometCollectLimit 5", True),
+        ("+- CometBroadcastExchange [a#1]", False),
+        ("+- ReusedExchange [a#2], BroadcastExchange HashedRelationBroadcastMode", False),
+        ("+- *(1) Project [Exchange#1, StockExchange#2]", False),
+    ],
+)
+def test_a_shuffle_is_found_in_any_engines_plan(monkeypatch, line, is_shuffle):
+    monkeypatch.setattr(persist, "_plan_of", "AdaptiveSparkPlan isFinalPlan=false\n{}".format)
+    assert persist.is_reshuffled(line) == is_shuffle
 
 
 def test_an_old_library_is_refused_at_once(monkeypatch):

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import os
+import re
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
 
 import pyarrow as pa
 from pyarrow import fs
@@ -14,6 +16,9 @@ from gce_spark._store.paths import locate
 from gce_spark.errors import StorageError
 
 PathLike = str | os.PathLike[str]
+_MOUNTS = Path("/proc/self/mountinfo")
+# A mount's type and options, where `flock` may succeed without any other host hearing of it.
+_HOST_LOCKS = re.compile(r"^(fuse|virtiofs)|,(local_lock=(all|flock)|localflock)\b")
 
 
 def write_file(path: PathLike, data: bytes | pa.Buffer) -> None:
@@ -59,6 +64,14 @@ def exists(path: PathLike) -> bool:
     return bool(filesystem.get_file_info(inside).type != fs.FileType.NotFound)
 
 
+def _locks_one_host(path: str) -> bool:
+    if not _MOUNTS.exists():  # Only Linux tells.
+        return False
+    device = os.stat(path).st_dev
+    pattern = rf"(?m)^\d+ \d+ {os.major(device)}:{os.minor(device)} .* - (.*)"
+    return any(map(_HOST_LOCKS.search, re.findall(pattern, _MOUNTS.read_text("latin-1"))))
+
+
 class Directory:
     def __init__(self, path: PathLike) -> None:
         self.shown = os.fspath(path)
@@ -97,7 +110,7 @@ class Directory:
                     fcntl.flock(
                         stack.enter_context(open(f"{self.root}/.lock", "ab")), fcntl.LOCK_EX
                     )
-                    self.is_locked = True
+                    self.is_locked = not _locks_one_host(self.root)
             try:
                 yield
             finally:
@@ -151,6 +164,11 @@ class Directory:
             if self.filesystem.type_name == "hdfs":  # libhdfs refuses a target that exists.
                 self.delete(name)
             self.filesystem.move(draft, path)
+        except pa.ArrowNotImplementedError:  # Azure renames only in a hierarchical namespace.
+            try:
+                self.filesystem.copy_file(draft, path)
+            finally:
+                self.delete(draft_name)
         except OSError:
             self.delete(draft_name)
             raise

@@ -13,10 +13,16 @@ from pyspark.sql import DataFrame
 from gce_spark._spark.runtime.failures import from_spark
 from gce_spark._spark.runtime.session import is_connect
 
+# An operator's name begins its line. Other engines add to it: CometExchange, or Photon's
+# PhotonShuffleExchangeSink.
+_SHUFFLE = re.compile(
+    r"(?m)^[\W\d]*(?!\w*Broadcast|Reused)[A-Za-z]*(Exchange|CollectLimit|TakeOrderedAndProject)"
+)
+
 
 def is_reshuffled(df: DataFrame) -> bool:
     """Whether each pass may deal the rows out anew."""
-    return bool(re.search(r"\b(Exchange|CollectLimit|TakeOrderedAndProject)\b", _plan_of(df)))
+    return bool(_SHUFFLE.search(_plan_of(df)))
 
 
 def reads_text_files(df: DataFrame) -> bool:
