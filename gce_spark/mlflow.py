@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import re
 import tempfile
 from functools import cache
@@ -53,6 +54,7 @@ def log_model(
         options["model_config"] = {"named": True, **options.get("model_config", {})}
     identity = {"id": model.id, "space_id": model.space_id, "width": model.width}
     defaults = {
+        "artifact_path" if mlflow.__version__.startswith("2.") else "name": name,
         "signature": mlflow.models.ModelSignature(Schema([*specs]), outputs),
         "code_paths": [str(Path(__file__).parent)],
         "pip_requirements": [f"{p}=={metadata.version(p)}" for p in ("numpy", "pandas", "pyarrow")],
@@ -62,7 +64,7 @@ def log_model(
         folder = f"{scratch}/model"
         model.save(f"file:{folder}")
         return mlflow.pyfunc.log_model(
-            name=name, loader_module=__name__, data_path=folder, **defaults | options
+            loader_module=__name__, data_path=folder, **defaults | options
         )
 
 
@@ -106,24 +108,41 @@ class _Served:
 def _leave_any_type_alone() -> None:
     """Have MLflow pass on unchanged what a signature of nothing but AnyType accepts.
 
-    It refuses CSV bodies for such a signature, and rebuilds each column in a way that turns
-    integers beside a null into floats. It has no setting for either.
+    It has no setting for that. It rebuilds each column in a way that turns integers beside a null
+    into floats. It refuses CSV requests, and in a CSV file reads `NA` as missing and `007` as 7.
     """
     from mlflow.models import utils
-    from mlflow.types.schema import AnyType, Schema
+    from mlflow.pyfunc import scoring_server
+    from mlflow.types.schema import AnyType
 
     def is_free(schema: Any) -> bool:
         return all(isinstance(spec.type, AnyType) for spec in schema.inputs)
 
-    def csv_types(schema: Any) -> Any:
-        return [object] * len(schema.inputs) if is_free(schema) else typed(schema)
+    def parse(csv_input: Any, schema: Any = None) -> Any:
+        # `mlflow models predict` loads this model alone, and gives a file without its signature.
+        is_ours = is_free(schema) if schema else not isinstance(csv_input, io.StringIO)
+        return _read_text_cells(csv_input) if is_ours else parsed(csv_input, schema)
 
     def enforce(frame: Any, schema: Any) -> Any:
         return frame if is_free(schema) else enforced(frame, schema)  # type: ignore[misc]
 
-    typed, enforced = Schema.pandas_types, getattr(utils, "_enforce_named_col_schema", None)
-    setattr(Schema, "pandas_types", csv_types)  # noqa: B010
+    parsed, enforced = (
+        scoring_server.parse_csv_input,
+        getattr(utils, "_enforce_named_col_schema", None),
+    )
+    setattr(scoring_server, "parse_csv_input", parse)  # noqa: B010
     setattr(utils, "_enforce_named_col_schema", enforce)  # noqa: B010
+
+
+def _read_text_cells(csv: Any) -> pd.DataFrame:
+    """Only empty fields are missing. The header is read as a row, so a longer row is an error."""
+    from mlflow import MlflowException
+
+    try:
+        cells = pd.read_csv(csv, header=None, dtype=object, keep_default_na=False, na_values=[""])
+    except ValueError as error:
+        raise MlflowException.invalid_parameter_value(f"The input is not CSV: {error}") from error
+    return pd.DataFrame(cells[1:].to_numpy(), columns=list(cells.iloc[0].fillna("")))
 
 
 def _load_pyfunc(path: str, model_config: dict[str, Any] | None = None) -> _Served:
