@@ -18,6 +18,9 @@ variables:
   spark_version:
     description: An ML runtime, which has torch. For a GPU driver, take its gpu-ml twin.
     default: 16.4.x-cpu-ml-scala2.12
+  runtime_engine:
+    description: STANDARD or PHOTON. Photon costs more, and does not run this job's Python code.
+    default: STANDARD
   worker_type:
     description: This is AWS's name. Azure has Standard_D4ds_v5, and GCP n2-highmem-4.
     default: i3.xlarge
@@ -46,6 +49,7 @@ resources:
             - whl: ../../dist/*.whl
           new_cluster:
             spark_version: ${var.spark_version}
+            runtime_engine: ${var.runtime_engine}
             node_type_id: ${var.worker_type}
             driver_node_type_id: ${var.driver_type}
             num_workers: 2
