@@ -22,7 +22,7 @@ def load(path: str | os.PathLike[str], *, version: str | None = None, quiet: boo
     `version` is the id of an earlier model in the folder's `history`, or the start of one. Every
     file is checked against its checksum. No pickle is involved. Nothing is printed, `quiet` or not.
     """
-    record = codecs.unpack(folders.read(path, version))
+    record = codecs.unpack(folders.read(path, version), folders.name_of(path))
     return Counts(record) if isinstance(record, CountsRecord) else Model(record)
 
 

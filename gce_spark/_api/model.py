@@ -152,8 +152,12 @@ class Model:
 
         The model that is replaced stays in the folder's `history`, which holds the latest
         `keep_versions` (100).
+
+        A fit replaces whatever is there. A model that was made from one of the folder's is refused
+        if the folder has moved on since, as it does when another job saves an extension.
         """
-        folders.save(path, codecs.pack(self._record), overwrite=overwrite, keep=keep_versions)
+        stored, bases = codecs.pack(self._record), self._record.expected_in(folders.name_of(path))
+        folders.save(path, stored, overwrite=overwrite, keep=keep_versions, bases=bases)
 
     def __repr__(self) -> str:
         method, values = self._record.method, self._record.offsets[-1]

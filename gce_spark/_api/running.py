@@ -18,6 +18,7 @@ from gce_spark._api.training import check_fit, fit_model
 from gce_spark._frames.frame import AnyFrame
 from gce_spark._host.messages import warn
 from gce_spark._host.progress import say
+from gce_spark._model.record import SHORT_ID
 from gce_spark._options.calls import ForRun, ForWrite
 from gce_spark._options.documenting import lists_options
 from gce_spark._options.keywords import RunOptions
@@ -25,7 +26,14 @@ from gce_spark._options.kinds import split
 from gce_spark._options.resolving import resolve_options
 from gce_spark._spark.delta.report import WriteReport
 from gce_spark._store import codecs, folders
-from gce_spark.errors import DataCheckError, InputError, SettingsError, StorageError, WriteError
+from gce_spark.errors import (
+    DataCheckError,
+    GceError,
+    InputError,
+    SettingsError,
+    StorageError,
+    WriteError,
+)
 
 if TYPE_CHECKING:
     from gce_spark._spark.delta.writing import Write
@@ -112,7 +120,10 @@ def fit_and_write(
             version.drop()
         raise
     for version in staged:
-        (version.drop if report.skipped else version.publish)()
+        if report.skipped:
+            version.drop()
+        elif not version.publish():
+            raise GceError(f"The rows are in {output}. {_overtaken(folder, record.id)}")
     return report
 
 
@@ -125,6 +136,13 @@ def prepare_output(
 
     space = space_of(write.plan.table.schema) if write.plan.table else None
     if space and (staged := folders.left_staged(folder, space)):
-        say(f"A run was killed after its commit to {output}. Its model becomes current now.")
-        staged.publish()
+        outcome = "Its model is current now." if staged.publish() else _overtaken(folder, space)
+        say(f"A run was killed after its commit to {output}. {outcome}")
     return write
+
+
+def _overtaken(folder: str, model_id: str) -> str:
+    return (
+        f"Another model has been saved in {folder} since, and stays current. To go on with the "
+        f"table's, run `gce-spark rollback {folder} {model_id[:SHORT_ID]}`, and extend that."
+    )

@@ -82,4 +82,4 @@ def extend_model(
         model,
         parent=base.parent if model.id == base.id else base.id,
         recorded_lineage=lineage if anchor == 1 else (),
-    )
+    ).made_from(base)

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,6 +26,17 @@ from gce_spark.errors import InputError
 SHORT_ID = 12
 
 
+def revision_of(model_id: str, info: Mapping[str, Any]) -> str:
+    """Finer than the id, which an extension keeps if it adds only to the backlog."""
+    text = " ".join([model_id, *info.get("counted", ())])
+    return hashlib.sha256(text.encode()).hexdigest()[:SHORT_ID]
+
+
+class Origin(NamedTuple):
+    folder: str
+    revision: str  # that was read from it
+
+
 @dataclass(frozen=True, eq=False)
 class ModelRecord(Columnar):
     parts: Mapping[str, Part]  # by family, in the order of their floats
@@ -35,6 +47,9 @@ class ModelRecord(Columnar):
     parent: str | None = None
     backlogs: tuple[Backlog, ...] = ()  # one for each column, or none
     recorded_lineage: tuple[str, ...] = ()  # Release 0.1.0 recorded none.
+    # The revisions that it was made from, back to one that was fitted or read from a folder.
+    bases: tuple[str, ...] = ()
+    origin: Origin | None = None  # of this record, or else of its first base. It is not stored.
 
     @cached_property
     def id(self) -> str:
@@ -80,6 +95,25 @@ class ModelRecord(Columnar):
             return self.recorded_lineage
         ids = [self.parent, self.id] if self.parent and self.id != self.space_id else [self.id]
         return tuple(found[:SHORT_ID] for found in ids)
+
+    @property
+    def revision(self) -> str:
+        return revision_of(self.id, self.info)
+
+    @property
+    def is_as_read(self) -> bool:
+        return self.origin is not None and self.origin.revision == self.revision
+
+    def made_from(self, base: ModelRecord) -> ModelRecord:
+        earlier = () if base.is_as_read else base.bases
+        return replace(self, bases=(*earlier, base.revision), origin=base.origin)
+
+    def expected_in(self, folder: str) -> tuple[str, ...]:
+        """The revisions that a save there may replace, if the folder has ever held one of them."""
+        if self.origin and self.origin.folder == folder:
+            return (self.revision,) if self.is_as_read else self.bases
+        # Whoever extends one folder's model into another folder means to replace what is there.
+        return () if self.origin and not self.is_as_read else self.bases
 
     @property
     def whole_id(self) -> str:

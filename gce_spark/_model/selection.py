@@ -32,7 +32,7 @@ def select_columns(model: ModelRecord, columns: Sequence[str]) -> ModelRecord:
         model.space_id,
         model.parent,
         recorded_lineage=model.lineage,
-    )
+    ).made_from(model)
     for part in model.parts.values():
         selection = part.select(chosen, selection)
     return selection

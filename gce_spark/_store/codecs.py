@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any, Protocol
 
 from gce_spark._counts.record import CountsRecord
-from gce_spark._model.record import ModelRecord
+from gce_spark._model.record import ModelRecord, Origin, revision_of
 from gce_spark._store import format1, format2, format3
 from gce_spark._store.stored import Fields, Stored, Tables
 
@@ -29,9 +30,13 @@ def pack(record: CountsRecord | ModelRecord) -> Stored:
     return Stored("model", version, *CODECS[version].pack_model(record))
 
 
-def unpack(stored: Stored) -> Any:
+def unpack(stored: Stored, folder: str | None = None) -> Any:
     codec = CODECS[stored.version]
     read = codec.unpack_counts if stored.kind == "counts" else codec.unpack_model
     record = read(stored.fields, stored.tables)
+    if folder and isinstance(record, ModelRecord):
+        record = replace(
+            record, origin=Origin(folder, revision_of(stored.fields["id"], record.info))
+        )
     vars(record)["id"] = stored.fields["id"]  # Spares hashing it all again.
     return record

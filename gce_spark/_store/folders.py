@@ -6,11 +6,14 @@ what switches from one to the next. Writers take turns, where the file system ha
 
 from __future__ import annotations
 
+import os
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
 from pyarrow import fs
 
+from gce_spark._model.record import SHORT_ID, revision_of
 from gce_spark._store import history
 from gce_spark._store.files import Directory, PathLike
 from gce_spark._store.manifests import (
@@ -24,20 +27,40 @@ from gce_spark._store.manifests import (
     read_manifest,
     read_version,
 )
-from gce_spark._store.paths import check_durable
+from gce_spark._store.paths import check_durable, local_path, qualify
 from gce_spark._store.stored import Stored
 from gce_spark.errors import SettingsError, StorageError
 
 KEPT_MODELS = 100
+_REMEMBERED = 1_000
 _OVERWRITE = {"model": "--overwrite-model", "counts": "--overwrite-counts"}
 
 
-def save(path: PathLike, stored: Stored, *, overwrite: bool, keep: int | None = None) -> None:
+def save(
+    path: PathLike,
+    stored: Stored,
+    *,
+    overwrite: bool,
+    keep: int | None = None,
+    bases: Sequence[str] = (),
+) -> None:
+    """If the folder has held any of the revisions `bases`, one of them must be current."""
     folder = _open_folder(path, stored.kind, overwrite, keep)
     with folder.errors("write"), folder.locked():
         current = _occupant(folder, stored.kind, overwrite)
+        _check_base(folder, stored, current, bases)
         if manifest := _put(folder, stored, current, overwrite):
+            if not folder.is_locked:  # Another writer may have finished during the upload.
+                current = _readable(folder)
+                _check_base(folder, stored, current, bases)
             _publish(folder, manifest, current, keep)
+
+
+def name_of(path: PathLike) -> str:
+    """One spelling for one folder, without the scheme, since s3 and s3a are one store."""
+    if local := local_path(text := os.fspath(path)):
+        return os.path.realpath(local)
+    return qualify(text).partition(":")[2].rstrip("/")
 
 
 @dataclass(frozen=True)
@@ -49,10 +72,16 @@ class Staged:
     keep: int | None
     is_first: bool = False  # A folder's first version is current at once, since it replaces none.
 
-    def publish(self) -> None:
-        if self.manifest and not self.is_first:
-            with self.folder.errors("write"), self.folder.locked():
-                _publish(self.folder, self.manifest, _readable(self.folder), self.keep)
+    def publish(self) -> bool:
+        """Replaces no version that was saved after it. False if that is of another space."""
+        if not self.manifest or self.is_first:
+            return True
+        with self.folder.errors("write"), self.folder.locked():
+            current = _readable(self.folder)
+            if current and history.sequence_of(current) > history.sequence_of(self.manifest):
+                return bool(current["space_id"] == self.manifest["space_id"])
+            _publish(self.folder, self.manifest, current, self.keep)
+            return True
 
     def drop(self) -> None:
         if self.manifest is None:
@@ -154,21 +183,43 @@ def _open_folder(path: PathLike, kind: str, overwrite: bool, keep: int | None) -
     return folder
 
 
+def _check_base(
+    folder: Directory, stored: Stored, current: Manifest | None, bases: Sequence[str]
+) -> None:
+    if current is None or _revision(current) in (*bases, _revision(stored.fields)):
+        return
+    if bases and not set(bases).isdisjoint(_held(_all(folder))):
+        raise StorageError(
+            f"{folder.shown} has moved on to model {current['id'][:SHORT_ID]} since this one was "
+            "made from it, and saving would undo that. Load the folder again, and repeat the "
+            "extension. To go back on purpose, use `gce-spark rollback`."
+        )
+
+
 def _put(
     folder: Directory, stored: Stored, current: Manifest | None, overwrite: bool
 ) -> Manifest | None:
     """Write a version's files, unless it is there already."""
     if current is not None and not overwrite:
-        if any(current.get(key) != stored.fields.get(key) for key in ("id", "space_id")):
+        is_same_space = current.get("space_id") == stored.fields.get("space_id")
+        if not is_same_space or _revision(current) != _revision(stored.fields):
             raise occupied_error(folder.shown, stored.kind)
-        if current["info"].get("counted") != stored.fields["info"].get("counted"):
-            raise occupied_error(
-                folder.shown, stored.kind
-            )  # The id leaves out the values that wait.
         if is_whole(folder, *current["files"].values()):
             return None
-    sequence = max(map(history.sequence_of, _all(folder)), default=0) + 1
-    return put_version(folder, stored, current, sequence)
+    known = _all(folder)
+    sequence = max(map(history.sequence_of, known), default=0) + 1
+    earlier = {"earlier": _held(known)[-_REMEMBERED:]} if known else {}
+    return put_version(folder, stored, current, {"sequence": sequence, **earlier})
+
+
+def _revision(manifest: Manifest) -> str:
+    return revision_of(manifest["id"], manifest["info"])
+
+
+def _held(known: list[Manifest]) -> list[str]:
+    """The revisions that the folder has held, oldest first, whether or not it still keeps them."""
+    revisions = (r for m in known for r in (*m.get("earlier", ()), _revision(m)))
+    return list(dict.fromkeys(revisions))
 
 
 def _publish(

@@ -86,6 +86,8 @@ def pack_without_blocks(model: ModelRecord) -> tuple[Fields, Tables]:
     }
     if model.recorded_lineage:
         fields["line"] = list(model.recorded_lineage)
+    if model.bases:
+        fields["bases"] = list(model.bases)
     return fields, {
         "nodes": nodes_table(model.vocabularies),
         "groups": pa.table({"group": model.super_nodes}),
@@ -105,6 +107,7 @@ def unpack_without_blocks(fields: Fields, tables: Tables) -> ModelRecord:
         fields["parent"],
         backlogs=_read_backlogs(tables, len(fields["columns"])),
         recorded_lineage=tuple(fields.get("line", ())),
+        bases=tuple(fields.get("bases", ())),
     )
 
 

@@ -6,6 +6,7 @@ import hashlib
 import json
 import re
 import uuid
+from collections.abc import Mapping
 from contextlib import suppress
 from datetime import datetime, timezone
 from importlib import metadata
@@ -73,15 +74,18 @@ def is_whole(folder: Directory, *entries: dict[str, Any]) -> bool:
 
 
 def put_version(
-    folder: Directory, stored: Stored, current: Manifest | None, sequence: int
+    folder: Directory, stored: Stored, current: Manifest | None, place: Mapping[str, Any]
 ) -> Manifest:
-    """Write the files that `current` does not have already, and return their manifest."""
+    """Write the files that `current` does not have already, and return their manifest.
+
+    `place` holds the keys that say where in the folder's history it stands.
+    """
     shared = {entry["sha256"]: entry for entry in (current["files"].values() if current else [])}
     manifest = {
         "format": f"gce_spark.{stored.kind}",
         "format_version": stored.version,
         **stored.fields,
-        "sequence": sequence,
+        **place,
         "created": datetime.now(timezone.utc).isoformat(timespec="seconds"),
         "versions": _versions(),
         "files": {n: _put_table(folder, n, table, shared) for n, table in stored.tables.items()},
