@@ -118,7 +118,7 @@ def test_other_things_are_never_replaced(saved, model, sales, tmp_path):
         ("nodes-*", None, r"nodes-\w+\.parquet is missing"),
         ("manifest.json", lambda data: data[:99], "manifest.json is cut short"),
         ("manifest.json", lambda data: data.replace(b'"sku"', b'"SKU"'), "checksum"),
-        ("manifest.json", lambda data: data.replace(b'_version": 1', b'_version": 99'), "Upgrade"),
+        ("manifest.json", lambda data: data.replace(b'_version": 4', b'_version": 99'), "Upgrade"),
         ("manifest.json", None, "no model or counts folder"),
     ],
 )

@@ -32,7 +32,6 @@ class Part:
 
     family: ClassVar[str]
     block_types: ClassVar[tuple[type[Block], ...]]
-    format_version: ClassVar[int] = 2  # the first that can hold it
     export_kind: ClassVar[str] = "cell"  # of the rows that the SQL join matches
     uses_pairs: ClassVar[bool] = False
     cross_fits: ClassVar[bool] = False

@@ -25,14 +25,6 @@ from gce_spark.errors import StorageError
 _KIND = "vectors"  # of the only blocks that it holds
 
 
-def holds(record: CountsRecord | ModelRecord) -> bool:
-    if any(v.is_bag or v.edges is not None for v in record.vocabularies):
-        return False
-    if isinstance(record, CountsRecord):
-        return not record.aggregates and record.basket_spec is None
-    return all(block.kind == _KIND for block in record.blocks)
-
-
 def pack_counts(counts: CountsRecord) -> tuple[Fields, Tables]:
     tables = {"nodes": nodes_table(counts.vocabularies), "pairs": pairs_table(counts.pairs)}
     return {"id": counts.id, "columns": counts.columns, "info": counts.info}, tables
@@ -42,11 +34,6 @@ def unpack_counts(fields: Fields, tables: Tables) -> CountsRecord:
     vocabularies = read_nodes(tables["nodes"], fields["columns"])
     rows = int(vocabularies[0].counts.sum())
     return CountsRecord(vocabularies, read_pairs(tables["pairs"]), rows, fields["info"])
-
-
-def pack_model(model: ModelRecord) -> tuple[Fields, Tables]:
-    fields, tables = pack_without_blocks(model)
-    return fields, tables | {_KIND: pa.concat_tables(block.stored()[1] for block in model.blocks)}
 
 
 def unpack_model(fields: Fields, tables: Tables) -> ModelRecord:

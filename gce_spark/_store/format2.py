@@ -1,4 +1,4 @@
-"""Format 2: aggregates, and models of any blocks. docs/storage.md describes it."""
+"""The layout of formats 2 to 4: aggregates, and models of any blocks. See docs/storage.md."""
 
 from __future__ import annotations
 
@@ -14,11 +14,6 @@ from gce_spark._model.registry import part_types
 from gce_spark._store import format1
 from gce_spark._store.stored import Fields, Tables
 from gce_spark._values.vocabulary import Columnar, Vocabulary
-
-
-def holds(record: CountsRecord | ModelRecord) -> bool:
-    families = record.families if isinstance(record, CountsRecord) else record.parts
-    return all(part_types()[name].format_version <= 2 for name in families)
 
 
 def pack_counts(counts: CountsRecord) -> tuple[Fields, Tables]:

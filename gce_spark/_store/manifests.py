@@ -15,7 +15,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from gce_spark._store.codecs import CODECS
+from gce_spark._store.codecs import FORMAT
 from gce_spark._store.files import Directory
 from gce_spark._store.stored import Stored, Tables
 from gce_spark.errors import StorageError
@@ -35,7 +35,7 @@ def read_manifest(folder: Directory, name: str = MANIFEST) -> Manifest | None:
     try:
         manifest = json.loads(data.to_pybytes())
         ours, version = manifest["format"].startswith("gce_spark."), manifest["format_version"]
-        newer, checksum = ours and version > max(CODECS), _checksum(manifest)
+        newer, checksum = ours and version > FORMAT, _checksum(manifest)
     except RecursionError:
         raise _damage_error(
             folder, f"{name} is nested past the limit of {_DEEPEST} levels"
@@ -45,7 +45,7 @@ def read_manifest(folder: Directory, name: str = MANIFEST) -> Manifest | None:
     if newer:
         raise StorageError(
             f"{folder.shown} has format version {version}, and this gce_spark reads up to "
-            f"{max(CODECS)}. Upgrade gce_spark."
+            f"{FORMAT}. Upgrade gce_spark."
         )
     if _depth(manifest) > _DEEPEST:
         raise _damage_error(folder, f"{name} is nested past the limit of {_DEEPEST} levels")

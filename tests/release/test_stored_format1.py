@@ -5,7 +5,6 @@ import pickle
 import shutil
 
 import numpy as np
-import pandas as pd
 import pytest
 from pyspark.ml import PipelineModel
 
@@ -14,7 +13,6 @@ from gce_spark import ml
 from tests import support
 from tests.support import ROOT, read_delta, same_bits, stacked
 
-RELEASE = "f9f1da9"
 FIXTURES = ROOT / "tests/fixtures/format1"
 EXPECTED = json.loads((FIXTURES / "stored.json").read_text())
 VECTORS = np.array(EXPECTED["vectors"], np.float32)
@@ -99,25 +97,3 @@ def test_a_logged_mlflow_model_gives_the_same_vectors(copy, local_mlflow):
     logged = copy("mlflow")
     (logged / "code").mkdir()
     assert same_bits(mlflow.pyfunc.load_model(str(logged)).predict(PROBES), VECTORS)
-
-
-def test_the_release_opens_what_is_saved_today(released_package, model, sales, tmp_path):
-    """A serving host may be upgraded later than the job that feeds it."""
-    model.save(tmp_path / "m")
-    new = pd.concat([sales, pd.DataFrame({"sku": ["new"], "shop": ["g0-s0"]})])
-    extended = gce.extend(new, model)
-    extended.save(tmp_path / "m", overwrite=True)
-    counts = gce.count(sales, "sku,shop")
-    counts.save(tmp_path / "c")
-    code = (
-        "import sys, gce_spark as gce\n"
-        "assert gce.__file__.startswith(sys.argv[1])\n"
-        "found = gce.load(sys.argv[2]).lookup([{'sku': 'new', 'shop': None}])\n"
-        "print(found.tobytes().hex(), gce.load(sys.argv[3]).id)"
-    )
-    package = released_package(RELEASE)
-    out = support.python(code, package, tmp_path / "m", tmp_path / "c", cwd=package)
-    assert out.split() == [
-        extended.lookup([{"sku": "new", "shop": None}]).tobytes().hex(),
-        counts.id,
-    ]

@@ -142,17 +142,3 @@ def test_the_same_rows_and_seed_give_the_releases_id(released_package, tmp_path)
     package = released_package(RELEASE)
     out = support.python(code, package, tmp_path / "rows.pickle", cwd=package)
     assert out.strip() == gce.fit(COUNTED, columns, **options).id
-
-
-def test_the_release_serves_what_is_saved_today(released_package, tmp_path):
-    columns, options = programs.MODELS["both"]
-    model = gce.extend(LATER, gce.fit(COUNTED, columns, **options))
-    model.save(tmp_path / "m")
-    row, package = {"sku": "g1-p1", "shop": None}, released_package(RELEASE)
-    code = (
-        "import sys, gce_spark as gce\n"
-        "assert gce.__file__.startswith(sys.argv[1])\n"
-        f"print(gce.load(sys.argv[2]).lookup([{row}]).tobytes().hex())"
-    )
-    out = support.python(code, package, tmp_path / "m", cwd=package)
-    assert out.strip() == model.lookup([row]).tobytes().hex()

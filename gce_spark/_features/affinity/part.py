@@ -33,7 +33,6 @@ NO_PAIR = "No pair's affinity lowers the out-of-fold error, so each column has o
 class AffinityPart(Part):
     family = "affinity"
     block_types = (Effects, Affinity)
-    format_version = 3
     cross_fits = True
     read_aggregate = staticmethod(read_affinity_sums)
 

@@ -68,7 +68,6 @@ class Temporal:
 class TemporalPart(Part):
     family = "temporal"
     block_types = (Temporal,)
-    format_version = 3
     read_aggregate = staticmethod(read_state)
 
     from_events: History | None = None  # in place of the state's own, while rows are backfilled

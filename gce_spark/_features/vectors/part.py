@@ -25,7 +25,6 @@ if TYPE_CHECKING:
 class VectorsPart(Part):
     family = "vectors"
     block_types = (Vectors, Bags)
-    format_version = 1
     export_kind = "value"
     uses_pairs = True
 
