@@ -1,10 +1,12 @@
 """The join that `export` prints equals `lookup`, in Spark SQL and in DuckDB."""
 
 import datetime as dt
+import unicodedata
 from decimal import Decimal
 
 import duckdb
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -49,20 +51,140 @@ MODELS = {
 }
 
 
-@pytest.mark.parametrize("dialect", ["spark", "duckdb"])
+@pytest.fixture(params=["spark", "duckdb"])
+def join(request, tmp_path):
+    """Exports a model, and runs its SQL on an Arrow table with a column `id`."""
+
+    def run(model, rows):
+        path = tmp_path / "gce_lookup.parquet"
+        sql = gce.export(model, path, dialect=request.param, mode="overwrite")
+        pq.write_table(rows, tmp_path / "source_rows.parquet", coerce_timestamps="us")
+        if request.param == "spark":
+            engine = request.getfixturevalue("spark")
+            for name in ("gce_lookup", "source_rows"):
+                engine.read.parquet(f"{tmp_path}/{name}.parquet").createOrReplaceTempView(name)
+            found = engine.sql(sql).toArrow()
+        else:
+            engine = duckdb.connect(config={"autoinstall_known_extensions": False})
+            engine.sql("SET TimeZone = 'America/St_Johns'")
+            engine.register("gce_lookup", pq.read_table(path))
+            engine.register("source_rows", rows)
+            found = engine.sql(sql).to_arrow_table()
+        found = found.sort_by("id")
+        return {name: stacked(found[f"embedding_{name}"].to_pylist()) for name in model.slices}
+
+    run.dialect = request.param
+    return run
+
+
+def check_equal(join, model, rows):
+    expected = model.lookup(rows)
+    for name, floats in join(model, rows).items():
+        assert same_bits(floats, expected[:, model.slices[name]]), name
+
+
 @pytest.mark.parametrize("kind", MODELS)
-def test_the_join_equals_lookup(spark, tmp_path, kind, dialect):
+def test_the_join_equals_lookup(join, kind):
     model = gce.fit(COUNTED, list(VALUES), bins={"price": [0.1, 4]}, **MODELS[kind])
-    sql = gce.export(model, tmp_path / "gce_lookup.parquet", dialect=dialect)
-    pq.write_table(LATER, tmp_path / "source_rows.parquet")
-    database = duckdb.connect()
-    for name in ("gce_lookup", "source_rows"):
-        spark.read.parquet(f"{tmp_path}/{name}.parquet").createOrReplaceTempView(name)
-        database.register(name, pq.read_table(f"{tmp_path}/{name}.parquet"))
-    found = spark.sql(sql).toArrow() if dialect == "spark" else database.sql(sql).to_arrow_table()
-    for name, part in model.slices.items():
-        vectors = stacked(found.sort_by("id")[f"embedding_{name}"].to_pylist())
-        assert same_bits(vectors, model.lookup(LATER)[:, part]), name
+    check_equal(join, model, LATER)
+
+
+def nfd(*texts):
+    return [unicodedata.normalize("NFD", text) for text in texts]
+
+
+SMALL = np.float32([0.1, -3008141.25, 1e-9, 2**30 + 128])
+ISO = ["2026-03-01 12:00:00.000500", "2026-02-28T19:00-0500", "2026-03-02T13:00:00.0005+01:00"]
+# Four values that are counted, and the cells that are served.
+SPELLINGS = {
+    "accents": (
+        ["Zürich", "Việt", "서울", "கொடு"],
+        [*nfd("Zürich", "Việt", "서울", "கொடு"), "காடு"],
+    ),
+    "doubles_for_integers": ([4, 0, 2**60, 10**10], [4.0, -0.0, 2.0**60, 1e10, 4.5, np.nan]),
+    "points_in_text": (["4", "-5", "042", "1.5"], ["4.0", "-5.00", "042.0", "1.50", "42", "4.0\n"]),
+    "integers_for_points": (["4.0", "5.00", "n/a", "7"], [4, 5, 7, 8]),
+    "both_counted": (["4", "4.0", "True", "TRUE"], ["4.0", "4", "4.00", "True", "TRUE", "true"]),
+    "booleans_in_text": ([True, False, True, None], ["True", "FALSE", "true", "tRue", "1"]),
+    "booleans_for_text": (["True", "False", "1", "0"], [True, False]),
+    "widened": (SMALL, SMALL.tolist()),
+    "widened_in_text": (SMALL, ["0.10000000149011612", "0.10000001", "0.1", "1e-09"]),
+    "narrowed": (SMALL.tolist(), SMALL),
+    "decimals": ([0.5, 100, 0, -1e-8], list(map(Decimal, ["0.50", "100", "0", "-1e-8", "10"]))),
+    "large": ([53902488179.844, 1e10, 2.5, -1e-300], [53902488179.844, 1e10, -1e-300]),
+    "infinite": ([np.inf, -np.inf, 1.5, None], np.float32([np.inf, -np.inf, np.nan])),
+    "times_in_text": (TIMES, [*ISO, "2026-03-01", "2026-02-30 00:00", "2026-03-01T12:00:00Z"]),
+    "times_for_text": ([*ISO, "x"], VALUES["instant"]),
+    "midnights": ([dt.date(2026, 3, n) for n in (1, 2, 3, 4)], VALUES["clock"]),
+    "padded": (["ab   ", "abcde", "a    ", "b    "], ["ab", "ab   ", "ab ", "abcde"]),
+}
+
+
+def cycled(cells, rows):
+    return pa.array(cells).take(np.arange(rows) % len(cells))
+
+
+@pytest.mark.parametrize("features", ["vectors", "temporal"])
+@expects("differ only|saved as text|is unseen")
+def test_every_spelling_is_joined_as_it_is_looked_up(join, features):
+    places = np.repeat(range(4), [3, 4, 5, 6])  # Each value has a count and a vector of its own.
+    counted = {name: pa.array(own).take(places) for name, (own, _) in SPELLINGS.items()}
+    served = {name: cycled(own, 6) for name, (_, own) in SPELLINGS.items()}
+    options = {"time_column": "day", "groups": "accents*widened"} if features == "temporal" else {}
+    model = gce.fit(
+        pa.table({**counted, "day": places}),
+        list(SPELLINGS),
+        features=features,
+        **(options or {"method": "spectral", "dim": 3}),
+    )
+    check_equal(join, model, pa.table({**served, "day": [4] * 6, "id": range(6)}))
+
+
+def test_what_sql_cannot_spell_is_an_error(join):
+    rows = pa.table({"town": ["Việt", "x"], "size": [1, 2], "price": [1.0, 9.0], "id": [0, 1]})
+    model = gce.fit(rows, "town,size,price", bins={"price": [4]}, method="spectral")
+    half_composed = rows.set_column(0, "town", [["Vi\u00ea\u0323t", "x"]])
+    for wrong, message in (
+        (rows.set_column(1, "size", [[1e30, 1.0]]), "'size' has a float whose digits"),
+        (rows.set_column(2, "price", [["1,5", "2"]]), "'price' has bins"),
+        *[(half_composed, "'town' has text that is not in Unicode NFC")]
+        * (join.dialect == "spark"),
+    ):
+        with pytest.raises(Exception, match=message):
+            join(model, wrong)
+    if join.dialect == "duckdb":
+        check_equal(join, model, half_composed)
+
+
+@pytest.mark.parametrize(
+    ("times", "options", "served", "refused"),
+    [
+        ([1, 2], {}, [3, 3.5, None], [[3, 2], [4]]),
+        (
+            pd.to_datetime(["2026-03-01", "2026-03-02"]).tz_localize("Asia/Tokyo"),
+            {"time_zone": "Asia/Tokyo"},
+            pd.to_datetime(["2026-03-02 15:00Z", "2026-03-03 14:59Z", None]),
+            [pd.to_datetime(["2026-03-02 14:59Z"]), ["2026-03-03T00:00+10:00"]],
+        ),
+        (
+            ["2026-03-01", "2026-03-02"],
+            {},
+            ["2026-03-03", "2026-03-03 23:59:59.5"],
+            [[dt.date(2026, 3, 2)], ["02/03/2026"]],
+        ),
+    ],
+    ids=["numbers", "instants", "text"],
+)
+def test_temporal_features_join_only_to_rows_of_their_period(join, times, options, served, refused):
+    def rows(at):
+        return pa.table({"at": at, "a": ["x"] * len(at), "id": range(len(at))})
+
+    counted = rows(times).append_column("y", [[0, 1]])
+    model = gce.fit(counted, "a", features="temporal", label="y", time_column="at", **options)
+    check_equal(join, model, rows(served))
+    for at in refused:
+        with pytest.raises(Exception, match=r"temporal features are those of .* alone"):
+            join(model, rows(at))
 
 
 def test_what_no_join_can_give_is_named(sales, tmp_path):

@@ -1,120 +1,169 @@
-"""The SQL that joins rows to an exported lookup table, and gives what `lookup` does."""
+"""The SQL that joins rows to an exported lookup table, and gives what `lookup` does or an error."""
 
 from __future__ import annotations
 
-import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from datetime import datetime, timedelta, timezone
 from functools import partial
 from itertools import count
+from typing import NamedTuple
+from zoneinfo import ZoneInfo
 
-from gce_spark._model.part import KEY_COLUMNS
+from gce_spark._inspect.sql_keys import Sql, case
+from gce_spark._model.part import KEY_COLUMNS, ExportedPeriod
 from gce_spark._model.record import ModelRecord
-from gce_spark._values.bins import assign_bins, float32_twins
+from gce_spark._values.keys import as_list
 from gce_spark._values.names import escape_substitution
-from gce_spark._values.sql_types import TEXT, scale_of
+from gce_spark._values.spelling import TIME, find_respellings, usual_spelling
+from gce_spark._values.times import Clock
 from gce_spark._values.vocabulary import Vocabulary
 
-_DUCKDB_TYPES = {"timestamp": "TIMESTAMPTZ", "timestamp_ntz": "TIMESTAMP"}
+# In place of a column's keys, which tell `Sql` what kinds of value to provide for.
+_A_NUMBER, _A_DATE = ["1"], ["2000-01-01"]
 
 
-@dataclass(frozen=True)
-class _Sql:
-    model: ModelRecord
-    is_spark: bool
+class _Match(NamedTuple):
+    """A row's cell matches the exported key for which `of_key` gives the same."""
 
-    def name(self, name: str) -> str:
-        if re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
-            return name
-        quote = "`" if self.is_spark else '"'
-        return quote + name.replace(quote, 2 * quote) + quote
+    cell: str
+    of_key: Callable[[str], str] = str
 
-    def text(self, text: str) -> str:
-        if self.is_spark:
-            return "'" + re.sub(r"([\\'])", r"\\\1", text) + "'"
-        return "'" + text.replace("'", "''") + "'"
 
-    def entry(self, vector: str, place: int) -> str:
-        return f"{vector}[{place + (not self.is_spark)}]"  # DuckDB counts a list's entries from 1.
+class _Steps:
+    """Values that are computed once for each row. Those of a step may use earlier steps'."""
 
-    def double(self, vectors: Sequence[str], which: int, place: int) -> str:
-        return f"CAST({self.entry(vectors[which], place)} AS DOUBLE)"
+    def __init__(self) -> None:
+        self._steps: dict[str, dict[str, str]] = {"keyed": {}, "timed": {}, "spelled": {}}
 
-    def cell(self, v: Vocabulary) -> str:
-        """A row's cell, ready to compare with `key`. It is null if it is missing."""
-        cell, kind = f"r.{self.name(v.name)}", self._type(v)
-        if v.edges is None and kind not in ("float", "double"):
-            return (
-                f"CAST({cell} AS STRING)" if kind in (TEXT, "bigint", "boolean", "date") else cell
-            )
-        if v.edges is None:
-            return f"CASE WHEN NOT isnan({cell}) THEN {cell} END"
-        number = f"CAST(CAST({cell} AS STRING) AS DOUBLE)"  # A float32 goes by its shortest digits.
-        is_number = f"{cell} IS NOT NULL AND NOT isnan({number})"
-        *labels, last = assign_bins([*map(repr, v.edges), "inf"], v.edges, v.name)
-        label_of = dict(zip(v.edges, labels, strict=True))
-        cases = [
-            *(
-                f"WHEN {number} = {n:.17e} THEN '{label_of[e]}'"
-                for n, e in float32_twins(v.edges).items()
-            ),
-            *(f"WHEN {number} <= {e:.17e} THEN '{label}'" for e, label in label_of.items()),
+    def add(self, step: str, expression: str) -> str:
+        own = self._steps[step]
+        return f"{step}.{own.setdefault(expression, f'gce_{step}_{len(own)}')}"
+
+    def joins(self) -> list[str]:
+        return [
+            "CROSS JOIN LATERAL (SELECT\n  "
+            + ",\n  ".join(f"{expression} AS {name}" for expression, name in own.items())
+            + f") {step}"
+            for step, own in self._steps.items()
+            if own
         ]
-        return f"CASE {' '.join(cases)} WHEN {is_number} THEN '{last}' END"
-
-    def key(self, v: Vocabulary, key: str) -> str:
-        kind = self._type(v)
-        if v.edges is not None or kind in (TEXT, "bigint", "boolean", "date"):
-            return key
-        if kind == "decimal":
-            return f"TRY_CAST({key} AS DECIMAL(38, {scale_of(v)}))"
-        if kind.startswith("timestamp"):  # The key of a midnight is its date.
-            key = f"CASE WHEN length({key}) = 10 THEN {key} || 'T00:00:00Z' ELSE {key} END"
-        kind = kind if self.is_spark else _DUCKDB_TYPES.get(kind, kind)
-        return f"TRY_CAST({key} AS {kind.upper()})"
-
-    def _type(self, v: Vocabulary) -> str:
-        return str(self.model.info.get("types", {}).get(v.name, TEXT))
 
 
 def join_of(model: ModelRecord, dialect: str, *, flat: bool) -> str:
     """From `source_rows` and `gce_lookup`, the columns of layout `columns` or `flat`."""
-    sql, notes, outputs, joins = _Sql(model, dialect == "spark"), [], ["r.*"], []
-    blocks = [(part, block) for part in model.parts.values() for block in part.blocks]
-    numbers = count()
-    for part, block in blocks:
-        if model.vocabularies[block.columns[0]].is_bag:
-            notes.append(f"-- No join gives {block.name!r}, which has arrays. Use encode for it.")
-            continue
-        vectors = []
-        for name, columns in part.exported_lookups(block):
-            at = next(numbers)
-            joins += _join_lookup(sql, at, part.export_kind, name, columns)
-            vectors.append(f"coalesce(k{at}.vector, o{at}.vector)")
-        features = block.feature_names(model.columns)
-        whole, floats = vectors[0], [sql.entry(vectors[0], at) for at in range(len(features))]
-        if formulas := part.join_formulas(block, partial(sql.double, vectors)):
-            floats = [f"CAST({formula} AS FLOAT)" for formula in formulas]
-            whole = f"{'array' if sql.is_spark else 'list_value'}({', '.join(floats)})"
-        named = dict(zip(features, floats, strict=True)) if flat else {block.name: whole}
-        outputs += [f"{value} AS {sql.name(f'embedding_{key}')}" for key, value in named.items()]
-    notes += [f"-- {note}" for part in model.parts.values() for note in part.export_notes(model)]
-    text = "\n".join([*notes, "SELECT " + ",\n  ".join(outputs), "FROM source_rows r", *joins])
+    sql, steps, numbers = Sql(dialect == "spark"), _Steps(), count()
+    notes, outputs, joins = [], ["r.*"], []
+    names, slices = model.lookup.feature_names(), model.lookup.slices
+    for part in model.parts.values():
+        period = part.exported_period()
+        matches = [
+            _match_in_period(sql, steps, v, as_list(period.keys[at].drop_null()), period)
+            if period
+            else _match_node(sql, steps, v)
+            for at, v in enumerate(model.vocabularies)
+        ]
+        for block in part.blocks:
+            if model.vocabularies[block.columns[0]].is_bag:
+                notes.append(
+                    f"-- No join gives {block.name!r}, which has arrays. Use encode for it."
+                )
+                continue
+            vectors = []
+            for name, columns in part.exported_lookups(block):
+                at, own = next(numbers), [matches[column] for column in columns]
+                joins += _join_lookup(at, part.export_kind, sql.text(name), own)
+                vectors.append(f"coalesce(k{at}.vector, o{at}.vector)")
+            features = names[slices[block.name]]
+            whole, floats = vectors[0], [sql.entry(vectors[0], at) for at in range(len(features))]
+            if formulas := part.join_formulas(block, partial(_double, sql, vectors)):
+                floats = [f"CAST({formula} AS FLOAT)" for formula in formulas]
+                whole = f"{'array' if sql.is_spark else 'list_value'}({', '.join(floats)})"
+            named = dict(zip(features, floats, strict=True)) if flat else {block.name: whole}
+            outputs += [f"{value} AS {sql.name(f'embedding_{n}')}" for n, value in named.items()]
+    select = "SELECT " + ",\n  ".join(outputs)
+    text = "\n".join([*notes, select, "FROM source_rows r", *steps.joins(), *joins])
     return escape_substitution(text) if sql.is_spark else text
 
 
-def _join_lookup(sql: _Sql, at: int, kind: str, name: str, columns: Sequence[int]) -> list[str]:
+def _double(sql: Sql, vectors: Sequence[str], which: int, place: int) -> str:
+    return f"CAST({sql.entry(vectors[which], place)} AS DOUBLE)"
+
+
+def _match_node(sql: Sql, steps: _Steps, v: Vocabulary) -> _Match:
+    """As `Vocabulary.node`: by usual spellings, but for keys that are kept apart from theirs."""
+    if v.is_bag:
+        return _Match("NULL")
+    if v.edges is not None:
+        key = steps.add("keyed", sql.key(v.name, _A_NUMBER))
+        return _Match(steps.add("spelled", sql.bin(key, v.edges, v.name)))
+    keys = as_list(v.values)
+    respelled = {keys[at]: usual for usual, at in find_respellings(v.values) if usual != keys[at]}
+    respelled |= {key: usual_spelling(key) for key in as_list(v.folded)}
+    apart = [k for k, u in respelled.items() if min(v.node(k), v.rare) != min(v.node(u), v.rare)]
+    padded = next((key for key in respelled if key.endswith(" ") and key != respelled[key]), None)
+
+    def spell(key: str) -> str:
+        branches = {}
+        if apart:
+            branches[f"{key} IN ({', '.join(map(sql.text, apart))})"] = key
+        if padded:
+            branches[f"length({key}) = {len(padded)} AND {key} LIKE '% '"] = f"rtrim({key})"
+        return case(branches, sql.usual(key, keys, v.name))
+
+    cell = steps.add("spelled", spell(steps.add("keyed", sql.key(v.name, keys))))
+    return _Match(cell, spell if any(k != u for k, u in respelled.items()) else str)
+
+
+def _match_in_period(
+    sql: Sql, steps: _Steps, v: Vocabulary, keys: Sequence[str], exported: ExportedPeriod
+) -> _Match:
+    """By the usual spelling. Floats of one period would leak labels into rows of earlier ones."""
+    clock, period = exported.clock, exported.number
+    key = steps.add("keyed", sql.key(v.name, keys if v.edges is None else _A_NUMBER))
+    cell = sql.usual(key, keys, v.name) if v.edges is None else sql.bin(key, v.edges, v.name)
+    time = steps.add("keyed", sql.key(clock.column, _A_DATE if clock.period else []))
+    is_served = steps.add("timed", f"{time} IS NULL OR {_is_in_period(sql, time, clock, period)}")
+    refusal = (
+        f"The exported temporal features are those of {clock.show(period)} alone, and some row's "
+        f"{clock.column!r} is of another {clock.unit}, or is not "
+        f"{'a date, a timestamp or ISO 8601 text' if clock.period else 'a number'}. "
+        "Filter such rows out, or use encode."
+    )
+    return _Match(steps.add("spelled", case({is_served: cell}, sql.error(refusal))))
+
+
+def _is_in_period(sql: Sql, time: str, clock: Clock, period: int) -> str:
+    """A time without an offset is on the zone's wall clock already."""
+    if not clock.period:
+        return f"floor(TRY_CAST({time} AS DOUBLE)) = {period}"
+    local = [datetime.fromisoformat(clock.show(at)) for at in (period, period + 1)]
+    utc = [t.replace(tzinfo=ZoneInfo(clock.zone)).astimezone(timezone.utc) for t in local]
+
+    def between(text: str, ends: Sequence[datetime]) -> str:
+        first, last = (f"'{t:%Y-%m-%dT%H:%M}'" for t in (ends[0], ends[1] - timedelta(minutes=1)))
+        return f"left(replace({text}, ' ', 'T') || 'T00:00', 16) BETWEEN {first} AND {last}"
+
+    branches = {
+        sql.matches(time, r".{16,}(Z|[-+]\d\d:?\d\d)"): between(
+            sql.usual(time, _A_DATE, clock.column), utc
+        ),
+    }
+    is_iso = sql.matches(time, rf"\d{{4}}-\d\d-\d\d|{TIME}")
+    return f"{is_iso} AND {case(branches, between(time, local))}"
+
+
+def _join_lookup(at: int, kind: str, name: str, members: Sequence[_Match]) -> list[str]:
     """The matching row as k{at}, and the row for all other values as o{at}."""
-    members, name = [sql.model.vocabularies[c] for c in columns], sql.text(name)
-    is_cells, first = kind == "cell", members[0]
+    is_cells = kind == "cell"
     equals = "IS NOT DISTINCT FROM" if is_cells else "="
     matches = " AND ".join(
-        f"({sql.key(v, f'k{at}.{key}')}) {equals} ({sql.cell(v)})"
-        for v, key in zip(members, KEY_COLUMNS, strict=False)
+        f"({member.of_key(f'k{at}.{key}')}) {equals} {member.cell}"
+        for member, key in zip(members, KEY_COLUMNS, strict=False)
     )
     # The vector of a rare value is that of an unseen one.
-    other = f"CASE WHEN ({sql.cell(first)}) IS NULL THEN 'missing' ELSE 'unseen' END"
-    other = "'unseen'" if is_cells else other
+    other = (
+        "'unseen'" if is_cells else case({f"{members[0].cell} IS NULL": "'missing'"}, "'unseen'")
+    )
     return [
         f"LEFT JOIN gce_lookup k{at} ON k{at}.column = {name} AND k{at}.kind = '{kind}'",
         f"  AND {matches}",

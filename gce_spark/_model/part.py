@@ -17,6 +17,7 @@ from gce_spark._counts.record import Aggregate
 from gce_spark._model.block import Batch, Block, Matrix, list_array
 from gce_spark._model.folds import Folds, FoldTally
 from gce_spark._model.history import History
+from gce_spark._values.times import Clock
 from gce_spark._values.vocabulary import Cross, Ints, text_array
 
 if TYPE_CHECKING:
@@ -70,9 +71,9 @@ class Part:
         one of its `exported_lookups`."""
         return None
 
-    def export_notes(self, model: ModelRecord) -> list[str]:
-        """For the head of the SQL join."""
-        return []
+    def exported_period(self) -> ExportedPeriod | None:
+        """If its rows of the lookup table hold for one period alone."""
+        return None
 
     def floats_of_values(self, model: ModelRecord, column: int) -> Matrix:
         """What each of a column's nodes gets by itself, for `diff`."""
@@ -107,6 +108,13 @@ class Part:
 
     def check_encoded(self, model: ModelRecord, cross_fit: bool | None, seen: RowsSeen) -> None:
         """Once they all have been."""
+
+
+@dataclass(frozen=True)
+class ExportedPeriod:
+    clock: Clock
+    number: int
+    keys: Sequence[pa.Array]  # of each column, which need not be in its vocabulary
 
 
 @dataclass(frozen=True)

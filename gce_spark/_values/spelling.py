@@ -16,11 +16,11 @@ import pyarrow.compute as pc
 
 from gce_spark._values.keys import Key, as_list, key_of
 
-_BOOLEAN = "True|False|TRUE|FALSE"  # as Python and spreadsheets write them
-_WHOLE = r"-?(?:0|[1-9]\d*)\.0+"  # an integer that has been through a float
-_WIDENED = r"-?\d+\.\d{7,}"  # a float32 that has been through a double
-_TIME = r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d(?::\d\d(?:\.\d{1,9})?)?(?:Z|[-+]\d\d:?\d\d)?"
-_ANY = re.compile(f"({_BOOLEAN})|({_WHOLE})|({_WIDENED})|({_TIME})", re.ASCII)
+BOOLEAN = "True|False|TRUE|FALSE"  # as Python and spreadsheets write them
+WHOLE = r"-?(?:0|[1-9]\d*)\.0+"  # an integer that has been through a float
+WIDENED = r"-?\d+\.\d{7,}"  # a float32 that has been through a double
+TIME = r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d(?::\d\d(?:\.\d{1,9})?)?(?:Z|[-+]\d\d:?\d\d)?"
+_ANY = re.compile(f"({BOOLEAN})|({WHOLE})|({WIDENED})|({TIME})", re.ASCII)
 
 
 def usual_spelling(key: Key) -> Key:

@@ -18,11 +18,13 @@ from gce_spark._features.temporal.state import State, read_state
 from gce_spark._features.temporal.timeline import Timeline
 from gce_spark._model.block import Batch, Matrix, stem_of
 from gce_spark._model.history import History
-from gce_spark._model.part import Part, export_combinations, move_cross
+from gce_spark._model.part import ExportedPeriod, Part, export_combinations, move_cross
 from gce_spark._model.record import ModelRecord
 from gce_spark._values.classes import describe_label
 from gce_spark._values.hashing import Hashes
 from gce_spark._values.keys import as_list
+from gce_spark._values.spelling import usual_spellings
+from gce_spark._values.vocabulary import text_array
 
 if TYPE_CHECKING:
     from gce_spark._options.groups import LookupTable
@@ -88,25 +90,27 @@ class TemporalPart(Part):
         return with_state(selection, self.aggregate.conform(spec))
 
     def export(self, model: ModelRecord, options: LookupTable) -> Iterator[pa.Table]:
-        """The features of the period that comes next, under each spelling of each key."""
+        """The features of the period that comes next, under each key and its usual spelling."""
         state: State = self.aggregate
         combinations, timeline = state.sums.combinations, self._timeline()
-        rows, spellings = state.sums.totals()[0].astype(np.int64), []
-        for name, keys in zip(model.columns, state.keys, strict=True):
-            spellings.append(pd.DataFrame({"hash": hash_keys(name, as_list(keys))}))
+        rows, keys_of_columns, spellings = state.sums.totals()[0].astype(np.int64), [], []
+        for name, own in zip(model.columns, map(as_list, state.keys), strict=True):
+            spelled = list(dict.fromkeys([*own, *usual_spellings(own)]))
+            keys_of_columns.append(text_array(spelled))
+            spellings.append(pd.DataFrame({"hash": hash_keys(name, spelled)}))
         for number, block in enumerate(self.blocks, 1):
             found = pd.DataFrame({"at": np.flatnonzero(combinations.crosses == number)})
             for place, column in enumerate(block.columns):
                 found["hash"] = combinations.members[found["at"], place]
                 found = found.merge(spellings[column].rename_axis(f"key{column}").reset_index())
             at = found["at"].to_numpy()
-            keys = [state.keys[c].take(found[f"key{c}"].to_numpy()) for c in block.columns]
+            keys = [keys_of_columns[c].take(found[f"key{c}"].to_numpy()) for c in block.columns]
             floats = self._next(timeline, np.append(combinations.hashes[at], np.uint64(1)))
             yield export_combinations(block.name, keys, rows[at], floats)
 
-    def export_notes(self, model: ModelRecord) -> list[str]:
-        clock, last = self.aggregate.spec.clock, self.aggregate.ledger.last
-        return [f"The temporal features are those of rows of {clock.show(last + 1)} alone."]
+    def exported_period(self) -> ExportedPeriod:
+        state: State = self.aggregate
+        return ExportedPeriod(state.spec.clock, state.ledger.last + 1, state.keys)
 
     def floats_of_values(self, model: ModelRecord, column: int) -> Matrix:
         vocabulary = model.vocabularies[column]
