@@ -48,26 +48,23 @@ def weight_of_the_first(times, half_life=30):
     [
         [20231202, 20240101],
         ["20231202", "20240101"],
-        [202312, 202401],
         [20231202120000, 20240101120000],
         [1_701_475_200, 1_704_067_200],
         [1_701_475_200_000, 1_704_067_200_000],
     ],
 )
-def test_numbers_that_may_be_dates_are_named(times):
-    with pytest.warns(GceWarning, match="The time 'when'"):
-        weight_of_the_first(times)
+def test_numbers_that_are_times_age_in_days(times):
+    assert weight_of_the_first(times) == 0.5
 
 
 def test_times_in_the_unit_of_the_half_life():
-    assert weight_of_the_first([1_701_475_200, 1_704_067_200], 30 * 86_400) == 0.5
     assert weight_of_the_first([100, 130]) == 0.5
     assert weight_of_the_first(["2023-12-02 02:00:00+02:00", "2024-01-01"]) == 0.5
 
 
-def test_a_date_in_another_form_is_named(spark):
-    with pytest.raises(InputError, match=r"'when' .*'03/02/2024'.* ISO 8601"):
+def test_an_ambiguous_date_is_named(spark):
+    with pytest.raises(InputError, match=r"'when' .*'03/02/2024'.* day_first"):
         weight_of_the_first(["03/02/2024", "04/02/2024"])
     df = spark.sql("SELECT 'x' AS a, 'u' AS b, '03/02/2024' AS at")
-    with pytest.raises(InputError, match=r"'at' .*'03/02/2024'.* ISO 8601"):
+    with pytest.raises(InputError, match=r"'at' .*'03/02/2024'.* day_first"):
         gce.count(df, "a,b", half_life=30, time_column="at")

@@ -168,3 +168,20 @@ def test_what_the_compact_layouts_refuse(both, model, sales, frame):
     ]:
         with pytest.raises(InputError, match=message):
             model.unpack(column)
+
+
+def test_polars_lists_of_text_as_an_arrow_table():
+    rows = pl.DataFrame({"tags": [["a", "b"], ["b", "c"], None, []] * 5, "shop": ["x", "y"] * 10})
+    model, table = gce.fit(rows, "tags,shop", method="spectral"), pa.table(rows)
+    assert gce.fit(table, "tags,shop", method="spectral").id == model.id
+    assert np.array_equal(model.lookup(table), model.lookup(rows))
+    assert gce.encode(table, model)["embedding"].to_pylist() == model.lookup(rows).tolist()
+
+
+def test_polars_with_no_column_kept(sales):
+    model = gce.fit(sales, "sku,shop", features="statistics", label="y", fold_by="id")
+    found, expected = (
+        gce.encode(rows, model, layout="flat", keep=[], cross_fit=True).to_numpy()
+        for rows in (pl.from_pandas(sales), sales)
+    )
+    assert np.array_equal(found, expected)

@@ -76,6 +76,8 @@ def test_a_spread_that_float32_loses_is_named(sales):
     for spread in (600, 30):
         with pytest.raises(InputError, match=r"float32.*offset"):
             fit(sales.assign(y=1_700_000_000 + sales["id"] % spread), task="regression")
+    with pytest.raises(InputError, match=r"float32.*offset"):
+        fit(sales.assign(y=52.37 + 1e-5 * sales["id"] / 600))
     with pytest.warns(GceWarning, match="float32"):
         fit(sales.assign(y=1_700_000_000 + 4 * sales["id"]))
     assert classes(fit(sales.assign(y=1_700_000_000 + 1_000 * sales["id"]))) is None

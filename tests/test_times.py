@@ -92,7 +92,7 @@ def test_every_type_of_time_on_spark(spark):
     [
         (None, "missing in some rows"),
         ("", "missing in some rows"),
-        ("03/02/2015", "'03/02/2015', which is not a date or timestamp with the year first"),
+        ("03/02/2015", "'03/02/2015', (which is not a date|and does not show whether the day)"),
         ("2015-02-30", "'2015-02-30'"),
         ("17", "'17'"),
         ("9999-12-31", "jumps from 2015-01-1. to 9999-12-31, for 1 rows"),
@@ -144,5 +144,12 @@ def test_a_numeric_time_has_its_own_unit():
         gce.extend(LOG.assign(day=np.inf), model)
     with pytest.warns(GceWarning, match="period and time_zone change nothing"):
         fit(LOG, time_column="day", period="week")
-    with pytest.warns(GceWarning, match="make them timestamps"):
-        fit(LOG.assign(day=LOG["day"] + 1_700_000_000), time_column="day")
+
+
+def test_clocks_that_change_off_the_quarter_hour():
+    """St John's went back at a minute past midnight."""
+    instants = pd.Series(pd.date_range("2010-11-07 02:20", periods=30, freq="min", tz="UTC"))
+    clock = Clock("at", "day", "America/St_Johns")
+    days = list(map(clock.show, clock.periods(raw_cells(instants, "at"))))
+    assert days == ["2010-11-06"] * 10 + ["2010-11-07"] + ["2010-11-06"] * 19
+    assert days == [clock.show(clock.period_of(instant)) for instant in instants]

@@ -7,15 +7,18 @@ from collections.abc import Sequence
 
 from gce_spark._counts.baskets import BasketSpec
 from gce_spark._features.family import families
+from gce_spark._features.forms import settle_time
 from gce_spark._features.statistics.family import SEE_THE_FUTURE
 from gce_spark._frames.frame import Frame
 from gce_spark._host.messages import warn
+from gce_spark._model.record import ModelRecord
 from gce_spark._options.groups import Counting
 from gce_spark._values import names
 from gce_spark._values.bins import Edges, quantile_edges
 from gce_spark._values.cells import pandas_cells
 from gce_spark._values.numbers import parsed_numbers
-from gce_spark._values.times import warn_of_time_units
+from gce_spark._values.times import time_form
+from gce_spark._workers.latest import FindLatest
 from gce_spark.errors import InputError, SettingsError
 
 BASKET_OPTIONS = ("group_by", "max_group_size", "weight", "half_life", "time_column")
@@ -23,7 +26,7 @@ _QUANTILE_ROWS = 200_000
 
 
 def build_basket_spec(
-    frame: Frame, columns: Sequence[str], settings: Counting
+    frame: Frame, columns: Sequence[str], settings: Counting, like: ModelRecord | None = None
 ) -> BasketSpec | None:
     """None if plain rows are the unit."""
     if settings.half_life and not settings.time_column:
@@ -48,17 +51,24 @@ def build_basket_spec(
         names.resolve([name], frame.columns)[0] if name else None
         for name in (settings.weight, settings.time_column)
     )
-    now = frame.latest(time) if time else 0.0
+    form = _time_form(frame, time, settings, like) if time else None
+    now = frame.run(FindLatest(time, form)).days if time else 0.0
     if not math.isfinite(now):
         raise InputError(
             f"The time {time!r} must be finite, and not missing. Filter those rows out."
         )
-    if time and settings.half_life:
-        warn_of_time_units(time, now, settings.half_life)
     # A plain row is never cut short, however many columns it has.
     most = settings.max_group_size if arrays or settings.group_by else max(2, len(columns))
     group_by = tuple(names.resolve(settings.group_by, frame.columns))
-    return BasketSpec(group_by, most, weight, time, settings.half_life, now)
+    return BasketSpec(group_by, most, weight, time, settings.half_life, now, form)
+
+
+def _time_form(frame: Frame, time: str, settings: Counting, like: ModelRecord | None) -> str | None:
+    """A model that recorded none took every number for a number."""
+    if like and "time_form" not in like.info:
+        return time_form([], time, settings.day_first)
+    form = settle_time(frame, time, settings.day_first, like.info["time_form"] if like else None)
+    return None if form == "number" else form
 
 
 def refuse_beyond_rows(

@@ -16,6 +16,7 @@ from gce_spark._api.data_warnings import warn_about_counts
 from gce_spark._counts.info import CountsInfo
 from gce_spark._counts.record import CountsRecord, Guard
 from gce_spark._features.family import Request, check_counting, families
+from gce_spark._features.forms import settle_amounts
 from gce_spark._features.labels import task_of
 from gce_spark._frames.frame import AnyFrame, Frame, frame_of
 from gce_spark._host.extras import require
@@ -91,7 +92,10 @@ def count_frame(
     like: ModelRecord | None = None,
     is_whole: bool = True,
 ) -> CountsRecord:
-    basket_spec, edges = build_basket_spec(frame, columns, settings), edges_of(frame, settings)
+    decimals = settle_amounts(frame, settings, like)
+    frame = frame.with_decimals(decimals)
+    basket_spec = build_basket_spec(frame, columns, settings, like)
+    edges = edges_of(frame, settings)
     binned = frame.with_bins(edges) if edges else frame
     if any(family.counts_plain_rows for family in families(settings.features)):
         settings = settings.model_copy(update={"task": task_of(frame, settings)})
@@ -112,5 +116,9 @@ def count_frame(
     info: CountsInfo = {"settings": recorded, "source": frame.source, "types": frame.types(columns)}
     if zones := frame.zones(columns):
         info["zones"] = zones
+    if decimals:
+        info["decimals"] = dict(decimals)
+    if basket_spec and basket_spec.time_column:
+        info["time_form"] = basket_spec.time_form
     vocabularies = tuple(replace(v, edges=edges.get(v.name)) for v in found.vocabularies)
     return replace(found, vocabularies=vocabularies, info=info)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 from importlib.util import find_spec
 
@@ -18,8 +17,9 @@ from gce_spark._evaluation.affinity import affinity_settings
 from gce_spark._evaluation.results import Evaluation
 from gce_spark._features.family import check_counting
 from gce_spark._features.fitting import learn
+from gce_spark._features.forms import for_sampling, settle_time
 from gce_spark._features.labels import task_of
-from gce_spark._frames.frame import AnyFrame, frame_of
+from gce_spark._frames.frame import AnyFrame, Frame, frame_of
 from gce_spark._host.extras import require
 from gce_spark._host.progress import say, silence, stage
 from gce_spark._learn.labels import labelled_rows
@@ -31,8 +31,6 @@ from gce_spark._options.documenting import lists_options
 from gce_spark._options.keywords import EvaluateOptions
 from gce_spark._options.resolving import build, resolve_options
 from gce_spark._values import names
-from gce_spark._values.cells import pandas_cells
-from gce_spark._values.times import holds_numbers
 from gce_spark.errors import SettingsError
 
 _MOST_PERIODS = 5_000  # of a numeric time, unless temporal features are asked for
@@ -81,9 +79,11 @@ def evaluate(
             *settings.aggregate,
             *filter(None, [settings.time_column]),
         ]
+        decimals, settings = for_sampling(frame, settings)
+        frame = frame.with_decimals(decimals)
         rows = labelled_rows(sample(frame, [*chosen, *others], settings), label)
-        if "temporal" in settings.features and "features" not in given.model_fields_set:
-            settings = _unless_untimed(rows, settings)
+        if settings.time_column:
+            settings = _timed(frame, rows, settings, "features" in given.model_fields_set)
         from gce_spark._evaluation.cross_validation import cross_validate
 
         with stage("Evaluating") as update:
@@ -118,17 +118,15 @@ def checked_evaluation(given: ForEvaluate) -> ForEvaluate:
     return settings
 
 
-def _unless_untimed(rows: pd.DataFrame, settings: ForEvaluate) -> ForEvaluate:
-    """Some times put rows in order, and yet make no useful periods."""
-    (name,) = names.resolve([str(settings.time_column)], list(rows.columns))
-    times = pandas_cells(rows, [name])[0].present_keys()
-    if any(re.fullmatch(r"\d{4}-\d\d", time) for time in times):
-        why = "holds months"
-    elif len(times) > _MOST_PERIODS and holds_numbers(times):
-        why = f"holds {len(times):,} numbers, each a period. If they are seconds, make timestamps"
-    else:
+def _timed(frame: Frame, rows: pd.DataFrame, settings: ForEvaluate, asked: bool) -> ForEvaluate:
+    """Every fold reads dates as the whole column does. Some numbers make no useful periods."""
+    (name,) = names.resolve([str(settings.time_column)], frame.columns)
+    form = settle_time(frame, name, settings.day_first)
+    if form in ("day_first", "month_first"):
+        return settings.model_copy(update={"day_first": form == "day_first"})
+    if asked or form != "number" or rows[name].nunique() <= _MOST_PERIODS:
         return settings
-    say(f"Temporal features are left out, since {name!r} {why}.")
+    say(f"Temporal features are left out, since {name!r} holds too many numbers, each a period.")
     return _without(settings, "temporal")
 
 

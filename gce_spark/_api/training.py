@@ -19,6 +19,7 @@ from gce_spark._counts.info import CountsInfo
 from gce_spark._counts.record import CountsRecord
 from gce_spark._features.family import check_counting, families
 from gce_spark._features.fitting import learn
+from gce_spark._features.forms import for_sampling
 from gce_spark._features.labels import task_of
 from gce_spark._features.merging import add_counts
 from gce_spark._features.vectors.family import start_from
@@ -144,14 +145,17 @@ def _from_rows(
     frame: Frame, columns: list[str], settings: ForFit, start: ModelLike | None
 ) -> TrainingInput:
     refuse_beyond_rows(f"Method {settings.method}", settings, frame.arrays(columns))
+    decimals, settings = for_sampling(frame, settings)
     begun = start_from(open_model(start)) if start else None
     others = [str(settings.label), *settings.numeric] if settings.entry.supervised else []
-    rows = sample(frame, [*columns, *others], settings)
+    rows = sample(frame.with_decimals(decimals), [*columns, *others], settings)
     if settings.entry.supervised:
         rows = labelled_rows(rows, str(settings.label))
         settings = settings.model_copy(update={"task": task_of(frame, settings)})
     counts = count_frame(frame_of(rows), columns, settings)
     counts.info.update({"source": frame.source, "types": frame.types(columns)})
+    if decimals:
+        counts.info["decimals"] = dict(decimals)
     warn_about_counts(counts)
     return TrainingInput(counts, settings, rows=rows, start=begun)
 

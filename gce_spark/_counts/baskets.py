@@ -17,7 +17,7 @@ from gce_spark._counts.pairs import Pairs, run_starts, sum_pairs
 from gce_spark._values.cells import Cells
 from gce_spark._values.hashing import Hashes, key_hashes, mix_hashes
 from gce_spark._values.numbers import parsed_numbers
-from gce_spark._values.spelling import usual_spellings
+from gce_spark._values.times import days_of
 from gce_spark._values.vocabulary import Ints, Vocabulary, offsets_of
 from gce_spark.errors import InputError
 
@@ -37,11 +37,17 @@ class BasketSpec:
     time_column: str | None
     half_life: float | None
     now: float = 0.0  # the latest time, at which a row has its full weight
+    time_form: str | None = None
 
     @property
     def columns(self) -> list[str]:
         """Those that are read beside the categorical ones, in this order."""
-        return [*self.group_by, *filter(None, (self.weight, self.time_column))]
+        return [*self.group_by, *self.numbers]
+
+    @property
+    def numbers(self) -> list[str]:
+        """Those of them whose cells come raw."""
+        return list(filter(None, (self.weight, self.time_column)))
 
     @property
     def scale(self) -> int:
@@ -67,25 +73,6 @@ class Members(NamedTuple):
         return Members(*(part[which] for part in self))
 
 
-def times_of(cells: Cells, column: str) -> np.ndarray:
-    """Numbers as they are; dates and timestamps in days."""
-    keys = pd.Series(usual_spellings(cells.keys), dtype=object)
-    is_dated = keys.str.match(r"\d{4}-\d\d-", na=False)
-    try:
-        if not is_dated.any():
-            return parsed_numbers(cells, column)
-        moments = np.array(keys.str.rstrip("Z").fillna("NaT").tolist(), "datetime64[us]")
-    except ValueError:
-        others = keys[~is_dated & pd.to_numeric(keys, errors="coerce").isna()].dropna()
-        example = f"such as {others.iloc[0][:60]!r} " if len(others) else ""
-        raise InputError(
-            f"The time {column!r} has cells {example}that are neither numbers nor dates in ISO "
-            "8601 form, as 2024-02-03 is. Convert the column by its date format, as with Spark's "
-            "to_timestamp or pandas' to_datetime."
-        ) from None
-    return ((moments - np.datetime64(0, "us")) / np.timedelta64(1, "D"))[cells.codes]
-
-
 def weights_of(basket_spec: BasketSpec, others: Sequence[Cells], rows: int) -> Ints:
     """`others` are the cells of `basket_spec.columns`."""
     weights, rest = np.ones(rows), list(others[len(basket_spec.group_by) :])
@@ -97,7 +84,9 @@ def weights_of(basket_spec: BasketSpec, others: Sequence[Cells], rows: int) -> I
                 f"{'a missing cell' if np.isnan(bad[0]) else bad[0]}. Fix or filter those rows."
             )
     if basket_spec.time_column and basket_spec.half_life:
-        ages = basket_spec.now - times_of(rest.pop(0), basket_spec.time_column)
+        ages = basket_spec.now - days_of(
+            rest.pop(0), basket_spec.time_column, basket_spec.time_form
+        )
         if not np.isfinite(ages).all():
             raise InputError(
                 f"The time {basket_spec.time_column!r} is missing in some rows. Filter them out."

@@ -12,6 +12,8 @@ class CountsInfo(TypedDict, total=False):
     source: Source
     types: dict[str, str]  # of the columns, as Spark SQL names them
     zones: dict[str, str]  # for columns of instants, the zone that users see them in
+    decimals: dict[str, str]  # the mark of each column of written amounts, by its lower-case name
+    time_form: str | None  # of the time that `half_life` goes by
 
 
 class CrossSize(TypedDict):

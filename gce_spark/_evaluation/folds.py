@@ -10,9 +10,13 @@ import pandas as pd
 from numpy.typing import NDArray
 from sklearn.model_selection import KFold, StratifiedKFold
 
+from gce_spark._features.forms import settle_time
+from gce_spark._frames.frame import frame_of
 from gce_spark._learn.labels import Labels
 from gce_spark._options.groups import Evaluating
-from gce_spark._values.cells import pandas_cells
+from gce_spark._values import names
+from gce_spark._values.cells import raw_cells
+from gce_spark._values.times import days_of
 from gce_spark.errors import InputError
 
 Split = tuple[NDArray[Any], NDArray[Any]]
@@ -22,7 +26,7 @@ def split(rows: pd.DataFrame, labels: Labels, plan: Evaluating, seed: int) -> li
     if len(rows) < 2 * plan.folds:
         raise InputError(f"{len(rows)} rows are too few for {plan.folds} folds. Lower --folds.")
     if plan.time_column:
-        splits = _by_time(rows, plan.time_column, plan.folds)
+        splits = _by_time(rows, plan.time_column, plan.day_first, plan.folds)
     else:
         stratify = labels.classes and np.bincount(labels.values).max() >= plan.folds
         splitter = (StratifiedKFold if stratify else KFold)(
@@ -36,20 +40,13 @@ def split(rows: pd.DataFrame, labels: Labels, plan: Evaluating, seed: int) -> li
     return splits
 
 
-def _by_time(rows: pd.DataFrame, column: str, folds: int) -> list[Split]:
+def _by_time(rows: pd.DataFrame, column: str, day_first: bool | None, folds: int) -> list[Split]:
     """Each fold trains on all that came before it. Rows of one moment stay together."""
-    (cells,) = pandas_cells(rows, [column])
-    keys = pd.Series(cells.keys, dtype=object)
-    times = pd.to_numeric(keys, errors="coerce")
-    if times.isna().any():
-        iso = keys.str.match(r"\d{4}-\d\d", na=False)
-        times = keys.where(iso).map(lambda key: pd.to_datetime(key, utc=True, errors="coerce"))
-    if times.isna().to_numpy()[cells.codes].any():
-        raise InputError(
-            f"The time column {column!r} must hold a number or an ISO 8601 date in every row. "
-            "Convert it, or filter the other rows out."
-        )
-    moments = times.rank(method="dense").to_numpy()[cells.codes]
+    (column,) = names.resolve([column], list(rows.columns))
+    form = settle_time(frame_of(rows), column, day_first)
+    moments = days_of(raw_cells(rows[column], column), column, form)
+    if np.isnan(moments).any():
+        raise InputError(f"The time {column!r} is missing in some rows. Filter them out.")
     distinct = np.unique(moments)
     if len(distinct) <= folds:
         raise InputError(f"{folds} folds need {folds + 1} values of {column!r}. Lower --folds.")

@@ -96,7 +96,7 @@ def _shared_basket_spec(parts: Sequence[CountsRecord]) -> BasketSpec | None:
     if len(set(specs)) > 1:
         raise InputError(
             "Counts cannot be summed unless all have the same group_by, max_group_size, weight "
-            "and half_life, and arrays in the same columns."
+            "and half_life, times of the same form, and arrays in the same columns."
         )
     return max(
         (part.basket_spec for part in parts if part.basket_spec), key=lambda c: c.now, default=None

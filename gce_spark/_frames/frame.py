@@ -16,6 +16,7 @@ from gce_spark._frames.rows import as_arrow, is_from
 from gce_spark._model.record import ModelRecord
 from gce_spark._options.groups import Counting, Encoding
 from gce_spark._values.bins import Edges
+from gce_spark._values.numbers import Decimals
 from gce_spark._values.vocabulary import Limits
 from gce_spark._workers.job import MapReduce, R
 from gce_spark._workers.lookup_join import LookupJoin
@@ -56,8 +57,17 @@ class Frame(Protocol):
     def with_bins(self, edges: Mapping[str, Edges]) -> Frame:
         """The frame to count, in which these columns' numbers go by their bins."""
 
-    def latest(self, name: str) -> float:
-        """The greatest number in a column, or its last time in days."""
+    def with_decimals(self, decimals: Decimals) -> Frame:
+        """The frame to count, in which these columns' amounts are plain numbers."""
+
+    def examples(self, columns: Sequence[str], exact: int) -> list[list[str]]:
+        """From each whole column, the least and the greatest text of each shape.
+
+        Two texts have one shape if they differ only in digits, past their `exact` first characters.
+        """
+
+    def zone(self, column: str) -> str | None:
+        """That which users see its times in, unless they are on a wall clock or numbers."""
 
     def head(self, columns: Sequence[str], most: int) -> pd.DataFrame:
         """The first rows of these columns, on the driver."""

@@ -9,7 +9,11 @@ from typing import Any
 
 from gce_spark._host.messages import warn
 
-_UTC = ("UTC", "Etc/UTC", "GMT", "Etc/GMT", "Z", "+00:00")
+_UTC = ("UTC", "Etc/UTC", "GMT", "Etc/GMT", "Z", "+00:00", "+0000", "+00")
+
+
+def is_utc(zone: str) -> bool:
+    return zone in _UTC
 
 
 def session_zone(spark: Any = None) -> str | None:
@@ -17,7 +21,7 @@ def session_zone(spark: Any = None) -> str | None:
     with suppress(Exception):  # No Spark, or one that has stopped.
         spark = spark or sys.modules["pyspark.sql"].SparkSession.getActiveSession()
         zone = spark.conf.get("spark.sql.session.timeZone")
-        return None if zone in _UTC else str(zone)
+        return None if is_utc(zone) else str(zone)
     return None
 
 

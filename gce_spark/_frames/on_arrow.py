@@ -41,7 +41,8 @@ class ArrowFrame(PandasFrame):
         added = settings.shape.arrays(model.lookup, batch, model.whole_id)
         places = [names.position(name, self.columns) for name in kept]
         if self.given is not self.table:  # polars, whose own types Arrow would not bring back
-            return self.given[:, places].hstack(type(self.given)(pa.table(added)))
+            features = type(self.given)(pa.table(added))
+            return self.given[:, places].hstack(features) if places else features
         fields = [self.table.schema.field(at) for at in places]
         fields += [pa.field(name, array.type) for name, array in added.items()]
         arrays = [*map(self.table.column, places), *added.values()]

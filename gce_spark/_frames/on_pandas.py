@@ -4,27 +4,31 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from copy import copy
 from typing import Any, NoReturn
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from gce_spark._counts.baskets import BasketSpec, times_of
+from gce_spark._counts.baskets import BasketSpec
 from gce_spark._counts.in_memory import count_baskets, count_cells, count_values
 from gce_spark._counts.pairs import NO_PAIRS
 from gce_spark._counts.record import Counted, Guard, no_rows
 from gce_spark._frames.mismatches import session_zone, warn_of_zones
-from gce_spark._frames.rows import Rows, batch_of, has_naive_times
+from gce_spark._frames.rows import Rows, batch_of, has_naive_times, times_in_index
 from gce_spark._host.progress import stage
 from gce_spark._model.block import Batch
 from gce_spark._model.record import ModelRecord
 from gce_spark._options.groups import Counting, Encoding
 from gce_spark._values import names
 from gce_spark._values.bins import Edges, assign_bins
-from gce_spark._values.cells import Cells, holds_arrays, pandas_cells, raw_cells
+from gce_spark._values.cells import Cells, holds_arrays, pandas_cells, raw_cells, raw_text
+from gce_spark._values.numbers import Decimals, plain_amounts
 from gce_spark._values.sql_types import TEXT, sql_type
-from gce_spark._values.vocabulary import Limits
+from gce_spark._values.times import zone_in
+from gce_spark._values.vocabulary import Limits, text_array
 from gce_spark._workers.job import MapReduce, R
 from gce_spark._workers.lookup_join import LookupJoin
 from gce_spark.errors import InputError, SettingsError
@@ -39,13 +43,15 @@ class PandasFrame:
     source, is_stream = None, False
 
     def __init__(self, df: pd.DataFrame) -> None:
-        self.df = df
+        self._indexed = times_in_index(df)  # They count as columns, but stay in the index.
+        self.df = df = df.assign(**self._indexed) if self._indexed else df
         self.columns = list(map(str, df.columns))
         self.rows = len(df)
 
     def kinds(self) -> dict[str, str]:
         inferred = pd.api.types.infer_dtype
-        return {str(name): _KINDS.get(inferred(cells), "other") for name, cells in self.df.items()}
+        found = {str(name): _KINDS.get(inferred(cells), "other") for name, cells in self.df.items()}
+        return found | dict.fromkeys(self._indexed, "time")
 
     def arrays(self, columns: Sequence[str]) -> list[str]:
         return [
@@ -65,8 +71,24 @@ class PandasFrame:
             )
         return PandasFrame(df)
 
-    def latest(self, name: str) -> float:
-        return float(np.nanmax(times_of(pandas_cells(self.df, [name])[0], name), initial=-np.inf))
+    def with_decimals(self, decimals: Decimals) -> PandasFrame:
+        frame = copy(self)
+        frame.df = self.df.copy(deep=False)
+        for at, name in enumerate(self.columns):
+            if decimal := decimals.get(name.lower()):
+                frame.df.isetitem(at, plain_amounts(self.df.iloc[:, at], decimal).array)
+        return frame
+
+    def examples(self, columns: Sequence[str], exact: int) -> list[list[str]]:
+        return [_examples(self._distinct_text(name), exact) for name in columns]
+
+    def zone(self, column: str) -> str | None:
+        cells = self._select([column]).iloc[:, 0]
+        first = cells.iloc[np.flatnonzero(cells.notna())[:1]].tolist()
+        if first and isinstance(first[0], str):
+            return zone_in(first[0])
+        zone = getattr(first[0], "tzinfo", None) if first else None
+        return None if zone is None else str(zone)
 
     def head(self, columns: Sequence[str], most: int) -> pd.DataFrame:
         return self._require_rows(columns).head(most)
@@ -88,7 +110,8 @@ class PandasFrame:
             cells = pandas_cells(self.df, columns, self.arrays(columns))
             if basket_spec is None:
                 return count_cells(columns, cells, settings.limits)
-            others = pandas_cells(self.df, basket_spec.columns)
+            others = pandas_cells(self.df, basket_spec.group_by)
+            others += [raw_cells(self._select([c]).iloc[:, 0], c) for c in basket_spec.numbers]
             return count_baskets(columns, cells, others, basket_spec, settings.limits)
 
     def count_values(self, columns: Sequence[str], limits: Limits) -> Counted:
@@ -124,7 +147,7 @@ class PandasFrame:
             added = pd.DataFrame(lists, self.df.index, dtype=object)
         if shape.model_column:
             added[shape.model_column] = model.whole_id
-        return pd.concat([self._select(kept), added], axis=1)
+        return pd.concat([self._select([c for c in kept if c not in self._indexed]), added], axis=1)
 
     @staticmethod
     def batch(rows: Rows, model: ModelRecord, settings: Encoding) -> Batch:
@@ -149,7 +172,22 @@ class PandasFrame:
     def _select(self, columns: Sequence[str]) -> pd.DataFrame:
         return self.df.iloc[:, [names.position(name, self.columns) for name in columns]]
 
+    def _distinct_text(self, column: str) -> pa.Array:
+        cells = self._select([column]).iloc[:, 0]
+        if pd.api.types.is_numeric_dtype(cells) or pd.api.types.infer_dtype(cells) == "string":
+            return text_array(pandas_cells(self.df, [column])[0].present_keys())
+        return text_array([raw_text(cell, column) for cell in cells.dropna().unique()])
+
     def _require_rows(self, columns: Sequence[str]) -> pd.DataFrame:
         if not len(self.df):
             raise no_rows()
         return self._select(columns).set_axis(list(columns), axis=1)
+
+
+def _examples(texts: pa.Array, exact: int) -> list[str]:
+    texts = pc.utf8_trim(texts, " ")
+    start = pc.utf8_slice_codeunits(texts, 0, exact)
+    rest = pc.replace_substring_regex(pc.utf8_slice_codeunits(texts, exact, 2**30), "[1-9]", "0")
+    shapes = pa.table({"text": texts, "start": start, "rest": rest}).group_by(["start", "rest"])
+    found = shapes.aggregate([("text", "min"), ("text", "max")])
+    return sorted({*found["text_min"].to_pylist(), *found["text_max"].to_pylist()} - {None})

@@ -11,14 +11,22 @@ import pandas as pd
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from gce_spark._counts.baskets import BasketSpec, times_of
+from gce_spark._counts.baskets import BasketSpec
 from gce_spark._counts.record import Counted, Guard
 from gce_spark._frames.mismatches import session_zone
 from gce_spark._host.extras import require
 from gce_spark._model.record import ModelRecord
 from gce_spark._options.groups import Counting, Encoding
 from gce_spark._spark import encoding, sampling
-from gce_spark._spark.columns import column, is_garbled, quote_name, verbatim, wire_of, with_bins
+from gce_spark._spark.columns import (
+    column,
+    examples_of,
+    is_garbled,
+    print_cells,
+    wire_of,
+    with_bins,
+    with_decimals,
+)
 from gce_spark._spark.count.arrow import count_values
 from gce_spark._spark.count.engines import ENGINES
 from gce_spark._spark.count.shuffle import run_job
@@ -27,9 +35,10 @@ from gce_spark._spark.runtime.failures import explain_errors
 from gce_spark._spark.runtime.progress import track_progress
 from gce_spark._spark.sources import source_of
 from gce_spark._values.bins import Edges
-from gce_spark._values.cells import pandas_cells
 from gce_spark._values.keys import not_text
+from gce_spark._values.numbers import Decimals
 from gce_spark._values.sql_types import ARROW_TYPES, TEXT
+from gce_spark._values.times import zone_in
 from gce_spark._values.vocabulary import Limits
 from gce_spark._values.wire import Wire
 from gce_spark._workers.job import MapReduce, R
@@ -38,6 +47,7 @@ from gce_spark.errors import InputError
 
 _KINDS = dict.fromkeys(("tinyint", "smallint", "int", "bigint"), "integer")
 _KINDS |= dict.fromkeys(("date", "timestamp", "timestamp_ntz"), "time")
+_MOST_SHAPES = 100_000
 _WHOLE = ("byte", "short", "integer", "long")
 _TEXTS = ("string", "char", "varchar", "boolean")
 
@@ -75,21 +85,27 @@ class SparkFrame:
         return {c: kind if kind in known else TEXT for c, kind in zip(columns, found, strict=True)}
 
     def with_bins(self, edges: Mapping[str, Edges]) -> SparkFrame:
-        frame = SparkFrame(with_bins(self.df, edges))
-        frame.source = self.source
-        return frame
+        return self._marked(with_bins(self.df, edges))
 
-    def latest(self, name: str) -> float:
-        # As text, 9 would come after 10.
-        as_number = F.expr(
-            verbatim(self.df.sparkSession, f"try_cast(string({quote_name(name)}) AS DOUBLE)")
-        )
-        with explain_errors("Counting"):
-            greatest = self.df.select(
-                F.max(as_number).alias("number"), F.max(column(name)).alias("time")
-            )
-            cells = pandas_cells(sampling.head(greatest, greatest.columns, 1), greatest.columns)
-        return float(times_of(cells[cells[0].keys == [None]], name)[0])
+    def with_decimals(self, decimals: Decimals) -> SparkFrame:
+        return self._marked(with_decimals(self.df, decimals)) if decimals else self
+
+    def examples(self, columns: Sequence[str], exact: int) -> list[list[str]]:
+        with track_progress(self.df.sparkSession, "Reading times and amounts"):
+            shapes = examples_of(self.df, columns, exact).select("at", "least", "most")
+            found = shapes.limit(_MOST_SHAPES).collect()
+        return [
+            sorted({text for at, *texts in found if at == own for text in texts})
+            for own in range(len(columns))
+        ]
+
+    def zone(self, column: str) -> str | None:
+        wire = wire_of(self.df, [column])
+        if wire.text_columns:
+            first = self.df.select(print_cells(wire)[0].alias("text")).dropna().first()
+            return zone_in(first[0]) if first else None
+        is_instant = wire.types == ("timestamp",)
+        return (session_zone(self.df.sparkSession) or "UTC") if is_instant else None
 
     def head(self, columns: Sequence[str], most: int) -> pd.DataFrame:
         with explain_errors("Choosing columns"):
@@ -142,6 +158,11 @@ class SparkFrame:
         ]
         zone = instants and session_zone(self.df.sparkSession)
         return dict.fromkeys(instants, zone) if zone else {}
+
+    def _marked(self, df: DataFrame) -> SparkFrame:
+        frame = SparkFrame(df)
+        frame.source = self.source
+        return frame
 
     @contextmanager
     def _naming_bad_text(self, wire: Wire) -> Iterator[None]:

@@ -20,12 +20,15 @@ from gce_spark._values.cells import (
     Cells,
     arrow_cells,
     cell,
+    decode_text,
     dict_cells,
     not_rows,
     optional_cell,
     pandas_cells,
     raw_cells,
 )
+from gce_spark._values.numbers import Decimals, plain_amount, plain_amounts
+from gce_spark._values.times import looks_like_dates
 from gce_spark.errors import InputError
 
 
@@ -101,7 +104,10 @@ def encode_rows(rows: Rows, model: ModelRecord, cross_fit: bool | None = None) -
     """For serving, where a row without a time is of the next period."""
     lookup, zones = model.lookup, model.info.get("zones", {})
     if isinstance(rows, list) and len(rows) == 1 and not zones and lookup.is_flat:
-        return lookup.encode_one(rows[0])
+        row = rows[0]
+        for name, decimal in _written_columns(model).items():
+            row = {**row, name: plain_amount(cell(row, name), decimal)}
+        return lookup.encode_one(row)
     return lookup.floats(batch_of(rows, model, cross_fit, serving=True))
 
 
@@ -112,6 +118,8 @@ def batch_of(
     keyed = lookup.input_columns[: -1 if lookup.history else None]
     given, rows = rows, as_arrow(rows, keyed)
     columns = cells_of(rows, keyed, lookup.bags)
+    for name, decimal in _written_columns(model).items():
+        columns[keyed.index(name)] = _amount_cells(rows, name, decimal)
     if lookup.history:
         columns.append(_time_cells(given, lookup.history.column, columns[0].rows))
     batch, strange = lookup.batch(columns, serving=serving), []
@@ -129,6 +137,39 @@ def batch_of(
     return batch
 
 
+def _written_columns(model: ModelRecord) -> Decimals:
+    """Those of its own columns that held written amounts, under their own names."""
+    if decimals := model.info.get("decimals"):
+        return {name: decimals[name.lower()] for name in model.columns if name.lower() in decimals}
+    return {}
+
+
+def _amount_cells(rows: Any, name: str, decimal: str) -> Cells:
+    if isinstance(rows, list | tuple):
+        cells = pd.Series([cell(row, name) for row in rows], dtype=object)
+    elif isinstance(rows, pd.DataFrame):
+        cells = rows.iloc[:, names.position(name, list(rows.columns))]
+    else:
+        cells = decode_text(rows.column(names.position(name, rows.schema.names))).to_pandas()
+    return pandas_cells(plain_amounts(cells, decimal).to_frame(name), [name])[0]
+
+
+def times_in_index(df: pd.DataFrame) -> dict[str, pd.Index]:
+    """The levels that hold times, under the names that `reset_index` would give them."""
+    found, taken = {}, {str(label).lower() for label in df.columns}
+    for at, name in enumerate(df.index.names):
+        name = str(name or ("index" if df.index.nlevels == 1 else f"level_{at}"))
+        level = df.index.get_level_values(at)
+        if name.lower() not in taken and _holds_times(level):
+            found[name] = level
+    return found
+
+
+def _holds_times(level: pd.Index) -> bool:
+    is_typed = isinstance(level, pd.DatetimeIndex | pd.PeriodIndex)
+    return is_typed or (level.dtype.kind in "OM" and looks_like_dates(list(map(str, level[:20]))))
+
+
 def _time_cells(rows: Any, name: str, size: int) -> Cells:
     """All are missing if there is no such column."""
     if isinstance(rows, list | tuple):
@@ -137,7 +178,9 @@ def _time_cells(rows: Any, name: str, size: int) -> Cells:
         rows.schema.names if isinstance(rows, pa.Table | pa.RecordBatch) else list(rows.columns)
     )
     if name.lower() not in (str(label).lower() for label in labels):
-        return raw_cells(pa.nulls(size), name)
+        indexed = times_in_index(rows) if isinstance(rows, pd.DataFrame) else {}
+        found = (pd.Series(own) for label, own in indexed.items() if label.lower() == name.lower())
+        return raw_cells(next(found, pa.nulls(size)), name)
     at = names.position(name, labels)
     if isinstance(rows, pd.DataFrame):
         return raw_cells(rows.iloc[:, at], name)

@@ -12,6 +12,7 @@ from pyspark.sql import types as T
 from gce_spark._values import names
 from gce_spark._values.bins import Edges
 from gce_spark._values.keys import unsupported_type_error
+from gce_spark._values.numbers import Decimals
 from gce_spark._values.wire import ELEMENT_SEPARATOR, NULL, SEPARATOR, Wire
 
 _PRINTED_AS_KEYS = (
@@ -23,7 +24,7 @@ _PRINTED_AS_KEYS = (
     T.DateType,
     T.NullType,
 )
-_EDGES = "gce_spark.edges"
+_EDGES, _DECIMAL = "gce_spark.edges", "gce_spark.decimal"
 _PARSED = (T.FractionalType, T.TimestampType, T.TimestampNTZType)
 
 
@@ -57,14 +58,37 @@ def wire_of(df: DataFrame, columns: Sequence[str], bags: Container[str] = ()) ->
         for at, f in enumerate(fields)
         if _EDGES in f.metadata
     }
-    return Wire(tuple(field.name for field in fields), tuple(types), frozenset(arrays), edges)
+    decimals = {f.name.lower(): f.metadata[_DECIMAL] for f in fields if _DECIMAL in f.metadata}
+    return Wire(
+        tuple(f.name for f in fields), tuple(types), frozenset(arrays), edges, decimals=decimals
+    )
 
 
 def with_bins(df: DataFrame, edges: Mapping[str, Edges]) -> DataFrame:
-    """Marks the columns, so that every wire of the frame bins them."""
-    for name, found in edges.items():
-        df = df.withColumn(name, column(name).alias(name, metadata={_EDGES: json.dumps(found)}))
+    return _marked(df, _EDGES, {name: json.dumps(found) for name, found in edges.items()})
+
+
+def with_decimals(df: DataFrame, decimals: Decimals) -> DataFrame:
+    found = {name: decimals[name.lower()] for name in df.columns if name.lower() in decimals}
+    return _marked(df, _DECIMAL, found)
+
+
+def _marked(df: DataFrame, key: str, marks: Mapping[str, str]) -> DataFrame:
+    """Every wire of the frame then reads these columns as their marks say."""
+    for name, mark in marks.items():
+        metadata = df.schema[name].metadata | {key: mark}
+        df = df.withColumn(name, column(name).alias(name, metadata=metadata))
     return df
+
+
+def examples_of(df: DataFrame, columns: Sequence[str], exact: int) -> DataFrame:
+    """For each column `at`, the `least` and the `most` of its cells of each shape."""
+    cells = F.posexplode(F.array(*(F.trim(text) for text in print_cells(wire_of(df, columns)))))
+    text = F.col("text")
+    digits = F.translate(F.substring(text, exact + 1, 2**30), "123456789", "0" * 9)
+    found = df.select(cells.alias("at", "text")).where(text.isNotNull())
+    shapes = found.groupBy("at", F.substring(text, 1, exact), digits)
+    return shapes.agg(F.min(text).alias("least"), F.max(text).alias("most"))
 
 
 def print_cells(wire: Wire) -> list[Column]:

@@ -120,6 +120,7 @@ def _job(df: DataFrame, model: ModelRecord, settings: Encoding) -> Job:
         )
     else:
         wire = wire_of(df, columns, model.bags).as_raw(*lookup.raw)
+    wire = replace(wire, decimals=model.info.get("decimals", {}))
     return Job(wire, ship_lookup(df.sparkSession, lookup), shape=settings.shape)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
@@ -10,7 +11,8 @@ from pyspark.sql import types as T
 
 from gce_spark._spark.columns import column, join_cells, survives_arrow, wire_of
 from gce_spark._spark.runtime.mapping import map_batches
-from gce_spark._spark.runtime.session import is_connect
+from gce_spark._spark.runtime.persist import is_drawn
+from gce_spark._spark.runtime.session import is_connect, version_of
 from gce_spark._spark.runtime.shipping import ship_package
 from gce_spark._workers.encoding import CHANGED
 from gce_spark._workers.lookup_join import SCHEMA, JoinTasks, LookupJoin
@@ -18,6 +20,7 @@ from gce_spark._workers.lookup_join import SCHEMA, JoinTasks, LookupJoin
 # That a task holds at once, of a shard's events or of a block's floats. More would leave the cache.
 _SHARD_BYTES = 16 << 20
 _MOST_SHARDS = 2**16
+_FEWEST_SHARDS = 256  # where the number of cores is unknown
 _SHARDS_A_TASK = 32  # Spark deals them out by hash, which is even only with several.
 
 
@@ -27,19 +30,24 @@ def join_floats(
     """The `kept` columns, and each row's floats as the bytes of column `name`, in a new order."""
     spark = df.sparkSession
     ship_package(spark)
-    cores = 1 if is_connect(spark) else spark.sparkContext.defaultParallelism
+    cores = None if is_connect(spark) else spark.sparkContext.defaultParallelism
+    if is_drawn(df):  # The rows are read up to three times, and must be the same each time.
+        is_own_log, df = df.sameSemantics(events), _fixed(df)
+        events = df if is_own_log else events
     rows = df.count()
     sizes = (rows if events is df else events.count()) * job.event_bytes, rows * job.row_bytes
-    shards, blocks = (min(max(size // _SHARD_BYTES + 1, 4 * cores), _MOST_SHARDS) for size in sizes)
+    fewest = 4 * cores if cores else _FEWEST_SHARDS
+    shards, blocks = (min(max(size // _SHARD_BYTES + 1, fewest), _MOST_SHARDS) for size in sizes)
     event_wire, row_wire = (
-        wire_of(frame, columns).as_raw(*raw)
+        replace(wire_of(frame, columns), raw=tuple(raw), decimals=job.decimals)
         for frame, (columns, raw) in ((events, job.event_columns), (df, job.row_columns))
     )
     tasks = JoinTasks(job, event_wire, row_wire, shards)
 
     def shuffle(rows: DataFrame, count: int) -> DataFrame:
-        partitions = max(count // _SHARDS_A_TASK, cores)
-        return rows.repartition(partitions, F.shiftright("key", 1)).sortWithinPartitions("key")
+        """Without a number of partitions, adaptive execution fits it to the cluster."""
+        number = [max(count // _SHARDS_A_TASK, cores)] if cores else []
+        return rows.repartition(*number, F.shiftright("key", 1)).sortWithinPartitions("key")
 
     def with_floats(given: DataFrame) -> DataFrame:
         """From a frame of `data` and further columns to one of those and `floats`."""
@@ -68,3 +76,9 @@ def join_floats(
         F.col(c).alias(k, metadata=fields[k].metadata) for c, k in zip(plain, kept, strict=True)
     )
     return found.select(*named, F.col("floats").alias(name))
+
+
+def _fixed(df: DataFrame) -> DataFrame:
+    """Spark frees a checkpoint with the frame. Connect has none before 4.0."""
+    is_old = is_connect(df.sparkSession) and version_of(df.sparkSession) < (4, 0)
+    return df.persist() if is_old else df.localCheckpoint()

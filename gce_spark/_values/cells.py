@@ -87,6 +87,8 @@ def dict_cells(
 def raw_cells(values: pd.Series | pa.Array | pa.ChunkedArray, column: str) -> Cells:
     """Objects become text, since Arrow would coerce mixed ones to the type of the first."""
     if isinstance(values, pd.Series):
+        if isinstance(values.dtype, pd.PeriodDtype):
+            values = values.dt.start_time
         if (values := _with_plain_dtype(values)).dtype == object:
             codes, distinct = pd.factorize(values.map(lambda value: raw_text(value, column)))
             return Cells(codes, [], raw=pa.array([*distinct, None], pa.large_string()))
@@ -100,12 +102,16 @@ def raw_cells(values: pd.Series | pa.Array | pa.ChunkedArray, column: str) -> Ce
 
 def raw_text(value: Any, column: str) -> Key:
     """Its key, unless it is a time, whose key would not tell whether it has a zone."""
+    value = value.start_time if isinstance(value, pd.Period) else value
     is_time = isinstance(value, datetime) and value is not pd.NaT
     return value.isoformat() if is_time else key_of(value, column)
 
 
 def decode_text(array: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
     """Without a dictionary or views, for which Arrow lacks many kernels."""
+    if hasattr(array.type, "value_field") and "string_view" in str(array.type.value_type):
+        with suppress(pa.ArrowNotImplementedError):
+            return array.cast(pa.large_list(pa.large_string()))
     is_coded = pa.types.is_dictionary(array.type)
     kind = array.type.value_type if is_coded else array.type
     if str(kind) == "string_view":
@@ -199,6 +205,7 @@ def _bag_of(values: list[Any], column: str) -> Cells:
 def _arrow_bag(array: pa.Array | pa.ChunkedArray, column: str) -> Cells:
     if not hasattr(array.type, "value_field"):
         return _from_arrow(array, column)._replace(starts=np.arange(len(array) + 1))
+    array = decode_text(array)
     sizes = pc.list_value_length(array).fill_null(0).to_numpy().astype(np.int64)
     codes, keys, *_ = _from_arrow(pc.list_flatten(array), column)
     codes = np.insert(codes, (sizes.cumsum() - sizes)[sizes == 0], len(keys))

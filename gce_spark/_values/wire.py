@@ -20,6 +20,7 @@ from numpy.typing import NDArray
 from gce_spark._values.bins import Edges, assign_bins
 from gce_spark._values.cells import Cells
 from gce_spark._values.keys import Key, as_list, key_of, keys_of, not_text
+from gce_spark._values.numbers import Decimals, plain_amount
 
 # UTF-8 never uses these bytes, so text needs no escaping.
 SEPARATOR = b"\xff"
@@ -56,6 +57,7 @@ class Wire:
     edges: Mapping[int, Edges] = field(default_factory=dict)  # of the columns that are binned
     raw: tuple[int, ...] = ()  # the positions of the columns that get no keys
     prefix: tuple[str, int] | None = None  # a column of so many bytes, which comes out last
+    decimals: Decimals = field(default_factory=dict)  # of the columns of written amounts
 
     @property
     def text_columns(self) -> list[str]:
@@ -121,7 +123,7 @@ class Wire:
     def keys(self, index: int, printed: pa.Array) -> list[Key]:
         """The keys of a column's cells, as Spark printed them."""
         column, parse = self.columns[index], _PARSERS.get(self.types[index])
-        text = _as_text(printed, column)
+        text = self._text(index, printed)
         if index in self.edges and self.types[index] != "float":  # Only a float needs its key.
             return assign_bins(as_list(text), self.edges[index], column)
         if parse is None:
@@ -132,8 +134,18 @@ class Wire:
     def as_raw(self, *positions: int) -> Wire:
         return replace(self, raw=positions)
 
+    def _text(self, index: int, printed: pa.Array) -> pa.Array:
+        column = self.columns[index]
+        try:
+            text = printed.cast(pa.large_string())
+        except pa.ArrowInvalid:
+            raise not_text(column) from None
+        if (decimal := self.decimals.get(column.lower())) and column in self.text_columns:
+            return pa.array([plain_amount(cell, decimal) for cell in as_list(text)], text.type)
+        return text
+
     def _raw(self, index: int, printed: pa.Array) -> pa.Array:
-        text = _as_text(printed, self.columns[index])
+        text = self._text(index, printed)
         if self.types[index] == "timestamp":
             return text.cast(pa.int64()).cast(pa.timestamp("us", "UTC"))
         if self.types[index] == "timestamp_ntz":
@@ -156,13 +168,6 @@ class Wire:
 def ranges(starts: NDArray[Any], sizes: NDArray[Any]) -> NDArray[np.int64]:
     """Many `arange`s, end to end."""
     return np.arange(sizes.sum()) + np.repeat(starts - (sizes.cumsum() - sizes), sizes)
-
-
-def _as_text(printed: pa.Array, column: str) -> pa.Array:
-    try:
-        return printed.cast(pa.large_string())
-    except pa.ArrowInvalid:
-        raise not_text(column) from None
 
 
 def _restore_nulls(printed: pa.Array) -> pa.Array:

@@ -20,6 +20,7 @@ from gce_spark._counts.pairs import run_starts
 from gce_spark._model.block import Matrix
 from gce_spark._model.packing import pack_floats
 from gce_spark._values.cells import Cells
+from gce_spark._values.numbers import Decimals
 from gce_spark._values.wire import Wire, bytes_of
 from gce_spark._workers.blobs import deal
 from gce_spark._workers.job import Batches, group_batches
@@ -36,6 +37,9 @@ class LookupJoin(Protocol):
 
     @property
     def row_columns(self) -> tuple[list[str], list[int]]: ...
+
+    @property
+    def decimals(self) -> Decimals: ...
 
     @property
     def row_bytes(self) -> int:

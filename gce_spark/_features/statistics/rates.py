@@ -19,15 +19,13 @@ import numpy as np
 from gce_spark._counts.info import CrossInfo, Source, StatisticsInfo
 from gce_spark._features.statistics.block import Statistics
 from gce_spark._features.statistics.sums import CrossSums, LabelSums, combination_codes
-from gce_spark._host.messages import warn
 from gce_spark._model.block import stem_of
 from gce_spark._values.hashing import FOLDS
+from gce_spark._values.numbers import check_precision
 from gce_spark._values.vocabulary import Cross, Doubles, Vocabulary
 from gce_spark.errors import InputError, SettingsError
 
 _LEAST, _MOST = 1.0, 1_000.0
-_FEWEST_STEPS = 10  # of float32, in a standard deviation
-_LARGE_LABEL = 1_000
 _CELLS_AT_ONCE = 200_000
 
 
@@ -50,7 +48,7 @@ def check_usable(sums: LabelSums) -> None:
         raise InputError(f"The label {label!r} is missing in every row. Check the column's name.")
     mean, variance = moments(sums)
     if target_spec.classes is None:
-        _check_precision(label, abs(mean[0]), variance[0] ** 0.5)
+        check_precision(label, mean[0], variance[0] ** 0.5)
     if (variance <= 1e-14 * mean**2).all():
         raise InputError(f"The label {label!r} is constant. Check the column and the filter.")
     if by and (len(sums.fold_values) < FOLDS or np.count_nonzero(n) < 2):
@@ -58,20 +56,6 @@ def check_usable(sums: LabelSums) -> None:
             f"fold_by ({by}) has too few values to make {FOLDS} folds of the labelled rows. "
             "Name a column with many, such as an id of the row."
         )
-
-
-def _check_precision(label: str, mean: float, deviation: float) -> None:
-    """Labels and features are float32, which may round a label's whole spread away."""
-    step = float(np.spacing(np.float32(mean)))
-    message = (
-        f"The label {label!r} varies too little for its size, if at all: labels are read at "
-        f"float32's precision, which near {mean:.6g} has steps of {step:g}. Subtract an offset."
-    )
-    if deviation > 1e-7 * mean:
-        if deviation < _FEWEST_STEPS * step:
-            warn(message)
-    elif mean >= _LARGE_LABEL:
-        raise InputError(message)
 
 
 def drop_sparse_triples(sums: LabelSums, vocabularies: Sequence[Vocabulary]) -> LabelSums:

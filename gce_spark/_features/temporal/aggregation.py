@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from zoneinfo import available_timezones
 
 import numpy as np
 
 from gce_spark._counts.record import CountsRecord, changed_between_passes
 from gce_spark._features import labels
 from gce_spark._features.family import Request
+from gce_spark._features.forms import settle_time
 from gce_spark._features.temporal.crosses import choose_crosses
 from gce_spark._features.temporal.job import SumEvents, SurveyPeriods
 from gce_spark._features.temporal.ledger import Ledger
@@ -16,11 +18,15 @@ from gce_spark._features.temporal.periods import check_gaps, find_overlap
 from gce_spark._features.temporal.spec import TemporalSpec
 from gce_spark._features.temporal.state import State, build_state
 from gce_spark._features.temporal.sums import charted_hashes
+from gce_spark._frames.frame import Frame
+from gce_spark._frames.mismatches import is_utc
 from gce_spark._host.messages import warn
 from gce_spark._options.calls import ForExtend
+from gce_spark._options.groups import Counting
 from gce_spark._values import names
 from gce_spark._values.cells import pandas_cells
-from gce_spark._values.times import Clock, holds_numbers, warn_of_time_units
+from gce_spark._values.numbers import check_precision
+from gce_spark._values.times import Clock
 
 _OPEN_PERIODS = 7
 
@@ -30,6 +36,9 @@ def aggregate_events(request: Request, counts: CountsRecord) -> State:
     if like and isinstance(settings, ForExtend):
         held: State = like.parts["temporal"].aggregate
         spec = held.spec
+        if (clock := spec.clock).period:
+            form = settle_time(frame, clock.column, settings.day_first, clock.form)
+            spec = replace(spec, clock=replace(clock, form=form))
         ledger = frame.run(SurveyPeriods(spec)).ledger
         check_gaps(spec.clock, held.ledger, ledger, settings.max_gap)
         left_out = tuple(find_overlap(held, ledger, settings.on_overlap).repeated.tolist())
@@ -49,10 +58,8 @@ def _settle(request: Request) -> tuple[TemporalSpec, Ledger]:
     frame, settings = request.frame, request.settings
     time, *numbers = names.resolve([str(settings.time_column), *settings.aggregate], frame.columns)
     label = names.resolve([settings.label], frame.columns)[0] if settings.label else None
-    head = frame.head(list(dict.fromkeys([time, *filter(None, [label])])), labels.HEAD_ROWS)
-    is_numeric = holds_numbers(pandas_cells(head, [time])[0].present_keys())
     spec = TemporalSpec(
-        Clock(time, None) if is_numeric else Clock(time, settings.period, settings.time_zone),
+        _clock(frame, time, settings),
         tuple(request.columns),
         label=label,
         numbers=tuple(numbers),
@@ -62,7 +69,7 @@ def _settle(request: Request) -> tuple[TemporalSpec, Ledger]:
         max_cells=settings.max_cells,
     )
     if label:
-        seen = pandas_cells(head, [label])[0].present_keys()
+        seen = pandas_cells(frame.head([label], labels.HEAD_ROWS), [label])[0].present_keys()
         spec = replace(spec, classes=labels.classes_of(seen, (), label, settings.task))
     survey = frame.run(SurveyPeriods(spec))
     if label and spec.classes is not None:
@@ -70,14 +77,25 @@ def _settle(request: Request) -> tuple[TemporalSpec, Ledger]:
         if spec.classes is None:  # The first rows held only a few whole numbers.
             survey = frame.run(SurveyPeriods(spec))
     check_gaps(spec.clock, None, survey.ledger, settings.max_gap)
-    if is_numeric:
-        warn_of_time_units(time, float(survey.ledger.last), max(spec.half_lives))
-        if (settings.period, settings.time_zone) != ("day", "UTC"):
-            warn(
-                f"The time {time!r} holds numbers, each of which is a period, so period and "
-                "time_zone change nothing. If they count from 1970, make them timestamps."
-            )
+    if label and spec.classes is None and len(survey.labels) > 1:
+        low, high = sorted(map(float, survey.labels))
+        check_precision(label, (low + high) / 2, (high - low) / 4)
     crosses = labels.named_crosses(settings.groups, request.columns)
     if crosses is None:
         labels.announce_crosses(crosses := choose_crosses(request, spec), request.columns)
     return replace(spec, crosses=labels.all_crosses(len(spec.columns), crosses)), survey.ledger
+
+
+def _clock(frame: Frame, time: str, settings: Counting) -> Clock:
+    """Unless `time_zone` is given, a column that has a zone of its own keeps it."""
+    form, zone = settle_time(frame, time, settings.day_first), settings.time_zone
+    if form == "number":
+        if (settings.period, zone) != ("day", "UTC"):
+            warn(
+                f"The time {time!r} holds numbers, each of which is a period, so period and "
+                "time_zone change nothing."
+            )
+        return Clock(time, None)
+    own = None if "time_zone" in settings.model_fields_set else frame.zone(time)
+    is_named = own and not is_utc(own) and not frame.zones([time]) and own in available_timezones()
+    return Clock(time, settings.period, str(own) if is_named else zone, form)

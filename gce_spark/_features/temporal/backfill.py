@@ -33,6 +33,7 @@ from gce_spark._model.block import Matrix
 from gce_spark._values.bins import Edges, assign_bins
 from gce_spark._values.cells import Cells
 from gce_spark._values.hashing import Hashes
+from gce_spark._values.numbers import Decimals
 from gce_spark._values.vocabulary import Ints
 from gce_spark._workers.blobs import shards_of
 from gce_spark._workers.encoding import CHANGED
@@ -46,6 +47,7 @@ _QUESTION = np.dtype([("hash", "<u8"), ("period", "<i8"), ("block", "<u2")])
 class Backfill:
     spec: TemporalSpec
     edges: Mapping[str, Edges]  # of the columns that are binned
+    decimals: Decimals
 
     @property
     def event_columns(self) -> tuple[list[str], list[int]]:

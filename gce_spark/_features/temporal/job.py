@@ -26,7 +26,8 @@ from gce_spark._features.temporal.timeline import Entries
 from gce_spark._values.cells import Cells
 from gce_spark._values.classes import MOST_CLASSES
 from gce_spark._values.keys import as_list
-from gce_spark._values.vocabulary import check_lengths, text_array
+from gce_spark._values.numbers import parsed_numbers
+from gce_spark._values.vocabulary import Doubles, check_lengths, text_array
 from gce_spark._values.wire import bytes_of
 from gce_spark._workers.blobs import deal, fill_batch, quota_of, shards_of
 from gce_spark._workers.broadcast import pack
@@ -50,7 +51,7 @@ class _OnEvents:
 
 class Survey(NamedTuple):
     ledger: Ledger
-    labels: list[str]
+    labels: list[str]  # the keys of classes, or a numeric label's least and greatest value
 
     @property
     def rows(self) -> int:
@@ -71,7 +72,7 @@ class SurveyPeriods(_OnEvents):
             ledger = Ledger(
                 periods, np.ones(len(periods), np.int64), fingerprint_rows(self.spec, cells)
             )
-            labels = [] if self.spec.classes is None else cells[width + 1].present_keys()
+            labels = self._labels(cells[width + 1]) if self.spec.label else []
             yield from self._rows(Survey(ledger.by_period(), labels))
 
     def reduce(self, batches: Batches, shards: int) -> Iterator[pa.RecordBatch]:
@@ -81,7 +82,15 @@ class SurveyPeriods(_OnEvents):
         lines = reduced.filter(pc.is_null(reduced["label"]))
         periods, rows, fingerprints = (lines[name].to_numpy() for name in Ledger._fields)
         ledger = Ledger(periods, rows, fingerprints.view(np.uint64))
-        return Survey(ledger.by_period(), as_list(reduced["label"].drop_null().unique()))
+        labels = as_list(reduced["label"].drop_null().unique())
+        if self.spec.classes is None:
+            labels = _extremes(np.array(labels, float))
+        return Survey(ledger.by_period(), labels)
+
+    def _labels(self, cells: Cells) -> list[str]:
+        if self.spec.classes is None:
+            return _extremes(parsed_numbers(cells, str(self.spec.label)))
+        return cells.present_keys()
 
     def _rows(self, found: Survey) -> Iterator[pa.RecordBatch]:
         lines = {name: part.view(np.int64) for name, part in found.ledger._asdict().items()}
@@ -183,6 +192,11 @@ class SumEvents(_OnEvents):
         own = Entries(hashes, records["period"].copy(), records["sums"].copy())
         found = Sums.empty(self.spec)._replace(combinations=combinations, open=own)
         return found.close(self.spec, self.last, self.charted)
+
+
+def _extremes(numbers: Doubles) -> list[str]:
+    known = numbers[~np.isnan(numbers)]
+    return list({repr(float(known.min())), repr(float(known.max()))}) if len(known) else []
 
 
 def _by_number(rows: pa.Table | pa.RecordBatch, column: str) -> Iterator[tuple[int, pa.Array]]:

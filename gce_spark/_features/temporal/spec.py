@@ -19,7 +19,8 @@ from gce_spark._values.vocabulary import Cross, Doubles, Ints
 
 SMOOTHING = 4
 RECENCY_CAP = 1_000
-_LEAST_WEIGHT = 1e-100  # Below this, a decayed mean is too near to underflow to be trusted.
+_LEAST_WEIGHT = 1e-300  # Below this, a decayed mean is too near to underflow to be trusted.
+_LEAST_REST = 1e-11  # Below this, 1 minus a rate has lost too many digits.
 
 
 @dataclass(frozen=True)
@@ -113,11 +114,8 @@ class Formulas:
         spec, then = self.spec, np.ascontiguousarray(running.T)
         now, found = then * np.exp2(self._exponents * ages), []
         if spec.label is not None:
-            n, s = spec.split_label(now)
-            rate = (s[:, :1] + self._pseudo_sums) / (n[:1] + SMOOTHING)
-            rates = (s + rate) / (n + 1)
-            rates[:, :1] = rate
-            found += list(rates if spec.classes is None else np.log(rates / (1 - rates)))
+            rates = _rates(*spec.split_label(now), self._pseudo_sums)
+            found += list(rates if spec.classes is None else np.log(rates / self._rest(rates, now)))
         found += [np.log1p(now[0]), np.log1p(np.minimum(ages, RECENCY_CAP))[None]]
         for at, prior in enumerate(spec.priors[spec.rates :]):
             slot = 1 + spec.label_slots + 2 * at
@@ -130,6 +128,24 @@ class Formulas:
                 now[slot + 1, 1:],
             ]
         return np.concatenate(found, dtype=np.float32).T
+
+    def _rest(self, rates: Doubles, now: Doubles) -> Doubles:
+        """1 minus each rate. Where a rate is all but 1, that comes from the other classes' sums."""
+        rest, spec = 1 - rates, self.spec
+        if rest.min(initial=1) >= _LEAST_REST:
+            return rest
+        classes = now[1 : 1 + spec.label_slots]
+        others = np.tensordot(1 - np.eye(len(classes))[-spec.rates :], classes, 1)
+        pseudo_sums = (SMOOTHING - self._pseudo_sums).clip(1e-9)  # Priors have nine digits.
+        return np.where(rest < _LEAST_REST, _rates(classes.sum(axis=0), others, pseudo_sums), rest)
+
+
+def _rates(n: Doubles, s: Doubles, pseudo_sums: Doubles) -> Doubles:
+    """[rates, 1 + half-lives, combinations]"""
+    rate = (s[:, :1] + pseudo_sums) / (n[:1] + SMOOTHING)
+    rates = (s + rate) / (n + 1)
+    rates[:, :1] = rate
+    return rates
 
 
 def decay_exponents(spec: TemporalSpec) -> Doubles:

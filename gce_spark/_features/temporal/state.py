@@ -34,7 +34,9 @@ class State:
     @property
     def arrays(self) -> list[NDArray[Any]]:
         """Without the last bits of a sum of floats, which may depend on its order."""
-        settings = np.frombuffer(json.dumps(self.spec.stored()).encode(), np.uint8)
+        fields = self.spec.stored()
+        del fields["clock"]["form"]  # The same times make the same state, however they are written.
+        settings = np.frombuffer(json.dumps(fields).encode(), np.uint8)
         entries = [
             array
             for own in (self.sums.closed, self.sums.open)

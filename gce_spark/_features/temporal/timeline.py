@@ -22,6 +22,7 @@ from gce_spark._values.vocabulary import Doubles, Ints
 
 _NEVER = -(2**60)  # the last period of a combination that has none
 _UNKNOWN = 2**64 - 1  # a hash that comes after every combination's
+_FAINTEST = 1e-250  # A number's weight fades no further, so its mean outlasts any run of nulls.
 _AT_ONCE = 8_192  # so that the formulas' arrays stay in the CPU's cache
 
 
@@ -68,7 +69,13 @@ def accumulate(spec: TemporalSpec, own: Entries, earlier: Entries | None = None)
     at = run_starts(entries.hashes)
     while len(at := at[goes_on[at]] + 1):  # Every combination's next entry at once.
         decay = np.exp2((periods[at] - periods[at - 1])[:, None] * exponents)
-        sums[at] += sums.take(at - 1, axis=0) * decay[:, :, None]
+        before = sums.take(at - 1, axis=0)
+        faded = before * decay[:, :, None]
+        for slot in range(1 + spec.label_slots, spec.slots, 2):  # of a number's weight and its sum
+            if (is_faint := (faded[..., slot] < _FAINTEST) & (before[..., slot] > 0)).any():
+                pair = before[is_faint, slot : slot + 2]
+                faded[is_faint, slot : slot + 2] = pair / pair[:, :1] * _FAINTEST
+        sums[at] += faded
     return entries
 
 

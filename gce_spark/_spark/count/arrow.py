@@ -193,8 +193,8 @@ def _group_rows(df: DataFrame, wire: Wire, basket_spec: BasketSpec) -> tuple[Dat
             F.when(grouped, groups).otherwise(join_cells(wire)).alias("key"),
         )
         rows = keyed.repartition("key").sortWithinPartitions("key").select("row")
-    weight = len(wire.columns) - 1 - bool(basket_spec.time_column)
-    return rows, wire.as_raw(weight) if basket_spec.weight else wire
+    width = len(wire.columns)
+    return rows, wire.as_raw(*range(width - len(basket_spec.numbers), width))
 
 
 def _first_pass(

@@ -68,6 +68,8 @@ def parquet_splits(df: DataFrame, wire: Wire) -> tuple[DataFrame, ParquetCells]:
         if at in wire.bags or at in wire.edges or kind not in TYPES:
             held = "arrays" if at in wire.bags else "bins" if at in wire.edges else f"type {kind}"
             raise UnsupportedError(f"column {name!r} has {held}")
+        if name.lower() in wire.decimals:
+            raise UnsupportedError(f"column {name!r} has written amounts")
     java = Java(spark)
     files = scanned_files(java, _file_index(java, df.select(*map(column, wire.columns))))
     places = [found.groups("") for file in files if (found := _LOCATION.fullmatch(file.path))]

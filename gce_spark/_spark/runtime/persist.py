@@ -25,6 +25,12 @@ def is_reshuffled(df: DataFrame) -> bool:
     return bool(_SHUFFLE.search(_plan_of(df)))
 
 
+def is_drawn(df: DataFrame) -> bool:
+    """Whether each pass may get other rows, or other cells."""
+    operators, functions = "Sample|Limit|TakeOrderedAndProject|TopK", "randn?|uuid|shuffle|first"
+    return bool(re.search(rf"({operators})\b(?!#)|\b({functions})\(", _plan_of(df)))
+
+
 def reads_text_files(df: DataFrame) -> bool:
     """If one is replaced, Spark reads it up to the length that it listed, and cuts a row short."""
     return bool(re.search(r"(?i)Scan (csv|json|text|xml|hive)\b", _plan_of(df)))
