@@ -61,7 +61,7 @@ class DataFile:
         folders = "".join(f"{_folder(name, value)}/" for name, value in partition.items())
         self.partition, self._stats = partition, Stats(schema)
         self._name = f"{folders}part-{uuid.uuid4().hex[:16]}-{where.write_id}.zstd.parquet"
-        if where.store.is_local:  # Object stores have no folders, and HDFS makes them as needed.
+        if where.store.is_local:  # Object stores have no folders.
             store.create_dir(f"{where.root}/{folders}")
         self._sink = store.open_output_stream(f"{where.root}/{self._name}", compression=None)
         # Not floats: pyarrow leaves NaN out of their bounds, and Spark would then skip its rows.

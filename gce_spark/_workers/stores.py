@@ -21,9 +21,10 @@ _IN_AWS_PROFILE = re.compile(r"(?m)^\s*(aws_access_key_id|credential_process|rol
 
 @dataclass(frozen=True)
 class Store:
-    kind: str = "LocalFileSystem"  # the class in pyarrow.fs
+    """Local files, unless there are options for S3."""
+
     options: Mapping[str, Any] = field(default_factory=dict, repr=False)  # Some are secrets.
-    prefix: str = ""  # the bucket or container, with which pyarrow's paths begin
+    prefix: str = ""  # the bucket, with which pyarrow's paths begin
     # If the options hold no credentials, where Hadoop looks for them, in order.
     credentials: tuple[str, ...] = ()
     # Environment variables that would send pyarrow to another endpoint than Spark's.
@@ -31,17 +32,17 @@ class Store:
 
     @property
     def is_local(self) -> bool:
-        return self.kind == "LocalFileSystem"
+        return not self.options
 
     def open(self) -> fs.FileSystem:
         """Refuses, before any connection, to go elsewhere than Spark or as someone else."""
         for name in filter(os.environ.get, self.diverted_by):
             raise OSError(f"{name} names an endpoint that Spark's settings do not")
         if self.credentials:
-            at_hand = _credentials_at_hand(self.kind)
+            at_hand = _credentials_at_hand()
             if next((c for c in self.credentials if c in at_hand), None) != at_hand[0]:
                 raise OSError(f"it would use the credentials of the {at_hand[0]}, and Spark not")
-        return getattr(fs, self.kind)(**self.options)
+        return fs.LocalFileSystem() if self.is_local else fs.S3FileSystem(**self.options)
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,7 @@ class Probe:
                 raise OSError("it finds no file where Spark has one")
             if found.size != self.size or (self.tail and self._read_digest(store) != self.digest):
                 raise OSError("it finds another file than Spark does")
-        # pyarrow may be built without a store, or be too old for one of its options.
+        # pyarrow may be built without S3, or be too old for one of its options.
         except (OSError, ImportError, AttributeError, TypeError, ValueError) as error:
             why = str(error).strip().partition("\n")[0][:200].rstrip(".")
             raise StorageError(f"{UNREACHABLE} {self.subject}: {why}") from None
@@ -85,25 +86,18 @@ def digest_of(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()
 
 
-def _credentials_at_hand(kind: str) -> list[str]:
+def _credentials_at_hand() -> list[str]:
     """Those that this host has, in the order in which pyarrow tries them."""
     variable = os.environ.get
-    if kind == "GcsFileSystem":
-        gcloud = "~/.config/gcloud/application_default_credentials.json"
-        found = {
-            "environment": variable("GOOGLE_APPLICATION_CREDENTIALS"),
-            "profile": os.path.exists(os.path.expanduser(gcloud)),
-        }
-    else:
-        files = (
-            variable("AWS_SHARED_CREDENTIALS_FILE", "~/.aws/credentials"),
-            variable("AWS_CONFIG_FILE", "~/.aws/config"),
-        )
-        found = {
-            "environment": variable("AWS_ACCESS_KEY_ID"),
-            "profile": any(map(_has_aws_credentials, files)),
-            "web identity": variable("AWS_WEB_IDENTITY_TOKEN_FILE"),
-        }
+    files = (
+        variable("AWS_SHARED_CREDENTIALS_FILE", "~/.aws/credentials"),
+        variable("AWS_CONFIG_FILE", "~/.aws/config"),
+    )
+    found = {
+        "environment": variable("AWS_ACCESS_KEY_ID"),
+        "profile": any(map(_has_aws_credentials, files)),
+        "web identity": variable("AWS_WEB_IDENTITY_TOKEN_FILE"),
+    }
     return [*(name for name, is_there in found.items() if is_there), "machine"]
 
 

@@ -16,9 +16,10 @@ from gce_spark._spark.runtime.java import Java
 from gce_spark._spark.runtime.listing import FileStatus
 from gce_spark._spark.runtime.session import is_local
 from gce_spark._spark.runtime.shipping import ship_package
-from gce_spark._spark.runtime.stores.settings import EMRFS, Access, translate
+from gce_spark._spark.runtime.stores.settings import translate
 from gce_spark._workers.stores import UNREACHABLE, Probe, Store, digest_of
 
+_S3A = "org.apache.hadoop.fs.s3a.S3AFileSystem"
 _TAIL = 1 << 14  # bytes. A Parquet file ends with the offsets and statistics of its columns.
 
 
@@ -26,17 +27,14 @@ def describe_store(java: Java, conf: Any, scheme: str, authority: str, *, writin
     """From Hadoop's configuration `conf`. Raises UnsupportedError if pyarrow cannot follow it."""
     if scheme == "file":
         return Store()
-    hadoop = java.jvm.org.apache.hadoop
-    connector = hadoop.fs.FileSystem.getFileSystemClass(scheme, conf).getName()
-    if connector == EMRFS:
-        conf = hadoop.conf.Configuration(conf)
-        conf.addResource("emrfs-site.xml")
+    connector = java.jvm.org.apache.hadoop.fs.FileSystem.getFileSystemClass(scheme, conf)
+    if connector.getName() != _S3A:
+        raise UnsupportedError(f"the store is {connector.getSimpleName()}, and not local or S3A")
     # In one call to the JVM, and not in one for each of a thousand settings.
     mapper = java.jvm.com.fasterxml.jackson.databind.ObjectMapper()
     found = json.loads(mapper.writeValueAsString(conf.getPropsWithPrefix("")))
     settings = {key: value for key, value in found.items() if value is not None}
-    user = hadoop.security.UserGroupInformation.getCurrentUser().getUserName()
-    return translate(connector, Access(authority, settings, user, writing))
+    return translate(authority, settings, writing=writing)
 
 
 def probe_of_input(java: Java, conf: Any, store: Store, file: FileStatus, path: str) -> Probe:
