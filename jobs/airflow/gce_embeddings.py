@@ -16,7 +16,8 @@ Airflow Variables:
     gce_model       the model's folder
     gce_temporal    true, if the model has temporal features and the workers cannot read its folder
 
-The master comes from the connection `spark_default`.
+The master comes from the connection `spark_default`. The tasks that change the model take turns in
+a pool, and wait until it exists: `airflow pools set gce_model 1 "Changes to the model"`.
 """
 
 from __future__ import annotations
@@ -30,13 +31,14 @@ from pathlib import Path
 from typing import Any
 
 from airflow.providers.apache.spark.operators.spark_submit import SparkSubmitOperator
+from airflow.providers.common.compat.sdk import AirflowSkipException
 from airflow.sdk import DAG, ObjectStoragePath, Param, Variable
-from airflow.sdk.exceptions import AirflowSkipException
 from airflow.timetables.interval import CronDataIntervalTimetable
 
 DAY_COLUMN = "day"
 REFRESH_WEEKDAY = 6  # Sunday
 REFRESH_DAYS = 7
+MODEL_POOL = "gce_model"  # A backfill runs days side by side, whatever `max_active_runs` is.
 
 HOME, CONFIG, MODEL = (f"{{{{ var.value.gce_{name} }}}}" for name in ("home", "config", "model"))
 DAY, WINDOW_START = (f"'{{{{ day_of(dag_run, {days}) }}}}'" for days in (0, REFRESH_DAYS - 1))
@@ -45,9 +47,9 @@ RECENT_DAYS = f"{DAY_COLUMN} BETWEEN {WINDOW_START} AND {DAY}"
 
 
 def day_of(dag_run: Any, days_before: int = 0) -> date:
-    """A run triggered by hand may have no logical date, and then takes yesterday."""
-    moment = dag_run.logical_date or dag_run.run_after - timedelta(days=1)
-    return moment.date() - timedelta(days=days_before)
+    """The run's logical date, if that day is over. The trigger form fills in now, or nothing."""
+    yesterday = dag_run.run_after - timedelta(days=1)
+    return min(dag_run.logical_date or yesterday, yesterday).date() - timedelta(days=days_before)
 
 
 def skip_if_there_is_a_model(context: Any) -> None:
@@ -120,6 +122,9 @@ class CheckedSubmit(SparkSubmitOperator):
         properties = Path(str(self.properties_file)).read_text("utf-8")
         if re.search(r"^\s*spark\.submit\.deployMode[\s=:]+cluster\b", properties, re.MULTILINE):
             self._deploy_mode = "cluster"
+        # Or YARN's cluster mode needs the resource manager's REST API. Older providers would
+        # refuse this as an argument.
+        self.durable = False
         return super().execute(context)
 
 
@@ -147,14 +152,13 @@ with DAG(
     user_defined_macros={"day_of": day_of},
     doc_md=__doc__,
 ) as dag:
-    # A backfill runs days side by side, but the model must be changed by one at a time.
     rebuild = submit(
         "rebuild",
         "run",
         "--mode={{ 'overwrite' if params.refit else 'ignore' }}",
         "--overwrite-model",
         pre_execute=skip_if_there_is_a_model,
-        max_active_tis_per_dag=1,
+        pool=MODEL_POOL,
     )
     extend = submit(
         "extend",
@@ -164,7 +168,7 @@ with DAG(
         "--refresh=keep",  # Today's rows must not see their own labels.
         "--overwrite-model",
         pre_execute=skip_weekly_extension,
-        max_active_tis_per_dag=1,
+        pool=MODEL_POOL,
     )
     encode = submit(
         "encode",
@@ -182,7 +186,7 @@ with DAG(
         "--overwrite-model",
         more=keep_statistics,
         pre_execute=skip_nightly_extension,
-        max_active_tis_per_dag=1,
+        pool=MODEL_POOL,
     )
     drift = submit(
         "drift", "drift", f"--where={RECENT_DAYS}", pre_execute=skip_on_other_days, retries=0

@@ -1,25 +1,15 @@
 """Real Airflow, in its own venv, submitting to a local Spark."""
 
 import json
-import os
-import sys
 
 from deltalake import DeltaTable
 
 import gce_spark as gce
 from tests import support
-from tests.platforms import servers
-from tests.support import ROOT, same_bits, stacked
+from tests.platforms.dag import Deployment, in_airflow
+from tests.support import same_bits, stacked
 
-AIRFLOW = ROOT / ".venv-airflow/bin"
 FRIDAY, SATURDAY, SUNDAY = "2026-01-02", "2026-01-03", "2026-01-04"
-RUN_ONE_DAY = """
-import json, sys, pendulum
-from gce_embeddings import dag
-run = dag.test(logical_date=pendulum.parse(sys.argv[1]))
-ran = sorted(task.task_id for task in run.get_task_instances() if task.state == "success")
-print("\\nRESULT", json.dumps([run.state, ran]))
-"""
 
 
 def deploy(jars, tmp_path, rows, **options):
@@ -32,41 +22,38 @@ def deploy(jars, tmp_path, rows, **options):
         "partition_by": ["day"],
         **options,
     }
-    (tmp_path / "job.yaml").write_text(json.dumps(config))
-    properties = {
-        **support.QUICK_SPARK,
-        **support.QUICK_DAEMON,
-        "spark.jars.packages": "",
-        "spark.jars": servers.jar_list(jars),
-    }
-    lines = "".join(f"{key} {value}\n" for key, value in properties.items())
-    (tmp_path / "spark.conf").write_text((ROOT / "conf/spark/local.conf").read_text() + lines)
-    variables = {
-        "PATH": os.pathsep.join([f"{servers.SPARK_HOME}/bin", str(AIRFLOW), os.environ["PATH"]]),
-        "SPARK_HOME": servers.SPARK_HOME,
-        "PYSPARK_PYTHON": sys.executable,
-        "PYTHONPATH": os.pathsep.join([f"{ROOT}/jobs/airflow", str(support.WORKER_PATH)]),
-        "AIRFLOW_HOME": tmp_path / "airflow",
-        "AIRFLOW__CORE__DAGS_FOLDER": ROOT / "jobs/airflow",
-        "AIRFLOW__CORE__LOAD_EXAMPLES": "false",
-        "AIRFLOW_CONN_SPARK_DEFAULT": json.dumps({"conn_type": "spark", "host": "local[2]"}),
-        "AIRFLOW_VAR_GCE_HOME": ROOT,
-        "AIRFLOW_VAR_GCE_CONFIG": tmp_path / "job.yaml",
-        "AIRFLOW_VAR_GCE_PROPERTIES": tmp_path / "spark.conf",
-        "AIRFLOW_VAR_GCE_MODEL": tmp_path / "m",
-    }
-    support.run(AIRFLOW / "airflow", "db", "migrate", cwd=tmp_path, **variables)
+    deployment = Deployment(
+        *(tmp_path, jars, "local[2]", support.QUICK_SPARK | support.QUICK_DAEMON),
+        AIRFLOW_VAR_GCE_CONFIG=support.save(tmp_path, json.dumps(config), "job.yaml"),
+        AIRFLOW_VAR_GCE_MODEL=tmp_path / "m",
+    )
 
     def run(day):
         rows[rows["day"] == day].to_parquet(tmp_path / f"in/{day}.parquet", index=False)
-        out = support.run(
-            AIRFLOW / "python", "-c", RUN_ONE_DAY, day, cwd=tmp_path, timeout=600, **variables
-        ).stdout
-        state, ran = json.loads(out.rpartition("\nRESULT")[2].splitlines()[0])
-        assert state == "success", out[-8000:]
-        return ran
+        return deployment.run(day)
 
-    return run, variables
+    return run, deployment.variables
+
+
+def test_no_run_takes_an_unfinished_day_and_one_pool_holds_the_models_writers(tmp_path):
+    code = """
+import json, sys, types, pendulum
+from gce_embeddings import dag, day_of
+days = [
+    str(day_of(types.SimpleNamespace(
+        logical_date=logical and pendulum.parse(logical), run_after=pendulum.parse(after)
+    )))
+    for logical, after in json.loads(sys.argv[1])
+]
+pools = {task.pool for task in dag.tasks if "--overwrite-model" in task.application_args}
+print(json.dumps([days, sorted(pools)]))
+"""
+    noon = f"{SUNDAY}T12:00"
+    scheduled, from_the_form, undated = (SATURDAY, SUNDAY), (noon, noon), (None, noon)
+    runs = json.dumps([scheduled, from_the_form, undated, (FRIDAY, noon)])
+    days, pools = json.loads(in_airflow(tmp_path, "python", "-c", code, runs).splitlines()[-1])
+    assert days == [SATURDAY, SATURDAY, SATURDAY, FRIDAY]
+    assert pools == ["gce_model"]
 
 
 def test_temporal_features_score_a_day_and_then_count_it(jars, tmp_path):

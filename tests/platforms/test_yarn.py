@@ -1,4 +1,4 @@
-"""jobs/submit.sh against a real YARN, with input, model and table on a real HDFS."""
+"""jobs/submit.sh and the DAG against a real YARN, with input, model and table on a real HDFS."""
 
 import ipaddress
 import json
@@ -15,6 +15,7 @@ from deltalake import DeltaTable
 import gce_spark as gce
 from tests import support
 from tests.platforms import servers
+from tests.platforms.dag import Deployment
 from tests.platforms.servers import EXECUTOR_PYTHON, LOOPBACK, SPARK_HOME
 from tests.support import QUICK_JAVA, ROOT, same_bits, stacked
 
@@ -30,6 +31,24 @@ NOT_NEEDED = [
     "org.xerial.snappy:snappy-java",
     "org.hamcrest:hamcrest-core",
 ]
+PROPERTIES = {
+    **support.QUICK_SPARK,
+    **support.QUICK_DAEMON,
+    "spark.executorEnv.PYTHONPATH": support.WORKER_PATH,
+    "spark.executor.instances": 1,
+    "spark.executor.cores": 2,
+    "spark.yarn.jars": f"local:{SPARK_HOME}/jars/*",
+    "spark.pyspark.python": EXECUTOR_PYTHON,
+    "spark.pyspark.driver.python": sys.executable,
+    "spark.ui.enabled": "false",
+    "spark.driver.host": LOOPBACK,
+    "spark.driver.bindAddress": LOOPBACK,
+    "spark.yarn.appMasterEnv.SPARK_LOCAL_IP": LOOPBACK,
+    "spark.executorEnv.SPARK_LOCAL_IP": LOOPBACK,
+    "spark.scheduler.minRegisteredResourcesRatio": 0,
+    "spark.yarn.scheduler.heartbeat.interval-ms": 300,
+}
+del PROPERTIES["spark.driver.extraJavaOptions"]  # SUBMIT_OPTIONS is split at spaces.
 COLUMNS = ["c0", "c1", "c2"]
 ROWS = support.zipf_table(0, 60_000, [6, 70, 90]).assign(id=np.arange(60_000))
 
@@ -96,27 +115,8 @@ def cluster(tmp_path_factory):
 
 @pytest.fixture
 def submit(cluster, jars, tmp_path):
-    properties = {
-        **support.QUICK_SPARK,
-        **support.QUICK_DAEMON,
-        "spark.executorEnv.PYTHONPATH": support.WORKER_PATH,
-        "spark.executor.instances": 1,
-        "spark.executor.cores": 2,
-        "spark.yarn.jars": f"local:{SPARK_HOME}/jars/*",
-        "spark.pyspark.python": EXECUTOR_PYTHON,
-        "spark.pyspark.driver.python": sys.executable,
-        "spark.ui.enabled": "false",
-        "spark.driver.host": LOOPBACK,
-        "spark.driver.bindAddress": LOOPBACK,
-        "spark.yarn.appMasterEnv.SPARK_LOCAL_IP": LOOPBACK,
-        "spark.executorEnv.SPARK_LOCAL_IP": LOOPBACK,
-        "spark.scheduler.minRegisteredResourcesRatio": 0,
-        "spark.yarn.scheduler.heartbeat.interval-ms": 300,
-    }
-    del properties["spark.driver.extraJavaOptions"]  # SUBMIT_OPTIONS is split at spaces.
-
     def run(mode, job, *arguments, kill_when=None, code=0):
-        log, options = tmp_path / f"{job}.log", servers.conf_options(properties)
+        log, options = tmp_path / f"{job}.log", servers.conf_options(PROPERTIES)
         with servers.background(
             *(ROOT / "jobs/submit.sh", "yarn", job, *arguments),
             log=log,
@@ -186,9 +186,29 @@ def test_client_mode_says_why_spark_reads_and_writes(cluster, submit, tmp_path):
     options = ["--columns=c0,c1,c2", "--method=spectral", *on_hdfs("client")]
     log = submit("client", "run", "hdfs:///data/rows", *options)
     report = check_run(cluster, "client", tmp_path)
-    for step in (report["counting"], report["output"]):  # The executors have no libhdfs.
-        assert (step["engine"], "Unable to load lib" in step["engine_reason"]) == ("spark", True)
+    for step in (report["counting"], report["output"]):
+        assert step["engine"] == "spark"
+        assert "the store is DistributedFileSystem" in step["engine_reason"]
     assert "Lost task" not in log
+
+
+def test_the_dag_encodes_a_day_in_cluster_mode(cluster, jars, model, sales, tmp_path):
+    rows = sales.assign(day="2026-01-0" + sales["day"].astype(str))
+    config = {"input": "/dag/rows", "output": "/dag/table", "partition_by": ["day"]}
+    support.save(tmp_path, rows.to_parquet(index=False), "dag/rows/0.parquet")
+    support.save(tmp_path, json.dumps(config), "dag/job.yaml")
+    model.save(tmp_path / "dag/model")
+    cluster.hdfs("-put", tmp_path / "dag", "/dag")
+    Deployment(
+        *(tmp_path, jars, "yarn", PROPERTIES),
+        AIRFLOW_VAR_GCE_CONFIG="hdfs:///dag/job.yaml",
+        AIRFLOW_VAR_GCE_MODEL="hdfs:///dag/model",
+        **cluster.variables,
+    ).run("2026-01-02", but="rebuild|extend|add_labels|drift")
+    cluster.hdfs("-get", "/dag/table", tmp_path / "table")
+    written = DeltaTable(tmp_path / "table").to_pandas().sort_values("id")
+    assert same_bits(stacked(written["embedding"]), model.lookup(sales[sales["day"] == 2]))
+    assert "/dag/table" in cluster.logs("stdout")  # The driver ran in a container.
 
 
 def test_a_refusal_keeps_its_exit_code_in_cluster_mode(cluster, submit):
