@@ -15,6 +15,7 @@ from gce_spark._host.messages import warn
 from gce_spark._model.block import Batch, Block, Matrix
 from gce_spark._model.folds import Folds, FoldTally
 from gce_spark._model.history import History
+from gce_spark._values import names
 from gce_spark._values.bins import assign_bins
 from gce_spark._values.cells import Cells, cell, optional_cell
 from gce_spark._values.hashing import folds_of, row_hashes
@@ -51,7 +52,7 @@ class Lookup(Columnar):
 
     def feature_names(self, columns: Sequence[str] | None = None) -> list[str]:
         columns = columns or self.columns
-        return [name for block in self.blocks for name in block.feature_names(columns)]
+        return names.distinct(n for block in self.blocks for n in block.feature_names(columns))
 
     @property
     def input_columns(self) -> list[str]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
+from itertools import chain, count
 from typing import Any
 
 from gce_spark.errors import InputError
@@ -40,6 +41,16 @@ def repeated(names: Iterable[str]) -> str | None:
             return name
         seen.add(name.lower())
     return None
+
+
+def distinct(names: Iterable[str]) -> list[str]:
+    """A name that has come before, ignoring case, gets the ending __2, __3 and so on."""
+    found: dict[str, str] = {}
+    for name in names:
+        tries = chain([name], (f"{name}__{n}" for n in count(2)))
+        free = next(own for own in tries if own.lower() not in found)
+        found[free.lower()] = free
+    return list(found.values())
 
 
 def suggestion(word: str, choices: Iterable[str]) -> str:
