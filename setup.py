@@ -46,7 +46,7 @@ setup(
         "neighbors": ["faiss-cpu>=1.8"],
         "word2vec": GENSIM,
         "node2vec": GENSIM,
-        "mlflow": ["mlflow-skinny>=3"],
+        "mlflow": ["mlflow-skinny>=2.21"],
     },
     entry_points={"console_scripts": ["gce-spark = gce_spark._cli.main:main"]},
 )
