@@ -182,7 +182,7 @@ def _unnormalized(letters: set[str]) -> str:
     """A Java pattern that finds what NFC would change, in any spelling of these letters."""
     parts = set(_nfd("".join(letters)))
     forms = {c: own for c, own in _decompositions().items() if parts.issuperset(own)}
-    tails = {part for own in forms.values() for part in own[1:]}
+    tails = {part for c, own in forms.items() if _nfc(c) == c for part in own[1:]}
     jamo = {part for part in tails if unicodedata.category(part) == "Lo"}
     found = [_one_of({c for c in forms if _nfc(c) != c} | jamo)]
     for mark in sorted((tails | set(filter(combining, parts))) - jamo):
