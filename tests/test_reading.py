@@ -6,7 +6,9 @@ from contextlib import nullcontext
 import pytest
 
 import gce_spark as gce
+from gce_spark._options.groups import Reading
 from gce_spark._spark.read.csv import on_driver
+from gce_spark._spark.read.csv.sniffing import sniff
 from gce_spark._spark.read.files import HEAD_BYTES
 from gce_spark.errors import GceWarning, InputError, SettingsError
 from tests.support import expects, rows_of, save
@@ -26,6 +28,7 @@ VARIANTS = {
     "semicolons": separated(";"),
     "tabs": separated("\t"),
     "pipes": separated("|"),
+    "two-colons": separated("::"),
     "spaces": separated(" , "),
     "crlf": CLEAN.replace("\n", "\r\n"),
     "cr": CLEAN.replace("\n", "\r"),
@@ -45,8 +48,7 @@ VARIANTS = {
 
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_csv_as_people_save_it(read, tmp_path, variant):
-    is_guess = variant in ("cp1252", "utf-16-no-bom")
-    with pytest.warns(GceWarning, match="--encoding") if is_guess else nullcontext():
+    with pytest.warns(GceWarning, match="--encoding") if variant == "cp1252" else nullcontext():
         df = read(save(tmp_path, VARIANTS[variant]))
     assert (df.columns, rows_of(df)) == (NAMES, ROWS)
 
@@ -99,7 +101,7 @@ def test_large_files_are_never_converted(read, tmp_path, monkeypatch):
         read(save(tmp_path, CLEAN + '8,x,"unclosed\n7,x,3\n', "open.csv"))
 
 
-@expects("Windows-1252")
+@expects("is a guess")
 def test_an_encoding_that_shows_only_past_the_head(read, tmp_path):
     text = "a,b\n" + "1,plain\n" * 40_000 + "2,café\n"
     assert rows_of(read(save(tmp_path, text.encode("cp1252")), where="a = '2'")) == [("2", "café")]
@@ -120,17 +122,64 @@ def test_a_head_that_ends_inside_a_character_is_utf8(read, tmp_path, monkeypatch
 def test_a_guessed_encoding_gets_one_warning(read, tmp_path):
     for name in "ab":
         save(tmp_path, CLEAN.encode("cp1252"), f"{name}.csv")
-    with pytest.warns(GceWarning, match="Windows-1252.*--encoding") as caught:
+    with pytest.warns(GceWarning, match="is a guess.*--encoding") as caught:
         read(tmp_path)
     assert len([found for found in caught if found.category is GceWarning]) == 1
     read(tmp_path, encoding="cp1252")
 
 
-def test_other_scripts_are_not_guessed(read, tmp_path):
-    path = save(tmp_path, "a,b\n1,Москва\n2,Казань\n".encode("cp1251"))
-    with pytest.warns(GceWarning, match="--encoding, such as .*cp1251"):
-        read(path)
-    assert read(path, encoding="cp1251").first()["b"] == "Москва"
+@pytest.mark.parametrize(
+    ("encoding", "towns"),
+    [
+        ("cp1253", ["Αθήνα", "Πάτρα"]),
+        ("cp1251", ["Москва", "Казань"]),
+        ("cp1250", ["Łódź", "Gdańsk", "Świnoujście"]),
+        ("cp932", ["東京", "大阪"]),
+    ],
+)
+@expects("is a guess")
+def test_other_scripts(read, tmp_path, encoding, towns):
+    rows = [(str(at), town) for at, town in enumerate(towns)]
+    text = "".join(f"{a},{b}\n" for a, b in [("id", "town"), *rows])
+    assert rows_of(read(save(tmp_path, text.encode(encoding)))) == rows
+
+
+RATINGS = [(str(n), str(1_000 + n * 7), str(n % 5), "1700000000") for n in range(8, 12)]
+
+
+@pytest.mark.parametrize(
+    ("line", "by_spark"),
+    [("{}::{}::{}::{}", True), ("{} {} {} {}", True), ("{:>4}  {} {:>3} {} ", False)],
+)
+@expects("taken for data")
+def test_colons_and_spaces_separate(read, tmp_path, monkeypatch, line, by_spark):
+    if by_spark:
+        monkeypatch.setattr(on_driver, "MOST_BYTES", 10)
+    path = save(tmp_path, "".join(line.format(*row) + "\n" for row in RATINGS), "ratings.dat")
+    assert rows_of(read(path)) == sorted(RATINGS, key=repr)
+
+
+@pytest.mark.parametrize(
+    ("text", "names", "last"),
+    [
+        ("1::Up, Up: II::a|b\n2::Heat, The::a|c\n", 3, ["2", "Heat, The", "a|c"]),
+        ("1::7::3,5\n2::8::4,5\n", 3, ["2", "8", "4,5"]),
+        ('id::kind\n1::"std::map"\n', 2, ["1", "std::map"]),
+        ("id,host\n1,::1\n2,::2\n", 2, ["2", "::2"]),
+        ('id town n\n1 "New York" 2\n2  3\n', 3, ["2", "", "3"]),
+        ("home town\nNew York\nSan Jose\n", 1, ["San Jose"]),
+        ("road\nRoute 66\nRoute 1\n", 1, ["Route 1"]),
+    ],
+)
+def test_colons_and_spaces_inside_cells_stay(text, names, last):
+    form = sniff(text, "utf-8", Reading(), "file")
+    assert (len(form.names), list(form.dialect.records(text))[-1].cells) == (names, last)
+
+
+@pytest.mark.parametrize("line", ["user{0},item{0}", "2024-03-{0:02},A-{0}", "u{0}@x.org,{0}.5 kg"])
+@pytest.mark.parametrize("header", ["", "who,what\n"])
+def test_a_first_row_that_is_shaped_like_the_others_is_data(read, tmp_path, line, header):
+    assert read(save(tmp_path, header + "\n".join(map(line.format, range(40))))).count() == 40
 
 
 def test_totals_and_units_get_a_warning(read, tmp_path):

@@ -100,7 +100,10 @@ def test_headers_and_titles(read, tmp_path, text, columns, rows):
         ("size,10,25\nsmall,1,2\nlarge,3,4\n", "line 1 is taken for data.*--header"),
         ("ann,paris\nbo,rome\n", "line 1 is taken for a header.*--no-header"),
         ("Sales,,\nwho,item,town\nann,pan,rome\n", "taken for a title.*--skip-rows"),
-        ("id,town\n1,Łódź\n2,Gdańsk\n3,Świnoujście\n".encode("cp1250"), "Windows-1252.*--encoding"),
+        (
+            "id,town\n1,Łódź\n2,Gdańsk\n3,Świnoujście\n".encode("cp1250"),
+            "cp1250 is a guess.*--encoding",
+        ),
     ],
 )
 @expects("is taken for a header")
@@ -109,10 +112,17 @@ def test_a_guess_that_the_file_does_not_settle_is_named(read, tmp_path, content,
         read(save(tmp_path, content))
 
 
-@pytest.mark.parametrize("word", ["£5", "3 m²", "Ærø", "Guðrún", "it’s", "São"])
-@expects("Windows-1252")
+@pytest.mark.parametrize("word", ["£5", "3 m²", "Guðrún", "it’s", "São"])
+@expects("is a guess")
 def test_windows_1252_is_read_right(read, tmp_path, word):
     assert rows_of(read(save(tmp_path, f"id,a\n1,{word}\n".encode("cp1252")))) == [("1", word)]
+
+
+def test_the_option_settles_what_a_few_letters_cannot(read, tmp_path):
+    path = save(tmp_path, "id,a\n1,Ærø\n".encode("cp1252"))
+    with pytest.warns(GceWarning, match="is a guess.*--encoding"):
+        read(path)
+    assert rows_of(read(path, encoding="cp1252")) == [("1", "Ærø")]
 
 
 def test_a_backslash_keeps_a_separator_in_its_cell(read, tmp_path):
@@ -155,7 +165,18 @@ def test_parquet_types_that_spark_lacks(read, tmp_path, monkeypatch):
     assert found == [("x", moment, str(name), day) for day in ("01", "02")]
     monkeypatch.setattr(columnar, "MOST_BYTES", 10)
     with pytest.warns(GceWarning, match="is left out"):
-        assert rows_of(read(tmp_path)) == [("x", "01"), ("x", "02")]
+        assert rows_of(read(tmp_path)) == [("x", moment, "01"), ("x", moment, "02")]
+
+
+@pytest.mark.parametrize("zone", [None, "UTC"])
+def test_nanosecond_times_are_read_from_files_of_any_size(read, tmp_path, monkeypatch, zone):
+    monkeypatch.setattr(columnar, "MOST_BYTES", 10)
+    nanos = [1_700_000_000_123_456_789, -86_400 * 10**9, None]
+    df = read(
+        parquet(tmp_path, "t.parquet", at=pa.array(nanos, pa.timestamp("ns", zone)), a=[1] * 3)
+    )
+    assert dict(df.dtypes)["at"] == ("timestamp" if zone else "timestamp_ntz")
+    assert keys_by_column(df)["at"] == {"2023-11-14T22:13:20.123456Z": 1, "1969-12-31": 1, None: 1}
 
 
 def rows_of_frame(df):

@@ -8,7 +8,8 @@ from contextlib import suppress
 
 import pyarrow as pa
 import pyarrow.parquet as pq
-from pyspark.sql import DataFrame
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
 from pyspark.sql.pandas.types import from_arrow_schema
 
 from gce_spark._host.messages import warn
@@ -67,16 +68,31 @@ def _read_awkward(files: Files) -> DataFrame:
         say(f"Parquet: converted on the driver, for the sake of {names.listing(awkward)}")
         df = to_spark(files.spark, _convert(files, types))
         return df.withColumns({name: column(name).cast(kind) for name, kind in partitions.items()})
-    for name in awkward:
+    nanos = {name: kinds[0] for name, kinds in types.items() if _is_nanos(*kinds)}
+    lost = [name for name in awkward if name not in nanos]
+    for name in lost:
         warn(
             f"Column {name!r} is left out: Spark cannot read it as "
             f"{' and '.join(map(str, types[name]))}. Save it as one type that Spark has."
         )
-    plain = pa.schema({name: kinds[0] for name, kinds in types.items() if name not in awkward})
-    schema = from_arrow_schema(plain, prefer_timestamp_ntz=True)
+    plain = {name: kinds[0] for name, kinds in types.items() if name not in lost}
+    plain |= dict.fromkeys(nanos, pa.int64())  # Spark reads them as integers, if it is told to.
+    schema = from_arrow_schema(pa.schema(plain), prefer_timestamp_ntz=True)
     for name, kind in partitions.items():
         schema.add(name, kind)
-    return files.spark.read.schema(schema).parquet(files.pattern)
+    df = files.spark.read.schema(schema).parquet(files.pattern)
+    return df.withColumns({name: _from_nanos(column(name), kind) for name, kind in nanos.items()})
+
+
+def _is_nanos(kind: pa.DataType, *others: pa.DataType) -> bool:
+    return not others and pa.types.is_timestamp(kind) and kind.unit == "ns"
+
+
+def _from_nanos(nanos: Column, kind: pa.TimestampType) -> Column:
+    micros = F.call_function("div", nanos, F.lit(1_000))
+    if kind.tz:
+        return F.timestamp_micros(micros)
+    return F.expr("TIMESTAMP_NTZ '1970-01-01'") + F.expr("INTERVAL '0.000001' SECOND") * micros
 
 
 def _convert(files: Files, types: dict[str, list[pa.DataType]]) -> pa.Table:
@@ -131,7 +147,7 @@ def _decoded(kind: pa.DataType) -> pa.DataType:
 
 
 def _readable(kind: pa.DataType) -> pa.DataType:
-    if pa.types.is_timestamp(kind) and kind.unit == "ns":
+    if _is_nanos(kind):
         return pa.timestamp("us", kind.tz)
     if pa.types.is_time(kind) or getattr(kind, "extension_name", "") == "arrow.uuid":
         return pa.string()

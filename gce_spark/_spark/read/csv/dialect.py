@@ -27,11 +27,17 @@ class Dialect:
     delimiter: str
     backslash: bool = False  # A quote inside quotes is \" as Spark writes it, and not "".
     escapes_separator: bool = False  # Outside quotes, a backslash keeps a separator in its cell.
+    aligned: bool = False  # A run of spaces is one separator.
+
+    @property
+    def character(self) -> str:
+        """What stands for the delimiter while a line is split: ASCII's own, for a long one."""
+        return self.delimiter if len(self.delimiter) == 1 else "\x1f"
 
     @property
     def separator(self) -> str:
-        """The delimiter, for the regular expressions of Python and of Java."""
-        return f"\\u{ord(self.delimiter):04x}"
+        """That character, for the regular expressions of Python and of Java."""
+        return f"\\u{ord(self.character):04x}"
 
     def quoted_cell(self, many: str = "*") -> str:
         """Java needs `*+` for `many`, or a long cell overflows its stack."""
@@ -44,18 +50,24 @@ class Dialect:
     def records(self, text: str, line: int = 1) -> Iterator[Record]:
         """The rows that are not blank, with their cells trimmed."""
         csv.field_size_limit(max(csv.field_size_limit(), MOST_CELL_CHARACTERS))
+        text = text.replace(self.delimiter, self.character)
+        if self.aligned:
+            text = "\n".join(map(str.strip, text.split("\n")))
         pattern = self.quoted_cell()
         if self.escapes_separator:
             within = rf"[^{self.separator}\n]"
             pattern += rf'|(?<!{within})(?![ \t]*")((?:{within}*\\{self.separator})+{within}*)'
         plain = '"' not in text and not self.escapes_separator
         standard = text if plain else re.sub(pattern, self._standard, text)
-        options = {"strict": True, "skipinitialspace": self.delimiter != " "}
-        reader = csv.reader(io.StringIO(standard), delimiter=self.delimiter, **options)  # type: ignore[arg-type]
+        options = {"strict": True, "skipinitialspace": self.delimiter != " " or self.aligned}
+        reader = csv.reader(io.StringIO(standard), delimiter=self.character, **options)  # type: ignore[arg-type]
         while True:
             at = line + reader.line_num
             try:
-                cells = [cell.strip(BLANKS) for cell in next(reader)]
+                cells = [
+                    cell.replace(self.character, self.delimiter).strip(BLANKS)
+                    for cell in next(reader)
+                ]
             except StopIteration:
                 return
             except csv.Error:

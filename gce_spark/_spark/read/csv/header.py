@@ -49,7 +49,9 @@ def has_header(first: Record, rest: Sequence[Record], settings: Reading) -> tupl
     if _names_periods(cells, rest):
         return True, []
     words = [(at, cell) for at, cell in enumerate(cells) if cell and not _NUMBER.fullmatch(cell)]
-    recurs = any(cell in _column(rest, at) for at, cell in words if len(cells) > 1)
+    recurs = any(
+        _shape(cell) in map(_shape, _column(rest, at)) for at, cell in words if len(cells) > 1
+    )
     if votes >= 1 or (votes < 0 and recurs) or not rest:
         return votes >= 0, []
     guess, flag = ("a header", "--no-header") if votes >= 0 else ("data", "--header")
@@ -90,9 +92,9 @@ def _votes(cells: list[str], rest: Sequence[Record]) -> int:
             continue
         if _is_numeric(column):
             votes += -1 if _NUMBER.fullmatch(cell) or cell in column else 2
-        elif cell in column:
+        elif _shape(cell) in (shapes := set(map(_shape, column))):
             votes -= 1
-        elif len(set(column)) < len(column):
+        elif len(set(column)) < len(column) or len(shapes) == 1 < len(column):
             votes += 1
     return votes
 
@@ -113,6 +115,11 @@ def _names_periods(cells: list[str], rest: Sequence[Record]) -> bool:
     if not is_series(cells) or any(cells[at] in _column(rest, at) for at in words):
         return False
     return not any(is_series(record.cells) for record in rest if record.cells)
+
+
+def _shape(cell: str) -> str:
+    """What user7 shares with user42, and one date with another."""
+    return re.sub(r"\d+", "0", cell)
 
 
 def _column(records: Sequence[Record], at: int) -> list[str]:

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+import codecs
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import islice
 
+import chardet
 import pyarrow as pa
 from pyspark.sql import DataFrame
 
+from gce_spark._host.messages import warn
 from gce_spark._host.progress import say
 from gce_spark._options.groups import Reading
 from gce_spark._spark.read.csv.dialect import below, line_of
 from gce_spark._spark.read.csv.sniffing import Form, malformed_row_error, sniff
-from gce_spark._spark.read.csv.text import decode, encoding_of, warn_of_guesses
 from gce_spark._spark.read.files import HEAD_BYTES, MOST_LINE_BYTES, Files, shown, too_long
 from gce_spark._spark.read.partitions import with_partitions
 from gce_spark._spark.runtime.transfer import to_spark
@@ -35,9 +37,8 @@ def form_of(files: Files, settings: Reading) -> tuple[str, Form]:
     path, head = next((found for found in heads if found[1].strip()), (files.paths[0], b""))
     if len(head) == HEAD_BYTES and head.count(b"\n") < _FEWEST_LINES and b"\r" not in head:
         head = files.head(path, 2 * MOST_LINE_BYTES)
-    # Of whole lines, since the head may end in the middle of a character.
-    encoding = settings.encoding or encoding_of(head[: head.rfind(b"\n") + 1] or head)
-    return path, _sniff(decode(head, encoding, shown(path), whole=False), encoding, settings, path)
+    lines = head[: head.rfind(b"\n") + 1] if len(head) >= HEAD_BYTES else head
+    return path, _sniff(*_decode(lines or head, settings, path, whole=False), settings, path)
 
 
 def convert(files: Files, settings: Reading) -> DataFrame:
@@ -57,9 +58,9 @@ def convert(files: Files, settings: Reading) -> DataFrame:
             )
         if not data.strip():
             continue
-        encoding = settings.encoding or encoding_of(data)
-        text = decode(data, encoding, shown(path), whole=True)
-        guesses.setdefault(encoding, shown(path))
+        text, encoding = _decode(data, settings, path, whole=True)
+        if not settings.encoding and not encoding.startswith(("ascii", "utf")):
+            guesses.setdefault(encoding, shown(path))
         form = _sniff(text, encoding, settings, path)
         if first is None:
             first = form
@@ -72,10 +73,29 @@ def convert(files: Files, settings: Reading) -> DataFrame:
         form = replace(form, names=tuple(names.resolve(form.names, first.names)))
         table = _table(_rows(text, form, shown(path)), form).select(list(first.names))
         tables.append(with_partitions(table, path, files.partition_columns))
-    if not settings.encoding:
-        warn_of_guesses(guesses)
+    for encoding, file in guesses.items():
+        warn(
+            f"{file} is not Unicode, and {encoding} is a guess. Name its encoding with --encoding."
+        )
     say(f"CSV: converted on the driver, as {first}")
     return to_spark(files.spark, pa.concat_tables(tables))
+
+
+def _decode(data: bytes, settings: Reading, path: str, *, whole: bool) -> tuple[str, str]:
+    """The text, with \\n for every line ending, and its encoding. A head may end mid-character."""
+    era = chardet.EncodingEra.MODERN_WEB
+    name = (
+        settings.encoding
+        or chardet.detect(data, encoding_era=era, max_bytes=len(data) + 1)["encoding"]
+    )
+    codec = codecs.lookup(name or "utf-8")
+    try:
+        text = codec.incrementaldecoder().decode(data, final=whole)
+    except UnicodeError as error:
+        raise InputError(
+            f"{shown(path)} is not {codec.name} text ({error}). Name its encoding with --encoding."
+        ) from error
+    return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n"), codec.name
 
 
 def _sniff(text: str, encoding: str, settings: Reading, path: str) -> Form:

@@ -19,6 +19,7 @@ from gce_spark._spark.read.csv.sniffing import Form, malformed_row_error
 from gce_spark._spark.read.files import MOST_LINE_BYTES, Files, too_long
 from gce_spark.errors import InputError
 
+_UTF8 = ("ascii", "utf-8", "utf-8-sig")
 _CORRUPT = "_gce_spark_corrupt"
 _MULTILINE = {
     "multiLine": True,
@@ -33,7 +34,8 @@ def read_csv(files: Files, settings: Reading) -> DataFrame:
     say(f"CSV: {form}")
     for doubt in form.doubts:
         warn(f"In {files.address}, {doubt}.")
-    plain = form.encoding == "utf-8" and not form.skipped and files.spark_can_open(first)
+    plain = form.encoding in _UTF8 and not form.skipped and not form.dialect.aligned
+    plain = plain and files.spark_can_open(first)
     df = _read_plain(files, form, settings) if plain else convert(files, settings)
     markers = ["", *settings.null_values]
     cells = (F.when(~column(name).isin(markers), column(name)).alias(name) for name in df.columns)
@@ -64,14 +66,15 @@ def _odd_file(files: Files, form: Form) -> Row | None:
     """The worst file in which not every line is one good row, if there is any."""
     dialect, line = form.dialect, F.col("value")
     # Spark's own strict mode lets an unclosed quote pass, and swallow the cells after it.
-    bare, separator = _without_quoted(line, dialect), dialect.separator
+    short = F.replace(line, F.lit(dialect.delimiter), F.lit(dialect.character))
+    bare, separator = _without_quoted(short, dialect), dialect.separator
     cell = rf'(?![ \t]*+")[^{separator}]*+'
     spare = f"(?:{separator} *+)?" if form.trailing else ""
     row = f"{cell}(?:{separator}{cell}){{{len(form.names) - 1}}}+{spare}"
     good = bare.rlike(rf"\A(?:{row}|[ \t{separator}]*+)\z")
     quotes = F.regexp_count("bad", F.lit(r'(?<!\\)"' if dialect.backslash else '"'))
     if dialect.escapes_separator:  # Spark's reader knows no such thing.
-        good &= ~bare.contains("\\" + dialect.delimiter)
+        good &= ~bare.contains("\\" + dialect.character)
     return (
         files.spark.read.text(files.pattern)
         .select(line, F.when(~good, line).alias("bad"), F.col("_metadata.file_path").alias("file"))

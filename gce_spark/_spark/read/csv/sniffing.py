@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from itertools import islice
 
 from clevercsv import Detector
@@ -15,7 +16,7 @@ from gce_spark._spark.read.csv.header import has_header, odd_rows, title_rows
 from gce_spark._values import names as column_names
 from gce_spark.errors import InputError
 
-_DELIMITERS = ",;\t|"
+_DELIMITERS = (",", ";", "\t", "|", "::")
 _SNIFFED_ROWS, _SNIFFED_CHARACTERS = 500, 500
 
 
@@ -87,30 +88,46 @@ def malformed_row_error(file: str, line: int | None, text: str, fault: str) -> I
 
 def _delimiter(text: str) -> str:
     """The one that splits rows most evenly. Title rows and decimal commas mislead a sniffer."""
-    sample = "\n".join(text.split("\n", 60)[:60])[:20_000]
-
-    def evenness(delimiter: str) -> float:
-        widths = [len(record.cells or ()) for record in Dialect(delimiter).records(sample)]
-        usual = Counter(width for width in widths if width > 1).most_common(1)
-        return usual[0][1] / len(widths) if usual else 0
-
-    scores = {delimiter: evenness(delimiter) for delimiter in _DELIMITERS}
-    tied = [delimiter for delimiter, score in scores.items() if score == max(scores.values())]
-    if len(tied) == 1:
-        return tied[0]
+    sample = _sample(text)
+    scores = {delimiter: _evenness(sample, Dialect(delimiter)) for delimiter in _DELIMITERS}
+    best = max(scores.values())
+    tied = [delimiter for delimiter, score in scores.items() if score == best]
+    # Spaces also lie between words, so they must split every row, and set a number apart.
+    has_number = re.search(r"(?m)(^| )-?\d[\d.]*( |$)", sample)
+    if best < 0.5 and has_number and _evenness(sample, _dialect(sample, " ", None)) == 1:
+        return " "
+    if len(tied) == 1 or (best and max(tied, key=sample.count) == "::"):
+        return max(tied, key=sample.count)
     # CleverCSV takes time by the square of a line's length.
     short = "\n".join(line[:_SNIFFED_CHARACTERS] for line in sample.replace("\0", "").split("\n"))
-    found = Detector().detect(short, delimiters=list(_DELIMITERS))
+    found = Detector().detect(short, delimiters=list(_DELIMITERS[:-1]))
     return found.delimiter if found and found.delimiter in tied else tied[0]
 
 
 def _dialect(text: str, delimiter: str, escape: str | None) -> Dialect:
-    if escape or '\\"' not in text:
-        return Dialect(delimiter, escape == "backslash", escape == "backslash")
-    return min(
-        (Dialect(delimiter), Dialect(delimiter, backslash=True)),
-        key=lambda dialect: sum(record.cells is None for record in dialect.records(text)),
-    )
+    dialect = Dialect(delimiter, escape == "backslash", escape == "backslash")
+    if not escape and '\\"' in text:
+        dialect = min(
+            (dialect, replace(dialect, backslash=True)),
+            key=lambda own: sum(record.cells is None for record in own.records(text)),
+        )
+    if delimiter != " " or not re.search(r"(?m)^ |  ", sample := _sample(text)):
+        return dialect
+    # Two spaces in a row enclose an empty cell, unless the rows are as even without it.
+    return max((replace(dialect, aligned=True), dialect), key=partial(_evenness, sample))
+
+
+def _sample(text: str) -> str:
+    """The first lines, and whole ones if they are not very long."""
+    lines = "\n".join(text.split("\n", 60)[:60])
+    return lines if len(lines) <= 20_000 else lines[:20_000].rpartition("\n")[0] or lines[:20_000]
+
+
+def _evenness(sample: str, dialect: Dialect) -> float:
+    """The share of rows that have the usual number of cells, which must be several."""
+    widths = [len(record.cells or ()) for record in dialect.records(sample)]
+    usual = Counter(width for width in widths if width > 1).most_common(1)
+    return usual[0][1] / len(widths) if usual else 0
 
 
 def _names(cells: list[str], header: bool, settings: Reading, file: str) -> tuple[str, ...]:
