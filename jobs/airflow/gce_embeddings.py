@@ -9,6 +9,9 @@
 - When triggered with `refit`, or when Spark finds no table, `rebuild` fits a model. That makes a
   new space, so it rewrites the whole table, and models downstream have to be retrained.
 
+The config gives vectors, or with `label` and `time_column` temporal features. A label alone gives
+statistics, which `encode` refuses, since nothing here knows which of a day's rows were counted.
+
 Airflow Variables:
     gce_home        a clone of gce_spark on the workers, after `make zip`
     gce_config      the job's YAML, like conf/nightly.yaml, readable by the Spark driver

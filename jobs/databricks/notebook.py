@@ -5,8 +5,9 @@
 # MAGIC pyspark would break the session. `diffpool` needs torch, which ML runtimes have; elsewhere
 # MAGIC install torch too, or choose `spectral`.
 # MAGIC
-# MAGIC With a time column, the model has temporal features. Run the notebook once without a day,
-# MAGIC to fit it and backfill the table. Then schedule it nightly with the day that has ended: it
+# MAGIC The model has vectors, or with a label its statistics. With a time column, which must hold
+# MAGIC dates or timestamps, it has temporal features. Run the notebook once without a day, to fit
+# MAGIC those and backfill the table. Then schedule it nightly with the day that has ended: it
 # MAGIC scores that day, and then adds the labels that have come in over the last week.
 
 # COMMAND ----------
@@ -23,10 +24,10 @@ dbutils.widgets.text("input", "main.default.sales", "Input table")
 dbutils.widgets.text("columns", "sku,shop", "Categorical columns")
 dbutils.widgets.text("model", "/Volumes/main/default/gce/sales_model", "Model folder")
 dbutils.widgets.text("output", "main.default.sales_embeddings", "Output table")
-dbutils.widgets.dropdown("method", "diffpool", ["diffpool", "spectral"], "Method")
-dbutils.widgets.text("dim", "32", "Dimensions for each column")
-dbutils.widgets.text("time_column", "", "Time, for temporal features in place of vectors")
-dbutils.widgets.text("label", "", "Label, for temporal features")
+dbutils.widgets.dropdown("method", "diffpool", ["diffpool", "spectral"], "Method, for vectors")
+dbutils.widgets.text("dim", "32", "Dimensions of each column's vectors")
+dbutils.widgets.text("time_column", "", "Time, for temporal features")
+dbutils.widgets.text("label", "", "Label, for statistics or temporal features")
 dbutils.widgets.text("day", "", "Day to score with the saved model, as 2026-01-31")
 dbutils.widgets.dropdown("replace", "no", ["no", "yes"], "Replace the model and the table")
 
@@ -41,10 +42,11 @@ df, folder, output = gce.read(widget("input"), spark=spark), widget("model"), wi
 
 if not widget("day"):
     replace = widget("replace") == "yes"
-    features = {"method": widget("method"), "dim": widget("dim")}
+    features = {"label": widget("label") or None}
     if widget("time_column"):
-        features = {"features": "temporal", "time_column": widget("time_column")}
-        features["label"] = widget("label") or None
+        features |= {"features": "temporal", "time_column": widget("time_column")}
+    elif not widget("label"):
+        features = {"method": widget("method"), "dim": widget("dim")}
     report = gce.run(
         df,
         widget("columns"),
@@ -79,7 +81,7 @@ if widget("day"):
 
 model = gce.load(folder)
 displayHTML(model._repr_html_())
-if "temporal" not in model.info:
+if "temporal" not in model.info and "statistics" not in model.info:
     column = model.columns[0]
     commonest = model.vectors(column)["value"].iloc[0]
     display(model.neighbors(column, commonest))
