@@ -148,7 +148,19 @@ def sparks_writer(spark):
     spark.conf.unset("spark.sql.files.maxRecordsPerFile")
 
 
-@pytest.fixture(autouse=True)
-def warnings_ask_for_no_second_pass(monkeypatch):
-    """Every test raises our warnings, which would keep Spark's writer from its single pass."""
-    monkeypatch.setattr("gce_spark._spark.delta.one_pass.raises_warnings", lambda: False)
+@pytest.fixture
+def just_before_the_commit(monkeypatch):
+    """Do something once, after every check."""
+    from gce_spark._spark.delta import commit_retry
+
+    def arrange(action):
+        commit = commit_retry.commit
+
+        def late(*arguments):
+            monkeypatch.setattr(commit_retry, "commit", commit)
+            action()
+            commit(*arguments)
+
+        monkeypatch.setattr(commit_retry, "commit", late)
+
+    return arrange

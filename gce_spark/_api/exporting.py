@@ -109,7 +109,7 @@ def _to_delta(
         checks.check_schema(plan, df.schema)
         if plan.table and settings.mode == "error":
             raise _exists(output)
-        commit_retry.commit_with_retries(df, plan, note, lambda: len(table))
+        commit_retry.commit_with_retries(df, plan, note)
 
 
 def _is_like(table: pa.Table, file: pa.NativeFile) -> bool:

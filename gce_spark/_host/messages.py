@@ -15,8 +15,3 @@ def printable(text: str) -> str:
 
 def warn(message: str) -> None:
     warnings.warn(printable(message), GceWarning, stacklevel=2)
-
-
-def raises_warnings() -> bool:
-    """Whether the program has asked for any of our warnings to be raised as an error."""
-    return any(rule[0] == "error" and issubclass(GceWarning, rule[2]) for rule in warnings.filters)

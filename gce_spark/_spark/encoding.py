@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-from pyspark import Accumulator, TaskContext
+from pyspark import TaskContext
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
@@ -30,6 +30,7 @@ _KINDS = ("missing", "rare", "unseen")
 _EMBEDDING = T.ArrayType(T.FloatType())
 _COMPACT = {"packed": T.BinaryType(), "ids": T.ArrayType(T.IntegerType())}
 _OF_THE_TABLE = re.compile(r"(CURRENT|EXISTS)_DEFAULT$|delta\.")
+_PARTITION_ROWS = 1_000_000
 
 Fingerprints = dict[int, Fingerprint]
 
@@ -54,19 +55,21 @@ def encode(
     kept: Sequence[str],
     settings: Encoding,
     checked: Fingerprints | None = None,
-    tallies: "Accumulator[list[dict[str, Any]]] | None" = None,
 ) -> DataFrame:
-    """With `checked`, computing the result fails unless the rows are those that were surveyed.
-
-    With `tallies`, it also surveys them, and each task adds its tally there.
-    """
-    job = replace(_job(df, model, settings), checked=checked, tallies=tallies)
+    """With `checked`, computing the result fails unless the rows are those that were surveyed."""
+    job = replace(_job(df, model, settings), checked=checked)
     # Under plain names, since mapInArrow cannot take every name that a table can.
     plain = [f"c{at}" for at in range(len(kept))]
     fields = {field.name: field for field in df.schema.fields}
     rows = df.select(*map(column, kept), join_cells(job.wire)).toDF(*plain, "row")
     engine, kind = _engine(rows, settings.encode_engine), _COMPACT.get(settings.layout, _EMBEDDING)
     vectors = engine(rows, job, kind)
+    if checked is not None:
+        # Two partitions, since Spark may run a union of single ones as one task.
+        last = df.sparkSession.range(0, 2, 1, 2).mapInArrow(
+            lambda _: job.after_the_last(TaskContext.get()), "id long"
+        )
+        vectors = vectors.unionByName(last.select(), allowMissingColumns=True)
     # An engine may know that no float is null, and the table's schema must not say so.
     names, outputs = zip(*_lay_out(F.col("row").cast(kind), model, settings), strict=True)
     # In the schema, the stamp is committed together with the vectors that it describes.
@@ -95,6 +98,12 @@ def survey(df: DataFrame, model: ModelRecord, settings: Encoding) -> Survey:
     rates = _rates_of(model, [totals.get(at, [0] * 4)[:4] for at in range(width)])
     rows = sum(fingerprint.rows for fingerprint in found.values())
     return Survey(rows, rates, FoldTally(*totals.get(width, ())), found)
+
+
+def in_fixed_order(df: DataFrame, model: ModelRecord, settings: Encoding) -> DataFrame:
+    """Shuffled, so that the partitions and the order depend on the rows' values alone."""
+    row = join_cells(_job(df, model, settings).wire)
+    return df.repartition(df.count() // _PARTITION_ROWS + 1, row).sortWithinPartitions(row)
 
 
 def add_tallies(model: ModelRecord, tallies: Sequence[Mapping[str, Any]]) -> Survey:

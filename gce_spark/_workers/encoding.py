@@ -26,7 +26,7 @@ COUNTS = [f"n{at}" for at in range(len(FoldTally._fields))]
 COVERAGE_SCHEMA = "item int, " + ", ".join(f"{name} long" for name in COUNTS)
 CHANGED = (
     "The input changed between its check and its write. Nothing was written. Run again once the "
-    "source is at rest, or read it from Delta."
+    "source is at rest, or save it as a table and read that."
 )
 _BATCH_BYTES = 16 << 20
 
@@ -48,12 +48,17 @@ class Job:
     lookup: Broadcast
     checked: Mapping[int, Fingerprint] | None = None  # what each partition must hold
     shape: Shape = field(default_factory=Shape)
-    tallies: Any = None  # Spark's accumulator of a list, to which each task adds its tally
 
     def task(self, context: Any) -> Task:
         """Takes Spark's TaskContext."""
         forget_zip_importers()
         return Task(self, context.partitionId())
+
+    def after_the_last(self, context: Any) -> Iterator[pa.RecordBatch]:
+        """A task that follows all the others. A partition that is gone has none of its own."""
+        if any(f.rows and at >= context.partitionId() for at, f in (self.checked or {}).items()):
+            raise DataCheckError(CHANGED)
+        yield from ()
 
 
 class Task:
@@ -108,8 +113,6 @@ class Task:
             rows = slice(start, start + step)
             cells = self._job.wire.split(joined[rows])
             batch = self._lookup.batch(cells)
-            if self._job.tallies is not None:
-                self._tally.add(batch, cells)
             if self._lookup.folds and self._job.checked is None:  # No pass has gone before.
                 self._folds = self._folds.plus(self._lookup.tally_folds(batch, cells))
                 self._lookup.folds.refuse_misplaced(self._folds)
@@ -120,5 +123,3 @@ class Task:
         checked = self._job.checked
         if checked is not None and self._seen != checked.get(self._partition, Fingerprint()):
             raise DataCheckError(CHANGED)
-        if self._job.tallies is not None:
-            self._job.tallies.add([self._tally.as_dict() | {"partition": self._partition}])

@@ -72,7 +72,7 @@ class WriteJob:
     def _runs(self, table: pa.Table) -> Iterator[tuple[Partition, slice]]:
         changes = np.zeros(len(table) - 1, bool)
         for plain in self.partitions.values():
-            text = table[plain].fill_null("")  # No partition has empty text.
+            text = table[plain].fill_null("")  # Empty text is refused.
             changes |= np.asarray(pc.not_equal(text[1:], text[:-1]), bool)
         for start, stop in pairwise([0, *(np.flatnonzero(changes) + 1).tolist(), len(table)]):
             values = {name: table[plain][start].as_py() for name, plain in self.partitions.items()}

@@ -13,7 +13,6 @@ from pyspark.sql import SparkSession
 
 import gce_spark as gce
 from gce_spark import ml
-from gce_spark._host.progress import noting
 from tests import support
 from tests import temporal_reference as reference
 from tests.platforms import servers
@@ -214,17 +213,18 @@ def test_affinity(spark, sales, tmp_path):
     assert same_bits(stacked(rows["embedding"]), stacked(expected))
 
 
-def test_a_write_checks_its_rows_in_a_pass_of_their_own(spark, sales, model, tmp_path):
+def test_a_write_that_loses_a_race_commits_nothing(
+    spark, sales, model, refit, tmp_path, just_before_the_commit
+):
     rows = spark.createDataFrame(sales).selectExpr("sku", "if(id < 60, NULL, shop) AS shop")
-    rows.write.save(f"{tmp_path}/in", "delta")
-    df = gce.read(tmp_path / "in", spark=spark)
-    gce.write(df, model, tmp_path / "t")
-    spark.sql(f"CREATE TABLE twice USING delta LOCATION '{tmp_path}/t'").collect()
-    for table, options in (("twice", {"mode": "append"}), (tmp_path / "t", {"mode": "overwrite"})):
-        with noting(notes := {}):
-            report = gce.write(df, model, table, **options)
-        assert "no accumulators" in notes["writing"]["passes_reason"]
-        assert (report.rows, report.rates["shop"]["missing"]) == (600, 0.1)
+    gce.write(rows, model, tmp_path / "t")
+    spark.sql(f"CREATE TABLE raced USING delta LOCATION '{tmp_path}/t'").collect()
+    report = gce.write(rows, model, "raced", mode="append")
+    assert (report.rows, report.rates["shop"]["missing"]) == (600, 0.1)
+    just_before_the_commit(lambda: gce.write(rows.limit(5), refit, "raced", mode="overwrite"))
+    with pytest.raises(gce.errors.StorageError, match="incompatible"):
+        gce.write(rows, model, "raced", mode="append")
+    assert (spark.table("raced").count(), support.versions(tmp_path / "t")) == (5, 3)
 
 
 def test_lineage_drift_and_packing(spark, sales, model, tmp_path):

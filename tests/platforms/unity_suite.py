@@ -99,7 +99,7 @@ def test_a_managed_table(spark, ask, frame, sales, model, refit, monkeypatch):
         commit(*arguments)
 
     monkeypatch.setattr(commit_retry, "commit", after_another_overwrite)
-    with pytest.raises(StorageError, match=r"incompatible space.*taken back"):
+    with pytest.raises(StorageError, match="incompatible"):
         gce.write(frame, model, table, mode="append")
     with pytest.raises(StorageError, match="no type for Spark ML's vectors"):
         gce.write(frame, model, table, mode="overwrite", layout="vector")

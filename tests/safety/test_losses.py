@@ -1,32 +1,16 @@
 """A run that fails, is refused or is skipped leaves every model, table and file as it was."""
 
+import re
+
 import pytest
 from pyspark.sql import functions as F
 
 import gce_spark as gce
-from gce_spark._spark.delta import commit_retry
 from gce_spark._store import folders
-from gce_spark.errors import GceError, GceWarning, SettingsError, StorageError
+from gce_spark.errors import GceError, SettingsError, StorageError
 from tests.support import contents, expects, read_delta, versions
 
 RUN = ["run", "sales.csv", "--columns=sku,shop", "--method=spectral", "--model=m", "--output=./t"]
-
-
-@pytest.fixture
-def just_before_the_commit(monkeypatch):
-    """Do something once, after every check."""
-
-    def arrange(action):
-        commit = commit_retry.commit
-
-        def late(*arguments):
-            monkeypatch.setattr(commit_retry, "commit", commit)
-            action()
-            commit(*arguments)
-
-        monkeypatch.setattr(commit_retry, "commit", late)
-
-    return arrange
 
 
 def test_refused_and_skipped_runs_change_nothing(cli, folder, sales):
@@ -84,6 +68,23 @@ def test_a_crash_between_the_table_and_the_model_is_mended(cli, folder, monkeypa
     assert gce.load("m").width == 2
 
 
+def test_an_extension_that_follows_such_a_crash_is_kept(cli, folder, sales, monkeypatch):
+    def crash(_):
+        raise KeyboardInterrupt
+
+    assert cli(*RUN).code == 0
+    with monkeypatch.context() as patch:
+        patch.setattr(folders.Staged, "publish", crash)
+        assert cli(*RUN, "--dim=1", "--overwrite-model", "--mode=overwrite").code == 130
+    extended = gce.extend(sales[:100], "m")
+    extended.save("m", overwrite=True)
+    encode = ["encode", "sales.csv", *RUN[-2:], "--mode=append"]
+    done = cli(*encode)
+    assert (done.code, gce.load("m").id, versions("t")) == (2, extended.id, 2)
+    assert cli(*re.search("`gce-spark (rollback .*)`", done.err)[1].split()).code == 0
+    assert cli(*encode).code == 0
+
+
 @pytest.mark.parametrize("kind", ["csv", "parquet"])
 def test_a_source_that_is_replaced_during_a_write(
     read, sales, model, table, tmp_path, just_before_the_commit, kind
@@ -125,9 +126,9 @@ def test_an_append_never_stays_in_another_space(
     run = {"mode": "append", "run_id": "a"}
     gce.write(frame, model, table)
     just_before_the_commit(lambda: gce.write(frame.where("id < 5"), refit, table, mode="overwrite"))
-    with pytest.raises(StorageError, match="taken back"):
+    with pytest.raises(StorageError, match="incompatible"):
         gce.write(frame, model, table, **run)
-    assert len(read_delta(spark, table)) == 5
+    assert (len(read_delta(spark, table)), versions(table)) == (5, 2)
     assert [gce.write(frame, refit, table, **run).skipped for _ in range(2)] == [False, True]
 
 
@@ -168,13 +169,6 @@ def test_a_catalog_folder_of_other_files_is_no_lost_race(spark, frame, model, ca
     with pytest.raises(StorageError, match="holds files"):
         gce.write(frame, model, "littered")
     assert "Trying again" not in capsys.readouterr().err
-
-
-def test_empty_text_in_a_partition_column_is_pointed_out(frame, model, tmp_path):
-    with pytest.warns(GceWarning, match="partition column 'region' holds empty text"):
-        gce.write(
-            frame.withColumn("region", F.lit("")), model, tmp_path / "t", partition_by="region"
-        )
 
 
 @expects("'shop' is unseen")

@@ -1,7 +1,6 @@
 """The tests of writing, gathered to be run again on another engine, cluster or store."""
 
 from tests.safety.test_losses import (  # noqa: F401
-    just_before_the_commit,
     test_a_run_that_fails_in_its_write_leaves_the_model,
     test_a_source_that_is_replaced_during_a_write,
     test_an_append_never_stays_in_another_space,

@@ -14,13 +14,14 @@ from pyspark.sql import functions as F
 
 from gce_spark._spark.addresses import Address
 from gce_spark._spark.columns import column, quote_name, verbatim
-from gce_spark._spark.delta import checks, log, tables
+from gce_spark._spark.delta import checks, guards, tables
 from gce_spark._spark.delta.plan import Plan
 from gce_spark._spark.runtime.failures import from_spark
 from gce_spark._values import names
 
 _CONFLICT = re.compile(
     r"Concurrent\w+Exception|(Metadata|Protocol)ChangedException|DELTA_CONCURRENT"
+    rf"|DELTA_SCHEMA_CHANGE_SINCE_ANALYSIS|{guards.OVERTAKEN}"
 )
 _CREATED_MEANWHILE = re.compile(r"DELTA_PATH_EXISTS|ALREADY_EXISTS")
 _REPEATS_AN_OPERAND = re.compile(r"(?i)\b(between|nullif|nullifzero)\b")
@@ -71,10 +72,10 @@ def _commit(df: DataFrame, plan: Plan, note: dict[str, Any], writer: Writer | No
             options["replaceWhere"] = verbatim(df.sparkSession, settings.replace_where)
         else:
             options["overwriteSchema"] = "true"
-    (writer.commit if writer else write_rows)(df, plan, mode, options)
+    (writer.commit if writer else _write_rows)(df, plan, mode, options)
 
 
-def write_rows(df: DataFrame, plan: Plan, mode: str, options: Mapping[str, str]) -> None:
+def _write_rows(df: DataFrame, plan: Plan, mode: str, options: Mapping[str, str]) -> None:
     """By Spark's own Delta writer."""
     address, settings = plan.address, plan.settings
     partitions = names.resolve(plan.partitions, df.columns)
@@ -97,14 +98,6 @@ def write_rows(df: DataFrame, plan: Plan, mode: str, options: Mapping[str, str])
     if plan.clustering and not settings.is_partial:  # No writer can keep it with a new schema.
         columns = ", ".join(map(quote_name, plan.clustering))
         tables.query(df.sparkSession, f"ALTER TABLE {address.sql} CLUSTER BY ({columns})")
-
-
-def revert(spark: SparkSession, address: Address, version: int) -> bool:
-    """Undo the latest commit. Once another has followed it, that would be lost too."""
-    if version == 0 or log.latest_version(spark, address) != version:
-        return False
-    tables.query(spark, f"RESTORE TABLE {address.sql} TO VERSION AS OF {version - 1}").collect()
-    return True
 
 
 def is_conflict(error: BaseException) -> bool:

@@ -1,4 +1,4 @@
-"""Commit, try again after a conflict, and verify what was committed."""
+"""Commit, and after a conflict check the table and try again."""
 
 from __future__ import annotations
 
@@ -10,26 +10,24 @@ from pyspark.sql import DataFrame
 from tenacity import Retrying, retry_if_exception, stop_after_attempt, wait_random_exponential
 
 from gce_spark._host.progress import say
-from gce_spark._spark.delta import checks, log, row_checks, tables
-from gce_spark._spark.delta.commit import Writer, commit, is_conflict, revert
+from gce_spark._spark.delta import checks, guards, log, tables
+from gce_spark._spark.delta.commit import Writer, commit, is_conflict
 from gce_spark._spark.delta.log import Commit
 from gce_spark._spark.delta.plan import Plan, refresh_plan
 from gce_spark._spark.runtime.failures import explain, from_spark
-from gce_spark.errors import DataCheckError, GceError, StorageError, WriteError
+from gce_spark.errors import GceError, StorageError, WriteError
 
 
 def commit_with_retries(
     encoded: DataFrame,
     plan: Plan,
     note: dict[str, Any],
-    rows: Callable[[], int],
-    check_version: Callable[[int], None] = lambda _: None,
+    check_lineage: Callable[[int], bool] = lambda _: False,
     writer: Writer | None = None,
 ) -> tuple[Plan, Commit | None]:
     """The plan that was carried out in the end, and its commit, if there was one.
 
-    `rows` tells, after the commit, how many rows were checked, or else that they have changed.
-    `check_version` is asked about a version of the table that another writer has made meanwhile.
+    `check_lineage` is given a version of the table, and tells whether the lineage is new to it.
     """
     address, tries, write_id = plan.address, plan.settings.retries + 1, uuid.uuid4().hex
     retrying = Retrying(
@@ -43,22 +41,21 @@ def commit_with_retries(
         # A commit that lost a race has changed nothing, so trying again doubles no row.
         for attempt in retrying:
             with attempt:
-                checked, plan = plan.version, refresh_plan(plan, encoded)
+                plan = refresh_plan(plan, encoded)
                 checks.check_plan(plan)
                 if plan.written_as is not None:
                     break
                 checks.check_schema(plan, encoded.schema)
-                if plan.version is not None and plan.version != checked:
-                    check_version(plan.version)
-                commit(encoded, plan, note | {"write_id": write_id}, writer)
+                rows = encoded
+                if plan.version is not None and plan.settings.is_partial:
+                    is_new = check_lineage(plan.version)
+                    rows = rows if writer else guards.on_checked_table(rows, plan, whole=is_new)
+                commit(rows, plan, note | {"write_id": write_id}, writer)
     except Exception as error:
         if not from_spark(error):
             raise
         raise _failure(error, encoded, plan, write_id) from error
-    committed = log.find_write(encoded.sparkSession, address, write_id)
-    if committed:
-        _verify(encoded, plan, committed, rows, check_version)
-    return plan, committed
+    return plan, log.find_write(encoded.sparkSession, address, write_id)
 
 
 def _failure(error: Exception, encoded: DataFrame, plan: Plan, write_id: str) -> GceError:
@@ -85,49 +82,3 @@ def _failure(error: Exception, encoded: DataFrame, plan: Plan, write_id: str) ->
             "Choose another --layout than vector, and --keep no such column of the input."
         )
     return explain(error, f"Writing {address}", WriteError)
-
-
-def _verify(
-    encoded: DataFrame,
-    plan: Plan,
-    committed: Commit,
-    rows: Callable[[], int],
-    check_version: Callable[[int], None],
-) -> None:
-    """Delta sees conflicts from when its writer starts. This covers the moment before that."""
-    spark, address = encoded.sparkSession, plan.address
-    fault: tuple[type[GceError], str] | None = None
-    is_next = committed.version == (-1 if plan.version is None else plan.version) + 1
-    if plan.settings.is_partial and not is_next:
-        then = tables.read_version(spark, address, committed.version).schema
-        if checks.space_of(then) != checks.space_of(encoded.schema):
-            fault = StorageError, f"{address} was overwritten from an incompatible space meanwhile."
-        try:
-            check_version(committed.version - 1)
-        except StorageError as error:
-            fault = StorageError, str(error)
-    if change := _find_change(plan, committed, rows):
-        fault = DataCheckError, f"The input changed: {change}."
-    if fault is None:
-        return
-    kind, message = fault
-    if revert(spark, address, committed.version):
-        raise kind(f"{message} The write was taken back.")
-    raise GceError(
-        f"{message} Version {committed.version} of {address} holds those rows and could not be "
-        "taken back. Restore the table, or overwrite it."
-    )
-
-
-def _find_change(plan: Plan, committed: Commit, count_rows: Callable[[], int]) -> str | None:
-    try:
-        rows = count_rows()
-    except DataCheckError:
-        return "a file was replaced while it was read"
-    # Under replace_where, Delta counts the rows that it had to copy as well.
-    written = rows if committed.rows is None else committed.rows
-    if written < rows or (written > rows and not plan.settings.replace_where):
-        return f"{rows:,} rows were checked, {written:,} written"
-    if not rows and row_checks.needs_rows(plan):
-        return "it had rows when checked, and none when read"
-    return None

@@ -40,13 +40,22 @@ def note_of(model: ModelRecord, settings: ForWrite) -> dict[str, Any]:
     }
 
 
+def may_have_siblings(model: ModelRecord, settings: ForWrite) -> bool:
+    """Whether the rows that stay in the table could be a reason to refuse this model's."""
+    is_extended = model.lineage[-1] != model.space_id[:SHORT_ID]
+    return is_extended and settings.is_partial and not settings.allow_sibling
+
+
 def check_lineage(
     spark: SparkSession, address: Address, model: ModelRecord, settings: ForWrite, version: int
-) -> None:
-    """Refuse to leave rows of a sibling, as of `version`, beside this model's."""
+) -> bool:
+    """Refuse to leave rows of a sibling, as of `version`, beside this model's.
+
+    True if the table has yet to see this lineage, so that a sibling would pass the same check.
+    """
+    if not may_have_siblings(model, settings):
+        return False
     fit, lineage = model.space_id[:SHORT_ID], model.lineage
-    if not settings.is_partial or settings.allow_sibling or lineage[-1] == fit:
-        return
     history = log.newest_first(spark, address, whole_history=True)
     marked = mark_standing(spark, address, (c for c in history if c.version <= version))
     for commit in _skip_replaced((c for c, stands in marked if stands), settings.replace_where):
@@ -54,10 +63,10 @@ def check_lineage(
             continue
         theirs = commit.note.get("line") or [commit.note["model_id"][:SHORT_ID]]
         if "line" in commit.note and lineage[-1] in theirs:
-            return  # It was checked against all before it.
+            return False  # It was checked against all before it.
         if theirs[-1] in (fit, *lineage):
             if commit.note.get("allow_sibling") and theirs[-1] != fit:
-                return
+                break
             continue
         # Release 0.1.0 recorded no lines, so of its models too little may be known to tell.
         is_known = "line" in commit.note or bool(model.recorded_lineage)
@@ -69,6 +78,7 @@ def check_lineage(
                 "new value differently. Extend the table's model, or first replace its rows with "
                 "a model that both come from. --allow-sibling writes all the same."
             )
+    return True
 
 
 def writes_of(spark: SparkSession, table: str | os.PathLike[str]) -> list[dict[str, Any]]:

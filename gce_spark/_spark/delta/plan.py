@@ -19,8 +19,6 @@ from gce_spark._spark.sources import source_of
 from gce_spark._store.paths import qualify
 from gce_spark.errors import StorageError
 
-NULL_PARTITIONS = ("", "__HIVE_DEFAULT_PARTITION__")  # Delta reads these back as null.
-
 
 @dataclass(frozen=True)
 class Plan:

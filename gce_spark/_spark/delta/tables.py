@@ -69,8 +69,10 @@ def describe(spark: SparkSession, address: Address) -> Table:
     )
 
 
-def read_version(spark: SparkSession, address: Address, version: int) -> DataFrame:
-    reader = spark.read.format("delta").option("versionAsOf", version)
+def read_version(spark: SparkSession, address: Address, version: int | None) -> DataFrame:
+    """Without a version, it reads the one that is the latest when it runs."""
+    reader = spark.read.format("delta")
+    reader = reader if version is None else reader.option("versionAsOf", version)
     df = reader.load(address.text) if address.is_path else reader.table(address.text)
     _ = df.schema  # Connect checks a plan only when asked.
     return df

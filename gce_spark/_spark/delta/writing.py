@@ -9,26 +9,25 @@ from functools import cache, partial
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from gce_spark._host.progress import note, say
+from gce_spark._host.progress import say
 from gce_spark._model import layouts
 from gce_spark._model.record import ModelRecord
 from gce_spark._options.calls import ForWrite
 from gce_spark._spark import encoding
 from gce_spark._spark.addresses import Address
 from gce_spark._spark.columns import column, verbatim
-from gce_spark._spark.delta import checks, lineage, row_checks, streams
+from gce_spark._spark.delta import checks, guards, lineage, row_checks, streams
 from gce_spark._spark.delta.commit import Writer
 from gce_spark._spark.delta.commit_retry import commit_with_retries
 from gce_spark._spark.delta.direct.staging import Staging
 from gce_spark._spark.delta.log import Commit
-from gce_spark._spark.delta.one_pass import OnePass
 from gce_spark._spark.delta.parquet_settings import tuned_for_floats
 from gce_spark._spark.delta.plan import Plan, is_input, plan_write
 from gce_spark._spark.delta.report import WriteReport
-from gce_spark._spark.encoding import Fingerprints, Survey
+from gce_spark._spark.encoding import Survey
 from gce_spark._spark.runtime.failures import explain_errors
 from gce_spark._spark.runtime.fallback import UnsupportedError, falling_back
-from gce_spark._spark.runtime.persist import is_reshuffled, persist_rows
+from gce_spark._spark.runtime.persist import is_drawn, is_reshuffled, persist_rows
 from gce_spark._spark.runtime.progress import track_progress
 from gce_spark._spark.sources import Source, source_of
 from gce_spark._workers.encoding import CHANGED
@@ -98,7 +97,7 @@ def _write_by_any_engine(
             ) from None
         engine, reason = "spark", str(unsupported)
     if reason:
-        report = _write_by_spark(write, model, encoded, before_commit)
+        report = _write_by_spark(write, model, before_commit)
     return report if report.skipped else replace(report, engine=engine, engine_reason=reason)
 
 
@@ -110,66 +109,37 @@ def _write_direct(
         staging = Staging(write.df, encoded, model, write.kept, write.plan, write.settings)
     faults = row_checks.faults_of(write.df, write.plan)
     with staging.cleaning_up(), track_progress(write.df.sparkSession, "Writing"):
-        survey, met = staging.write(faults.conditions)
-        faults.judge(met)
+        survey, met = staging.write(list(faults.values()))
+        row_checks.refuse_met(faults, met)
         row_checks.check_survey(write.plan, model, survey, write.settings.cross_fit)
         before_commit()
-        return _commit_rows(write, model, encoded, lambda _: survey, staging)
+        return _commit_rows(write, model, encoded, survey, staging)
 
 
 def _write_by_spark(
-    write: Write, model: ModelRecord, encoded: DataFrame, before_commit: Callable[[], None]
-) -> WriteReport:
-    one_pass, reason = None, None
-    try:
-        one_pass = OnePass(write.df, model, write.kept, write.plan, write.settings)
-    except UnsupportedError as unsupported:
-        reason = str(unsupported)
-    note("writing", {"passes": 1 if one_pass else 2, "passes_reason": reason})
-    with tuned_for_floats(write.df.sparkSession, write.settings):
-        if one_pass:
-            return _write_in_one_pass(write, model, encoded, one_pass, before_commit)
-        return _write_in_two_passes(write, model, before_commit)
-
-
-def _write_in_one_pass(
-    write: Write,
-    model: ModelRecord,
-    encoded: DataFrame,
-    one_pass: OnePass,
-    before_commit: Callable[[], None],
-) -> WriteReport:
-    with track_progress(write.df.sparkSession, "Writing"):
-        one_pass.probe(write.plan)
-        before_commit()
-        report = _commit_rows(write, model, encoded, one_pass.survey, one_pass)
-    if not report.skipped:
-        survey = one_pass.survey(report.version is not None)
-        row_checks.warn_about(model, survey, write.settings.cross_fit)
-    return report
-
-
-def _write_in_two_passes(
     write: Write, model: ModelRecord, before_commit: Callable[[], None]
 ) -> WriteReport:
-    """One pass to check, and one to write, which must see the same rows."""
+    """One pass to check, and one to write, whose tasks fail unless they see the same rows."""
     df, first = write.df, None
-    if not is_reshuffled(df):
+    is_steady = not (is_drawn(df) or is_reshuffled(df))
+    # The files of a write that fails would block the folder of a catalog's new table.
+    if is_steady and (write.plan.table or write.plan.address.is_path):
         first = _check_rows(write, model)
         before_commit()
         try:
-            return _write_checked(write, model, first, first.fingerprints)
+            return _write_checked(write, model, first)
         except DataCheckError as error:
-            # Or else the rows are the same, and Spark has only split them differently.
             if str(error) != CHANGED:
                 raise
-    with persist_rows(df) as steady:
+            is_steady = False  # The rows may be the same, and only split differently.
+    with persist_rows(df) as is_held:
+        if not (is_held or is_steady):
+            write = replace(write, df=encoding.in_fixed_order(df, model, write.settings))
         survey = _check_rows(write, model)
-        if first is None:
-            before_commit()
-        elif (first.rows, first.rates) != (survey.rows, survey.rates):
+        if first and (first.rows, first.rates) != (survey.rows, survey.rates):
             raise DataCheckError(CHANGED)
-        return _write_checked(write, model, survey, survey.fingerprints if steady else None)
+        before_commit()
+        return _write_checked(write, model, survey)
 
 
 def report_skipped(plan: Plan, model_id: str) -> WriteReport:
@@ -192,33 +162,26 @@ def _check_rows(write: Write, model: ModelRecord) -> Survey:
     return survey
 
 
-def _write_checked(
-    write: Write, model: ModelRecord, survey: Survey, checked: Fingerprints | None
-) -> WriteReport:
-    encoded = encoding.encode(write.df, model, write.kept, write.settings, checked)
-    with track_progress(write.df.sparkSession, "Writing"):
-        return _commit_rows(write, model, encoded, lambda _: survey, None)
+def _write_checked(write: Write, model: ModelRecord, survey: Survey) -> WriteReport:
+    df = guards.without_faults(write.df, row_checks.faults_of(write.df, write.plan).values())
+    encoded = encoding.encode(df, model, write.kept, write.settings, survey.fingerprints)
+    spark = df.sparkSession
+    with tuned_for_floats(spark, write.settings), track_progress(spark, "Writing"):
+        return _commit_rows(write, model, encoded, survey, None)
 
 
 def _commit_rows(
-    write: Write,
-    model: ModelRecord,
-    encoded: DataFrame,
-    survey_of: Callable[[bool], Survey],
-    writer: Writer | None,
+    write: Write, model: ModelRecord, encoded: DataFrame, survey: Survey, writer: Writer | None
 ) -> WriteReport:
-    """`survey_of` is asked after the write, and is told whether that made a commit."""
     settings, check = write.settings, partial(_check_lineage, write, model)
     provenance = lineage.note_of(model, settings) | {"source": write.source}
 
     def commit(plan: Plan) -> tuple[Plan, Commit | None]:
-        return commit_with_retries(
-            encoded, plan, provenance, lambda: survey_of(True).rows, check, writer
-        )
+        return commit_with_retries(encoded, plan, provenance, check, writer)
 
     plan, committed = commit(write.plan)
     is_skipped_by_delta = plan.written_as is None and committed is None and settings.is_repeatable
-    if is_skipped_by_delta and survey_of(False).rows:
+    if is_skipped_by_delta and survey.rows:
         # Delta knows the run from before the recent commits, but not whether it was undone since.
         whole = plan_write(encoded, plan.address, settings, whole_history=True)
         if whole.written_as is None and whole.run_attempt != plan.run_attempt:
@@ -227,12 +190,13 @@ def _commit_rows(
             return report_skipped(whole, model.whole_id)
     if plan.written_as is not None:
         return report_skipped(plan, model.whole_id)
-    version, survey = committed.version if committed else None, survey_of(committed is not None)
+    version = committed.version if committed else None
     return WriteReport(str(plan.address), version, survey.rows, False, model.whole_id, survey.rates)
 
 
-def _check_lineage(write: Write, model: ModelRecord, version: int) -> None:
-    lineage.check_lineage(write.df.sparkSession, write.plan.address, model, write.settings, version)
+def _check_lineage(write: Write, model: ModelRecord, version: int) -> bool:
+    spark, address = write.df.sparkSession, write.plan.address
+    return lineage.check_lineage(spark, address, model, write.settings, version)
 
 
 def _check_predicate(kept: DataFrame, predicate: str) -> None:

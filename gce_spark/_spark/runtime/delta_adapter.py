@@ -83,6 +83,10 @@ class DeltaWrite:
         options = self._java.option(self._options)
         return bool(self._writer.hasBeenExecuted(self._transaction, self._session, options))
 
+    def read_whole_table(self) -> None:
+        """Any rows that another writer commits first then make a conflict."""
+        self._transaction.readWholeTable()
+
     def prepare(self) -> None:
         """Write the rows, and gather the actions that the mode and the options ask for."""
         self._prepared = self._writer.writeAndReturnCommitData(

@@ -27,18 +27,11 @@ def is_reshuffled(df: DataFrame) -> bool:
 
 def is_drawn(df: DataFrame) -> bool:
     """Whether each pass may get other rows, or other cells."""
+    frame: Any = df
+    if not (is_connect(df.sparkSession) or frame._jdf.queryExecution().analyzed().deterministic()):
+        return True  # Connect does not tell, and a plan's text does not show it of a UDF.
     operators, functions = "Sample|Limit|TakeOrderedAndProject|TopK", "randn?|uuid|shuffle|first"
     return bool(re.search(rf"({operators})\b(?!#)|\b({functions})\(", _plan_of(df)))
-
-
-def reads_text_files(df: DataFrame) -> bool:
-    """If one is replaced, Spark reads it up to the length that it listed, and cuts a row short."""
-    return bool(re.search(r"(?i)Scan (csv|json|text|xml|hive)\b", _plan_of(df)))
-
-
-def reads_plain_files(df: DataFrame) -> bool:
-    """Those of a Delta table are never replaced."""
-    return bool(re.search(r"\b(InMemory|Catalog)FileIndex\b", _plan_of(df)))
 
 
 def _plan_of(df: DataFrame) -> str:

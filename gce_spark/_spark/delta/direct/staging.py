@@ -9,16 +9,17 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from pyspark.sql import Column, DataFrame
-from pyspark.sql import functions as F
 
 from gce_spark._model.record import ModelRecord
 from gce_spark._options.calls import ForWrite
 from gce_spark._spark.columns import column
+from gce_spark._spark.delta import checks
 from gce_spark._spark.delta.commit import is_conflict
 from gce_spark._spark.delta.direct.eligibility import check_supported, check_table
 from gce_spark._spark.delta.direct.inputs import Inputs
 from gce_spark._spark.delta.direct.transaction import DeltaFolder
-from gce_spark._spark.delta.plan import NULL_PARTITIONS, Plan
+from gce_spark._spark.delta.lineage import check_lineage, may_have_siblings
+from gce_spark._spark.delta.plan import Plan, refresh_plan
 from gce_spark._spark.encoding import Survey, add_tallies
 from gce_spark._spark.runtime.failures import explain_errors
 from gce_spark._spark.runtime.fallback import UnsupportedError, falling_back
@@ -88,15 +89,27 @@ class Staging:
         return add_tallies(self._model, results), met
 
     def commit(self, df: DataFrame, plan: Plan, mode: str, options: Mapping[str, str]) -> None:
-        check_table(plan.table)
-        partitions, is_spelled = (
-            self._partitions(plan),
-            _spelling(self._columns, plan) == self._spelling,
-        )
-        if not is_spelled or partitions != self._partitions(self._plan):
-            raise UnsupportedError("the table's columns or partitions changed meanwhile")
+        def check_again() -> None:
+            latest = refresh_plan(plan, df)
+            checks.check_plan(latest)
+            checks.check_schema(latest, df.schema)
+            if latest.version is not None:
+                check_lineage(df.sparkSession, plan.address, model, settings, latest.version)
+            self._check_files_fit(latest)
+
+        self._check_files_fit(plan)
+        model, settings, partitions = self._model, self._settings, self._partitions(plan)
         self._inputs.check_unchanged()
-        self._folder.commit(df, plan, mode, partitions, options, self._files)
+        alone = may_have_siblings(model, settings)
+        self._folder.commit(
+            df, plan, mode, partitions, options, self._files, check_again, alone=alone
+        )
+
+    def _check_files_fit(self, plan: Plan) -> None:
+        check_table(plan.table)
+        is_spelled = _spelling(self._columns, plan) == self._spelling
+        if not is_spelled or self._partitions(plan) != self._partitions(self._plan):
+            raise UnsupportedError("the table's columns or partitions changed meanwhile")
 
     def _is_final(self, error: Exception) -> bool:
         """The commit may have succeeded, or other writers have used up the retries."""
@@ -115,8 +128,7 @@ class Staging:
         plain = {name: f"c{at}" for at, name in enumerate(read)}
         folders = {spelling[name]: f"p{at}" for at, name in enumerate(partitions)}
         flags = [f"f{at}" for at in range(len(faults))]
-        values = (F.when(~text.isin(*NULL_PARTITIONS), text) for text in texts)
-        rows = df.select(*map(column, read), *values, *faults)
+        rows = df.select(*map(column, read), *texts, *faults)
         rows = rows.toDF(*plain.values(), *folders.values(), *flags)
         if folders:  # So that a task has one file open at a time.
             rows = rows.sortWithinPartitions(*folders.values())

@@ -6,7 +6,7 @@ and a run id ask for. The files then join the actions that it is about to commit
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -14,11 +14,8 @@ from pyspark.sql import DataFrame, SparkSession
 
 from gce_spark._spark.addresses import Address, literal_glob
 from gce_spark._spark.columns import verbatim
-from gce_spark._spark.delta import tables
-from gce_spark._spark.delta.direct.eligibility import check_table
 from gce_spark._spark.delta.plan import Plan
 from gce_spark._spark.runtime.delta_adapter import DeltaLog, DeltaWrite
-from gce_spark._spark.runtime.fallback import UnsupportedError
 from gce_spark._spark.runtime.java import Java
 
 _NO_STATISTICS = {"spark.databricks.delta.stats.collect": "false"}
@@ -66,20 +63,23 @@ class DeltaFolder:
         partitions: Sequence[str],
         options: Mapping[str, str],
         files: Sequence[Mapping[str, Any]],
+        check_again: Callable[[], None],
+        *,
+        alone: bool,
     ) -> None:
+        """With `alone`, it conflicts with any rows that are committed while it is under way."""
         java, no_rows = self._java, self._java.dataset(df.limit(0))
         # Delta forgets an empty file that has statistics. `replaceWhere` may rewrite full ones.
         is_plain = "replaceWhere" not in options
         with java.settings(_NO_STATISTICS if is_plain else {}) as session:
             write = DeltaWrite(java, session, self._log, no_rows, mode, partitions, options)
-            # From here on, Delta itself refuses to commit past a change of the table's metadata.
-            if plan.table and write.read_version != plan.version:
-                table = tables.describe(self._spark, self._address)
-                check_table(table)
-                if table.partitions != plan.table.partitions:
-                    raise UnsupportedError("the table was partitioned anew meanwhile")
             if write.is_repeated():
                 return
+            # From here on, Delta itself refuses to commit past a change of the table's metadata.
+            if plan.table and write.read_version != plan.version:
+                check_again()
+            if alone:
+                write.read_whole_table()
             write.prepare()
             if is_plain and (empty := write.drop_first_file()):  # Spark writes one for no rows.
                 self.delete(empty["path"])
