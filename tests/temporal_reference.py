@@ -86,12 +86,12 @@ def _of_cross(row, events, cross, info):
     yield from (math.log1p(sums("day", float, h)[0]) for h in (math.inf, *info["half_lives"]))
     yield math.log1p(min([1_000, *(t - e["day"] for e in past)]))
     for column, mean in zip(info["aggregate"], means, strict=True):
-        # A mean is the same as of any time. As of the last event, its weights do not underflow.
-        last = max((e["day"] for e in past), default=t)
+        # A mean is the same as of any time. As of the last number, its weights do not underflow.
+        last = max((e["day"] for e in past if not pd.isna(e[column])), default=t)
         n, s = sums(column, float, math.inf)
         yield (overall := s / n if n else mean)
         for n, s in (sums(column, float, h, last) for h in info["half_lives"]):
-            yield s / n if n > 1e-100 else overall
+            yield s / n if n else overall
         yield from (sums(column, float, h)[1] for h in info["half_lives"])
 
 

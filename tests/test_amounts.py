@@ -68,6 +68,12 @@ def test_na_as_a_region_stays_a_class():
     assert later.info["statistics"]["mean"][2] == pytest.approx(67 / 183)
 
 
+def test_na_among_booleans_is_missing():
+    flags = LOG["flag"].map({0: "False", 1: "True"})
+    model = rates(LOG.assign(flag=flags.fillna("NA")), "flag")
+    assert model.id == rates(LOG.assign(flag=flags), "flag").id
+
+
 def test_another_column_or_the_option_settles_the_mark():
     expected = fit(LOG, aggregate="units").id
     assert fit(written(LOG, units="7.459", amount="1.234,50"), aggregate="units").id == expected

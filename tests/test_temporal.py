@@ -71,6 +71,9 @@ def test_rows_and_events_may_be_any_two_kinds_of_frame(spark, log):
 
     model, df = fit(log, bins={"price": 3}), on_spark(spark, log)
     expected = backfill(log, model, log)
+    with pytest.raises(InputError, match="Asia/Kolkata in the rows, and has no zone in the events"):
+        backfill(df, model, log)
+    log = log.assign(at=log["at"].dt.tz_localize("UTC"))
     nested = df.withColumn("more", F.struct("sku", F.array("shop")))
     for rows, events in ((df, log), (log, df), (nested, df), (log, pl.from_pandas(log))):
         assert same_bits(backfill(rows, model, events), expected)

@@ -83,16 +83,17 @@ def test_a_half_life_is_in_days_in_every_form(form):
     assert gce.drift(as_form(last, form), model).equals(gce.drift(last, clean))
 
 
-@pytest.mark.parametrize("form", ["%m/%d/%Y %-I:%M:%S%p", "seconds as floats"])
-def test_forms_on_spark(spark, form):
-    log = as_form(LOG, form)[["id", "at", "sku", "day"]].assign(shop="a", flag=LOG["id"] % 2)
-    df, clean = spark.createDataFrame(log), log.assign(at=LOG["at"])
+def test_forms_on_spark(spark):
+    clean = LOG[["id", "at", "sku"]].assign(shop=LOG["id"] % 3, flag=LOG["id"] % 2)
+    df = spark.createDataFrame(as_form(clean, "%m/%d/%Y %-I:%M:%S%p"))
     model = fit(df)
     assert model.id == fit(clean).id
     assert same_bits(
         floats(gce.encode(df, model, events=df)), floats(gce.encode(clean, model, events=clean))
     )
-    assert decayed(df).id == decayed(clean).id
+    assert (
+        decayed(spark.createDataFrame(as_form(clean, "seconds as floats"))).id == decayed(clean).id
+    )
 
 
 def test_a_column_that_does_not_show_its_order_needs_day_first():

@@ -20,7 +20,7 @@ from gce_spark._values.numbers import (
     proven_marks,
 )
 from gce_spark._values.sql_types import TEXT
-from gce_spark._values.times import time_form
+from gce_spark._values.times import need_no_form, time_form
 from gce_spark.errors import InputError
 
 Settings = TypeVar("Settings", bound=Counting)
@@ -35,7 +35,8 @@ def settle_time(
     """The form of a column of times. `held` is a model's, which only `day_first` overrules."""
     if held and (day_first is None or not held.endswith("_first")):
         return held
-    if frame.types([column])[column].startswith(("date", "timestamp")):
+    is_typed = frame.types([column])[column].startswith(("date", "timestamp"))
+    if is_typed or need_no_form(_first_keys(frame, [column])[0]):  # It spares a pass.
         return time_form([], column, day_first)
     return time_form(frame.examples([column], _DAY_AND_MONTH)[0], column, day_first)
 
@@ -71,7 +72,7 @@ def amounts_in(
     unknown = [name for name in texts if name.lower() not in found]
     for name, examples in zip(unknown, frame.examples(unknown, 0) if unknown else [], strict=True):
         is_label = bool(label) and name == wanted[-1]
-        if is_label and not all(marks_of(text) or is_missing(text) for text in examples):
+        if is_label and not all(_is_number(text) or is_missing(text) for text in examples):
             continue
         mark = decimal or _mark_of(frame, name, examples)
         if changed := [text for text in examples if plain_amount(text, mark) != text]:
@@ -100,12 +101,24 @@ def _mark_of(frame: Frame, column: str, examples: Sequence[str]) -> str:
 
 def _marks_elsewhere(frame: Frame) -> set[str]:
     columns = [name for name, kind in frame.kinds().items() if kind == "text"]
-    cells = pandas_cells(frame.head(columns, _HEAD_ROWS), columns) if columns else []
-    texts = (own.present_keys() for own in cells)
+    texts = _first_keys(frame, columns) if columns else []
     return proven_marks(text for own in texts if looks_like_amounts(own) for text in own)
 
 
+def _first_keys(frame: Frame, columns: Sequence[str]) -> list[list[str]]:
+    return [
+        cells.present_keys() for cells in pandas_cells(frame.head(columns, _HEAD_ROWS), columns)
+    ]
+
+
+def _is_number(text: str) -> bool:
+    return bool(marks_of(text)) or text.lower() in ("true", "false")
+
+
 def _has_named_classes(model: ModelRecord) -> bool:
-    """Then `NA` is one more name, also among rows that hold no other."""
+    """Then `NA` or `3,5` is one more name, also among rows that hold no other."""
     infos: list[Any] = [model.info.get(family) or {} for family in model.parts]
-    return not all(marks_of(name) for info in infos for name in info.get("classes") or ())
+    classes = [name for info in infos for name in info.get("classes") or ()]
+    return not all(
+        _is_number(c) and plain_amount(c, "point") == c and "," not in c for c in classes
+    )

@@ -46,8 +46,10 @@ def join_floats(
 
     def shuffle(rows: DataFrame, count: int) -> DataFrame:
         """Without a number of partitions, adaptive execution fits it to the cluster."""
-        number = [max(count // _SHARDS_A_TASK, cores)] if cores else []
-        return rows.repartition(*number, F.shiftright("key", 1)).sortWithinPartitions("key")
+        by = F.shiftright("key", 1)
+        if cores is None:
+            return rows.repartition(by).sortWithinPartitions("key")
+        return rows.repartition(max(count // _SHARDS_A_TASK, cores), by).sortWithinPartitions("key")
 
     def with_floats(given: DataFrame) -> DataFrame:
         """From a frame of `data` and further columns to one of those and `floats`."""

@@ -47,8 +47,8 @@ _WRITTEN = re.compile(
     (?:[T,\ ]+(?P<time>\d[\d:.,]*(?:\ ?[AP]M)?)\ ?(?P<zone>Z|UTC|GMT|[-+]\d\d(?::?\d\d)?)?)?""",
     re.ASCII | re.VERBOSE,
 )
-_PLAIN_DATES = ("%Y %m %d", "%Y%m%d", "%Y %m", "%d %b %Y", "%d %B %Y", "%d %b %y")
-_PLAIN_DATES += ("%b %d %Y", "%B %d %Y")
+_YEAR_FIRST = ("%Y %m %d", "%Y%m%d", "%Y %m")
+_NAMED_MONTH = ("%d %b %Y", "%d %B %Y", "%d %b %y", "%b %d %Y", "%B %d %Y")
 _ORDERS = {"day_first": ("%d %m %Y", "%d %m %y"), "month_first": ("%m %d %Y", "%m %d %y")}
 
 Moment = tuple[int, bool]  # microseconds since 1970, and whether in UTC or on some wall clock
@@ -81,6 +81,10 @@ def looks_like_dates(texts: Collection[str]) -> bool:
     """Whether nearly all of a column's distinct texts are dates or times, and not bare numbers."""
     texts = [text for text in texts if not is_missing(text)]
     return any(_count_times(texts, form) > 0.9 * len(texts) for form in _ORDERS)
+
+
+def need_no_form(texts: Collection[str]) -> bool:
+    return bool(texts) and all(_moment(text, None) for text in texts)
 
 
 def zone_in(text: str) -> str | None:
@@ -270,7 +274,7 @@ def _is_possible(ticks: float, unit: str) -> bool:
 @lru_cache(maxsize=50_000)
 def _start_of(date: str, form: str | None) -> int | None:
     fields = " ".join(re.findall(r"\d+|[A-Z]+", date))
-    for pattern in (*_ORDERS.get(str(form), ()), *_PLAIN_DATES):
+    for pattern in (*_ORDERS.get(str(form), ()), *_YEAR_FIRST, *_NAMED_MONTH):
         with suppress(ValueError):
             return (datetime.strptime(fields, pattern) - _EPOCH) // _SECOND * _MICROS
     return None

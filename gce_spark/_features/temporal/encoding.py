@@ -72,6 +72,6 @@ def _check_zones(clock: Clock, rows: Frame, events: Frame) -> None:
         zoned, naive = ("rows", "events") if zones[0] else ("events", "rows")
         raise InputError(
             f"The time {clock.column!r} is shown in the zone {zone} in the {zoned}, and has no "
-            f"zone in the {naive}, where it would count as UTC. Give it a zone in both, or fit "
-            "with time_zone set to that of the local times."
+            f"zone in the {naive}, where it would count as UTC. Give it a zone in both, as with "
+            "pandas' tz_localize. Or, if those are local times, fit with time_zone set to theirs."
         )
