@@ -156,6 +156,14 @@ def test_what_sql_cannot_spell_is_an_error(join):
         check_equal(join, model, half_composed)
 
 
+def test_amounts_with_a_decimal_comma_join_only_as_numbers(join):
+    rows = pa.table({"price": ["1,5", "7.459"], "size": [1, 2], "id": [0, 1]})
+    model = gce.fit(rows, "price,size", bins={"price": [100]}, method="spectral")
+    with pytest.raises(Exception, match="'price' has bins"):
+        join(model, rows[1:])
+    check_equal(join, model, rows.set_column(0, "price", [[1.5, 7459.0]]))
+
+
 @pytest.mark.parametrize(
     ("times", "options", "served", "refused"),
     [

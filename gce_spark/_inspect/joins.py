@@ -51,7 +51,7 @@ class _Steps:
 
 def join_of(model: ModelRecord, dialect: str, *, flat: bool) -> str:
     """From `source_rows` and `gce_lookup`, the columns of layout `columns` or `flat`."""
-    sql, steps, numbers = Sql(dialect == "spark"), _Steps(), count()
+    sql, steps, numbers = Sql(dialect == "spark", model.info.get("decimals", {})), _Steps(), count()
     notes, outputs, joins = [], ["r.*"], []
     names, slices = model.lookup.feature_names(), model.lookup.slices
     for part in model.parts.values():

@@ -8,7 +8,7 @@ from __future__ import annotations
 import re
 import sys
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 from unicodedata import combining
@@ -17,6 +17,7 @@ from gce_spark._values.bins import Edges, assign_bins, float32_twins
 from gce_spark._values.spelling import BOOLEAN, TIME, WHOLE, WIDENED
 
 _NUMBER, _DATE = r"(?i)-?([\d.]+|inf\w*) *$", r"\d{4}-\d\d-\d\d"
+_TEXT_TYPES = "(?is)(string|varchar|char|enum).*"
 _UTC_JSON = "map('timeZone', 'UTC', 'timestampFormat', 'yyyy-MM-dd HH:mm:ss.SSSSSSXXX')"
 _nfc, _nfd = partial(unicodedata.normalize, "NFC"), partial(unicodedata.normalize, "NFD")
 
@@ -29,6 +30,7 @@ def case(branches: dict[str, str], otherwise: str) -> str:
 @dataclass(frozen=True)
 class Sql:
     is_spark: bool  # or else DuckDB
+    decimals: Mapping[str, str]  # the mark of each column of written amounts, by lower-case name
 
     def name(self, name: str) -> str:
         if re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
@@ -86,10 +88,13 @@ class Sql:
     def bin(self, key: str, edges: Edges, column: str) -> str:
         number = f"TRY_CAST({key} AS DOUBLE)"
         *labels, last = assign_bins([*map(repr, edges), "inf"], edges, column)
+        is_unread = f"{number} IS NULL"
+        if self.decimals.get(column.lower()) == "comma":  # In such text, 7.459 is 7459.
+            is_unread += " OR " + self.matches(f"typeof(r.{self.name(column)})", _TEXT_TYPES)
         label_of = {edge: f"'{label}'" for edge, label in zip(edges, labels, strict=True)}
         branches = {
             f"{key} IS NULL OR isnan({number})": "NULL",
-            f"{number} IS NULL": self.error(f"Column {column!r} has bins. Cast it to a number."),
+            is_unread: self.error(f"Column {column!r} has bins. Cast it to a number."),
             **{f"{number} = {n:.17e}": label_of[e] for n, e in float32_twins(edges).items()},
             **{f"{number} <= {edge:.17e}": label for edge, label in label_of.items()},
         }
