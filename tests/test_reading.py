@@ -134,14 +134,22 @@ def test_a_guessed_encoding_gets_one_warning(read, tmp_path):
         ("cp1253", ["Αθήνα", "Πάτρα"]),
         ("cp1251", ["Москва", "Казань"]),
         ("cp1250", ["Łódź", "Gdańsk", "Świnoujście"]),
-        ("cp932", ["東京", "大阪"]),
+        ("cp1252", ["Ærø"]),
     ],
 )
-@expects("is a guess")
-def test_other_scripts(read, tmp_path, encoding, towns):
+def test_an_encoding_in_doubt_is_asked_for(read, tmp_path, encoding, towns):
     rows = [(str(at), town) for at, town in enumerate(towns)]
     text = "".join(f"{a},{b}\n" for a, b in [("id", "town"), *rows])
-    assert rows_of(read(save(tmp_path, text.encode(encoding)))) == rows
+    path = save(tmp_path, text.encode(encoding))
+    with pytest.raises(InputError, match=f"--encoding.* {encoding}"):
+        read(path)
+    assert rows_of(read(path, encoding=encoding)) == rows
+
+
+@expects("cp932 is a guess")
+def test_an_encoding_that_the_text_settles_is_read(read, tmp_path):
+    text = "id,town\n1,東京\n2,大阪\n3,さいたま\n"
+    assert read(save(tmp_path, text.encode("cp932"))).first()["town"] == "東京"
 
 
 RATINGS = [(str(n), str(1_000 + n * 7), str(n % 5), "1700000000") for n in range(8, 12)]
@@ -157,6 +165,12 @@ def test_colons_and_spaces_separate(read, tmp_path, monkeypatch, line, by_spark)
         monkeypatch.setattr(on_driver, "MOST_BYTES", 10)
     path = save(tmp_path, "".join(line.format(*row) + "\n" for row in RATINGS), "ratings.dat")
     assert rows_of(read(path)) == sorted(RATINGS, key=repr)
+    assert read(path, delimiter="::" if "::" in line else " ").columns == [
+        "_c0",
+        "_c1",
+        "_c2",
+        "_c3",
+    ]
 
 
 @pytest.mark.parametrize(

@@ -89,7 +89,7 @@ class Reading(OptionGroup):
         None, "read only the rows that meet this SQL condition", min_length=1
     )
     version_as_of: int | None = option(None, "Delta version to read (the latest)", ge=0)
-    delimiter: str | None = option(None, "CSV separator: one character, or 'tab' (detected)")
+    delimiter: str | None = option(None, "CSV separator: one character, '::' or 'tab' (detected)")
     encoding: str | None = option(None, "CSV text encoding (detected)")
     escape: Literal["double", "backslash"] | None = option(
         None, "how a quote is escaped inside a CSV field (detected)"
@@ -105,8 +105,8 @@ class Reading(OptionGroup):
     @classmethod
     def _one_character(cls, value: str | None) -> str | None:
         value = "\t" if value in ("tab", "\\t") else value
-        if value is not None and (len(value) != 1 or value in '"\r\n\\'):
-            raise ValueError("give one character, or 'tab'")
+        if value is not None and value != "::" and (len(value) != 1 or value in '"\r\n\\'):
+            raise ValueError("give one character, '::' or 'tab'")
         return value
 
     @field_validator("encoding")

@@ -100,10 +100,6 @@ def test_headers_and_titles(read, tmp_path, text, columns, rows):
         ("size,10,25\nsmall,1,2\nlarge,3,4\n", "line 1 is taken for data.*--header"),
         ("ann,paris\nbo,rome\n", "line 1 is taken for a header.*--no-header"),
         ("Sales,,\nwho,item,town\nann,pan,rome\n", "taken for a title.*--skip-rows"),
-        (
-            "id,town\n1,Łódź\n2,Gdańsk\n3,Świnoujście\n".encode("cp1250"),
-            "cp1250 is a guess.*--encoding",
-        ),
     ],
 )
 @expects("is taken for a header")
@@ -116,13 +112,6 @@ def test_a_guess_that_the_file_does_not_settle_is_named(read, tmp_path, content,
 @expects("is a guess")
 def test_windows_1252_is_read_right(read, tmp_path, word):
     assert rows_of(read(save(tmp_path, f"id,a\n1,{word}\n".encode("cp1252")))) == [("1", word)]
-
-
-def test_the_option_settles_what_a_few_letters_cannot(read, tmp_path):
-    path = save(tmp_path, "id,a\n1,Ærø\n".encode("cp1252"))
-    with pytest.warns(GceWarning, match="is a guess.*--encoding"):
-        read(path)
-    assert rows_of(read(path, encoding="cp1252")) == [("1", "Ærø")]
 
 
 def test_a_backslash_keeps_a_separator_in_its_cell(read, tmp_path):

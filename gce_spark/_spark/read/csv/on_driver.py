@@ -83,12 +83,7 @@ def convert(files: Files, settings: Reading) -> DataFrame:
 
 def _decode(data: bytes, settings: Reading, path: str, *, whole: bool) -> tuple[str, str]:
     """The text, with \\n for every line ending, and its encoding. A head may end mid-character."""
-    era = chardet.EncodingEra.MODERN_WEB
-    name = (
-        settings.encoding
-        or chardet.detect(data, encoding_era=era, max_bytes=len(data) + 1)["encoding"]
-    )
-    codec = codecs.lookup(name or "utf-8")
+    codec = codecs.lookup(settings.encoding or _detect(data, path))
     try:
         text = codec.incrementaldecoder().decode(data, final=whole)
     except UnicodeError as error:
@@ -96,6 +91,20 @@ def _decode(data: bytes, settings: Reading, path: str, *, whole: bool) -> tuple[
             f"{shown(path)} is not {codec.name} text ({error}). Name its encoding with --encoding."
         ) from error
     return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n"), codec.name
+
+
+def _detect(data: bytes, path: str) -> str:
+    """The detector's answer. An unsure one must read as the commonest code page does."""
+    era = chardet.EncodingEra.MODERN_WEB
+    found = chardet.detect(data, encoding_era=era, max_bytes=len(data) + 1)
+    name = codecs.lookup(found["encoding"] or "utf-8").name
+    is_unsure = found["encoding"] and found["confidence"] <= chardet.MINIMUM_THRESHOLD
+    if is_unsure and data.decode(name, "replace") != data.decode("cp1252", "replace"):
+        raise InputError(
+            f"{shown(path)} is not Unicode, and does not settle its encoding. It looks most like "
+            f"{name}. If so, pass --encoding {name}. For Western European text, pass cp1252."
+        )
+    return name
 
 
 def _sniff(text: str, encoding: str, settings: Reading, path: str) -> Form:
