@@ -121,12 +121,10 @@ def writing(
     }
     if not with_peers:
         return ratios
-    twice, _ = measured("the same in two passes", partial(by_spark, max_unseen_rate=1))
     packed, _ = measured("layout packed, by Spark's writer", partial(by_spark, layout="packed"))
     udf, _ = measured("scalar pandas UDF to Delta", lambda rows, table: copy(by_udf(rows), table))
     return ratios | {
         "write: times faster than the UDF": udf / direct,
-        "write by Spark's writer in two passes: times a copy's time": twice / floor,
         "packed by Spark's writer: times faster than array": array / packed,
     }
 

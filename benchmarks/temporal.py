@@ -93,9 +93,11 @@ def score(train: Any, test: Any, labels: np.ndarray, truth: np.ndarray) -> tuple
 
 
 def score_catboost(rows: pd.DataFrame, columns: list[str], cut: int) -> float:
-    """Its defaults, with the rows in order of time and the day as a number."""
-    given = rows[columns].astype(str).assign(day=(rows["at"] - rows["at"].min()).dt.days)
-    model = catboost.CatBoostClassifier(has_time=True, verbose=False, allow_writing_files=False)
+    """Its defaults. Rows that have a time come in its order, with the day as a number."""
+    given, has_time = rows[columns].astype(str), "at" in rows
+    if has_time:
+        given["day"] = (rows["at"] - rows["at"].min()).dt.days
+    model = catboost.CatBoostClassifier(has_time=has_time, verbose=False, allow_writing_files=False)
     model.fit(given[:cut], rows["y"][:cut].astype(int), cat_features=columns)
     return roc_auc_score(rows["y"][cut:], model.predict_proba(given[cut:])[:, 1])
 

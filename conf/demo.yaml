@@ -1,8 +1,9 @@
-# `make demo`. The carrier is left out, so that it can show what the vectors have learned.
+# `make demo`: the README's first example, in a folder of its own and free to run again.
 input: out/flights.parquet
-columns: [tailnum, dest, flight, origin, month, hour]
-model: out/demo/model
-output: out/demo/embeddings
+label: late
+time_column: date
+model: out/demo/temporal
+output: out/demo/features
 report: out/demo/report.json
 overwrite_model: true
 mode: overwrite

@@ -18,7 +18,7 @@ from gce_spark._host.messages import warn
 from gce_spark._options.calls import ForFit
 from gce_spark._options.documenting import describe_option
 from gce_spark._options.kinds import split
-from gce_spark._options.methods import is_supervised
+from gce_spark._options.resolving import build
 from gce_spark.errors import SettingsError
 
 require("pyspark", "local", "gce_spark.ml")
@@ -117,9 +117,9 @@ class _Stage(HasInputCols, HasOutputCol, MLWritable, MLReadable[Any]):
 class CategoricalEmbedder(Estimator["CategoricalEmbedderModel"], _Stage, HasLabelCol, HasSeed):
     """Fits `gce_spark.fit` on `inputCols`. Its model adds `outputCol`, a Spark ML vector.
 
-    Missing and unseen values get vectors too, so there is no `handleInvalid`. `labelCol` serves
-    statistics, temporal features, affinity and method entity, and `numericCols` the last. Other
-    params are the options of the same names.
+    Missing and unseen values get vectors too, so there is no `handleInvalid`. `labelCol` is the
+    label if it is set, or if the frame has a column `label`. `numericCols` serves method entity.
+    Other params are the options of the same names.
     """
 
     method = _option("method", str)
@@ -142,6 +142,8 @@ class CategoricalEmbedder(Estimator["CategoricalEmbedderModel"], _Stage, HasLabe
     groupBy = _option("groupBy", list)
     weightCol = _option("weightCol", str, "weight")
     timeCol = _option("timeCol", str, "time_column")
+    dayFirst = _option("dayFirst", bool)
+    decimal = _option("decimal", str)
     halfLife = _option("halfLife", float)
     bins = _option("bins", dict)
     loss = _option("loss", str)
@@ -191,12 +193,11 @@ class CategoricalEmbedder(Estimator["CategoricalEmbedderModel"], _Stage, HasLabe
     def _fit(self, dataset: DataFrame) -> CategoricalEmbedderModel:
         if not self.isDefined("inputCols"):
             raise SettingsError("Name the categorical columns in inputCols.")
-        options = {key: self.getOrDefault(p) for p, key in _OPTIONS.items() if self.isDefined(p)}
-        summing = set(options.get("features", ())) - {"vectors"}
-        if not self.isSet("labelCol") and self.getLabelCol() not in dataset.columns:
-            summing.discard("temporal")  # They need no label.
-        if is_supervised(self.getMethod()) or summing:
-            options["label"] = self.getLabelCol()
+        options = {key: self.getOrDefault(p) for p, key in _OPTIONS.items() if self.isSet(p)}
+        if self.isSet("labelCol") or self.getLabelCol() in dataset.columns:
+            settings = build(ForFit, options | {"label": self.getLabelCol()})
+            if settings.entry.supervised or settings.features != ["vectors"]:
+                options["label"] = settings.label
         model = gce.fit(dataset, self.getInputCols(), quiet=True, **options)
         stage = CategoricalEmbedderModel(model).setOutputCol(self.getOutputCol())
         stage._counted = dataset

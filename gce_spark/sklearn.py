@@ -1,12 +1,14 @@
 """scikit-learn estimators: a transformer for any method, and the entity embedding network.
 
-pipeline = make_pipeline(CategoricalEmbedder(dim=16), LogisticRegression())
+pipeline = make_pipeline(CategoricalEmbedder(), LogisticRegression())
 network = EntityClassifier(columns=["Sex", "Title"]).fit(X, y)
 """
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -19,21 +21,25 @@ from gce_spark._api.encoding import encode, takes_events
 from gce_spark._api.loading import ModelLike, as_model, open_model
 from gce_spark._api.model import Model
 from gce_spark._api.training import fit
+from gce_spark._features.forms import amounts_in
 from gce_spark._features.vectors.family import start_from
-from gce_spark._frames.rows import as_arrow, encode_rows
+from gce_spark._frames.on_pandas import PandasFrame
+from gce_spark._frames.rows import as_arrow
 from gce_spark._host.extras import require
 from gce_spark._learn.labels import Labels, numbers_of
 from gce_spark._learn.training import check_installed
 from gce_spark._learn.training_io import nodes_of
-from gce_spark._model.registry import FAMILIES, part_types
 from gce_spark._options.calls import ForFit
 from gce_spark._options.kinds import split
 from gce_spark._options.methods import is_supervised
 from gce_spark._options.resolving import build
 from gce_spark._values import names
 from gce_spark._values.cells import decode_text, pandas_cells
+from gce_spark._values.hashing import mix_hashes
+from gce_spark._values.numbers import Decimals
+from gce_spark._values.row_ids import content_hashes
 from gce_spark._values.vocabulary import vocabulary_of
-from gce_spark.errors import InputError, SettingsError
+from gce_spark.errors import GceError, InputError, SettingsError
 
 require("sklearn", "sklearn", "gce_spark.sklearn")
 
@@ -63,18 +69,14 @@ class _Tabular(BaseEstimator):
         tags.input_tags.allow_nan = tags.input_tags.string = True
         return tags
 
-    def _frame(self, X: Any, *, reset: bool, fewest: int = 1) -> pd.DataFrame:
+    def _frame(self, X: Any, *, reset: bool, fewest: tuple[int, int] = (1, 1)) -> pd.DataFrame:
         """X under the names that it had in `fit`. A frame's dtypes are left as they are."""
         if not isinstance(X, pd.DataFrame) and not hasattr(X, "columns"):
             cells = np.array(X, object) if isinstance(X, list | tuple) else X
-            limits = {"ensure_min_features": fewest, "ensure_min_samples": fewest}
+            limits = {"ensure_min_samples": fewest[0], "ensure_min_features": fewest[1]}
             X = validation.check_array(cells, dtype=None, ensure_all_finite=False, **limits)
         validation.validate_data(self, X, reset=reset, skip_check_array=True)
-        if isinstance(table := as_arrow(X), pa.Table):  # Or integers beside a null are rounded.
-            plain = pa.table(list(map(decode_text, table.columns)), table.column_names)
-            X = plain.to_pandas(integer_object_nulls=True)
-        frame = X.to_pandas() if hasattr(X, "to_pandas") else pd.DataFrame(X)
-        return frame.set_axis(self._input_names(), axis=1)
+        return _as_pandas(X).set_axis(self._input_names(), axis=1)
 
     def _input_names(self) -> list[str]:
         return list(validation._check_feature_names_in(self))
@@ -86,19 +88,17 @@ class _Tabular(BaseEstimator):
 
 
 class CategoricalEmbedder(TransformerMixin, _Tabular):
-    """Replace categorical columns by their embeddings.
+    """Replace categorical columns by features: statistics of `y` if it is given, or else vectors.
 
-    Method entity learns from `y`, so the rows that it was fitted on are encoded with some
-    knowledge of their labels. Its defaults keep that small; a low `min_count` does not.
+    The rows of the fit get out-of-fold floats, from `fit_transform` and from `transform` alike.
 
     Args:
         columns: names or positions of the columns to embed; by default all but `numeric`.
             Only their embeddings are returned.
         numeric: columns that method entity also learns from.
-        features: any of "vectors", "statistics" of `y`, "temporal" and "affinity". `fit_transform`
-            cross-fits statistics and affinity and backfills temporal features, and so differs from
-            `fit` and then `transform`, as `TargetEncoder`'s does.
-        fold_by: columns whose hash gives a row's fold; by default, its position does.
+        features: any of "vectors", "statistics", "temporal" and "affinity". By default they are
+            chosen as `gce_spark.fit` chooses them, with `y` as the label.
+        fold_by: columns, such as a row id, whose hash gives a row's fold.
         time_column: the column of X that holds each row's time.
         model: a fitted `gce_spark.Model`, or its folder, to use as it is. `fit` then only opens it.
         options: any further options of `gce_spark.fit`. The others are as there.
@@ -111,9 +111,9 @@ class CategoricalEmbedder(TransformerMixin, _Tabular):
         self,
         *,
         columns: _Names = None,
-        method: str = "diffpool",
-        dim: int | Mapping[str, int] = 32,
-        pad: bool = False,
+        method: str | None = None,
+        dim: int | Mapping[str, int] | None = None,
+        pad: bool | None = None,
         min_count: int | None = None,
         max_values: int = 100_000,
         normalization: str | None = None,
@@ -121,7 +121,7 @@ class CategoricalEmbedder(TransformerMixin, _Tabular):
         numeric: _Names = None,
         device: str = "auto",
         seed: int = 0,
-        features: Sequence[str] = ("vectors",),
+        features: Sequence[str] | None = None,
         groups: Sequence[Sequence[str] | str] | None = None,
         fold_by: _Names = None,
         time_column: str | None = None,
@@ -149,7 +149,9 @@ class CategoricalEmbedder(TransformerMixin, _Tabular):
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.categorical = True
-        tags.target_tags.required = self.model is None and self._needs_labels()
+        tags.target_tags.required = self.model is None and self._cross_fits(None)
+        # The one way to say that a row's floats depend on whether it comes with the whole fit.
+        tags.non_deterministic = self.model is None and self._cross_fits("y")
         tags.requires_fit = self.model is None
         tags.transformer_tags.preserves_dtype = ["float32"]
         return tags
@@ -166,69 +168,73 @@ class CategoricalEmbedder(TransformerMixin, _Tabular):
         if self.model is None:
             cross_fit = model.cross_fits
             events = frame if events is None and takes_events(model) else events
-        if events is None:
-            return encode_rows(frame, model, cross_fit)
+        return self._encode(frame, cross_fit, events)
+
+    def _encode(self, rows: Any, cross_fit: bool, events: Any = None) -> NDArray[np.float32]:
+        if events is None and not cross_fit:
+            return self.model_.lookup(rows)
         options: dict[str, Any] = {"layout": "flat", "keep": [], "quiet": True}
-        return encode(frame, self.model_, events=events, cross_fit=cross_fit, **options).to_numpy()
+        return encode(rows, self.model_, events=events, cross_fit=cross_fit, **options).to_numpy()
 
-    def _wanted(self) -> list[str]:
+    def _options(self) -> dict[str, Any]:
+        options = self.get_params(deep=False)
+        del options["model"], options["columns"]
+        return options | {"quiet": True, **(options.pop("options") or {})}
+
+    def _features(self, label: str | None) -> list[str]:
         """Asked before the parameters are validated, so it must not fail."""
-        features = (self.options if isinstance(self.options, Mapping) else {}).get(
-            "features", self.features
-        )
-        return [name for name in FAMILIES if name in str(features)]
+        with suppress(GceError, TypeError, ValueError):
+            return build(ForFit, self._options() | {"label": label}).features
+        return []
 
-    def _cross_fits(self) -> bool:
-        return any(part_types()[name].cross_fits for name in self._wanted())
-
-    def _needs_labels(self) -> bool:
-        return is_supervised(self.method) or self._cross_fits()
+    def _cross_fits(self, label: str | None) -> bool:
+        summed = {"statistics", "affinity"} & {*self._features(label)}
+        return is_supervised(self.method) or bool(summed)
 
     def _fit(self, X: Any, y: Any) -> pd.DataFrame:
         """Returns the rows as they were counted."""
         if self.model is not None:
             self._open()
             return self._rows(X)
-        in_pairs = bool({"vectors", "affinity"} & {*self._wanted()}) and not is_supervised(
-            self.method
-        )
-        frame = self._frame(X, reset=True, fewest=1 + in_pairs)
-        options = self.get_params(deep=False)
-        del options["model"]
-        options["numeric"], options["fold_by"] = (
-            self._named(self.numeric),
-            self._named(self.fold_by) or None,
-        )
-        options |= {"quiet": True, **(options.pop("options") or {})}
+        named = None if y is None else "y"
+        features, is_labelled = self._features(named), self._cross_fits(named)
+        in_pairs = "vectors" in features and not is_labelled
+        frame = self._frame(X, reset=True, fewest=(1 + (in_pairs or is_labelled), 1 + in_pairs))
+        options = self._options()
+        for key in ("numeric", "fold_by"):
+            options[key] = self._named(options[key]) or None
         aside = ("numeric", "fold_by", "group_by", "weight", "time_column", "aggregate")
         others = [name for key in aside for name in split(options.get(key) or [])]
-        columns = self._named(options.pop("columns")) or [
-            n for n in frame.columns if n not in others
-        ]
-        spare = "_" * max(map(len, frame.columns))  # Longer than any name.
+        columns = self._named(self.columns) or [n for n in frame.columns if n not in others]
         self._unneeded = [name for name in others if name not in columns]
-        if self._needs_labels() or (y is not None and "temporal" in self._wanted()):
+        if is_labelled or (named and "temporal" in features):
             # Under its own name if it has one, so that rows with that column can extend the model.
-            name = getattr(y, "name", None)
+            name, spare = getattr(y, "name", None), "_" * max(map(len, frame.columns))
             is_free = isinstance(name, str) and name.lower() not in map(str.lower, frame.columns)
             label = options["label"] = str(name) if is_free else f"y{spare}"
             labels = _labels(self, frame, y)
             is_declared = isinstance(getattr(y, "dtype", None), pd.CategoricalDtype)
             frame = frame.assign(**{label: pd.Categorical(labels) if is_declared else labels})
-        if self._cross_fits() and not options["fold_by"]:
-            options["fold_by"] = [f"row{spare}"]
-            frame = frame.assign(**{f"row{spare}": np.arange(len(frame))})
-        self.model_ = fit(frame, columns, **options)
+        self.model_, self._counted = fit(frame, columns, **options), None
+        if is_labelled and "temporal" not in features:  # Which refuses counted rows by itself.
+            deciding = options["fold_by"] or [options["label"]]
+            self._counted = _digest(frame, columns), frame[deciding].reset_index(drop=True)
         return frame
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """A pickle of an earlier release lacks the parameters that came later."""
-        later = dict.fromkeys(("groups", "fold_by", "time_column", "model"))
+        later = dict.fromkeys(("groups", "fold_by", "time_column", "model", "_counted"))
         super().__setstate__({"features": ("vectors",), "_unneeded": [], **later, **state})
 
     def transform(self, X: Any) -> NDArray[np.float32]:
         """Columns that only fitting reads, such as `fold_by`, may be left out of a frame."""
-        return self._fitted().lookup(self._rows(X))
+        model, rows = self._fitted(), self._rows(X)
+        if self.model is None and self._counted:
+            digest, deciding = self._counted
+            if len(rows) == len(deciding) and _digest(rows, model.columns) == digest:
+                own = rows[model.columns].reset_index(drop=True)
+                return self._encode(own.assign(**dict(deciding.items())), cross_fit=True)
+        return model.lookup(rows)
 
     def _open(self) -> None:
         for key in self.get_params(deep=False).keys() - {"model"}:
@@ -252,7 +258,7 @@ class CategoricalEmbedder(TransformerMixin, _Tabular):
         if hasattr(X, "columns") and (absent := set(self._unneeded) - set(X.columns)):
             known = [name for name in self._input_names() if name not in absent]
             if list(X.columns) == known:
-                return X
+                return _as_pandas(X)
         return self._frame(X, reset=False)
 
     def get_feature_names_out(self, input_features: Any = None) -> NDArray[np.object_]:
@@ -266,6 +272,8 @@ class CategoricalEmbedder(TransformerMixin, _Tabular):
 
 
 class _Entity(_Tabular):
+    _decimals: Decimals = MappingProxyType({})  # of a pickle that has none
+
     def __init__(
         self,
         *,
@@ -302,14 +310,15 @@ class _Entity(_Tabular):
         text = frame.infer_objects().select_dtypes(exclude="number").columns
         self.columns_ = list(text) if self.columns is None else self._named(self.columns)
         self.numeric_ = [name for name in frame.columns if name not in self.columns_]
+        self._decimals = amounts_in(PandasFrame(frame), self.numeric_)
         vocabularies = [
             vocabulary_of(name, cells, settings.limits)
             for name, cells in zip(self.columns_, pandas_cells(frame, self.columns_), strict=True)
         ]
-        self._entity = train_entity(
+        self._entity, _ = train_entity(
             vocabularies,
             nodes_of(frame, vocabularies),
-            numbers_of(frame, self.numeric_),
+            self._numbers(frame),
             target,
             settings,
             start=start_from(open_model(self.start)) if self.start else None,
@@ -317,11 +326,14 @@ class _Entity(_Tabular):
         )
         self.network_ = self._entity.network
 
+    def _numbers(self, frame: pd.DataFrame) -> NDArray[np.float64]:
+        return numbers_of(PandasFrame(frame).with_decimals(self._decimals).df, self.numeric_)
+
     def _outputs(self, X: Any) -> NDArray[Any]:
         validation.check_is_fitted(self)
         frame = self._frame(X, reset=False)
         nodes = nodes_of(frame, self._entity.vocabularies)
-        return self._entity.predict(nodes, numbers_of(frame, self.numeric_))
+        return self._entity.predict(nodes, self._numbers(frame))
 
 
 class EntityClassifier(ClassifierMixin, _Entity):
@@ -361,6 +373,19 @@ class EntityRegressor(RegressorMixin, _Entity):
 
     def predict(self, X: Any) -> NDArray[np.float64]:
         return self._outputs(X)[:, 0]
+
+
+def _as_pandas(X: Any) -> pd.DataFrame:
+    if isinstance(table := as_arrow(X), pa.Table):  # Or integers beside a null are rounded.
+        plain = pa.table(list(map(decode_text, table.columns)), table.column_names)
+        return plain.to_pandas(integer_object_nulls=True)
+    return X.to_pandas() if hasattr(X, "to_pandas") else pd.DataFrame(X)
+
+
+def _digest(rows: pd.DataFrame, columns: Sequence[str]) -> int:
+    """Of the rows in their order."""
+    hashes = content_hashes(columns, pandas_cells(rows, columns))
+    return int(mix_hashes([hashes, np.arange(len(rows))]).sum())
 
 
 def _labels(estimator: BaseEstimator, frame: pd.DataFrame, y: Any) -> NDArray[Any]:

@@ -1,4 +1,4 @@
-"""Embed the 336,776 flights that left New York in 2013, and show what the features know."""
+"""Encode the 336,776 flights that left New York in 2013, and show what the features know."""
 
 from importlib import metadata
 from pathlib import Path
@@ -64,8 +64,10 @@ if __name__ == "__main__":
     table = flights()
     table.to_parquet("out/flights.parquet")
     main(["run", "--config", "conf/demo.yaml"])
-    fitted = gce.load("out/demo/model")
     show_prediction(table)
+    # The carrier is left out, so that it can show what the vectors have learned.
+    fitted = gce.fit(table, ["tailnum", "dest", "flight", "origin", "month", "hour"], quiet=True)
+    fitted.save("out/demo/model", overwrite=True)
     show_neighbours(fitted, table)
     gce.inspect(fitted, html="out/demo/model.html")
     print("\nOpen out/demo/model.html to look at the model.")

@@ -135,9 +135,9 @@ def test_mlflow_serves_what_lookup_gives(spark, local_mlflow):
 def test_fit_transform_cross_fits(sales):
     rows, y = sales[["id", "sku"]], np.random.default_rng(0).integers(2, size=len(sales))
     embedder = CategoricalEmbedder(features=["statistics"]).set_output(transform="pandas")
-    fitted, served = embedder.fit_transform(rows, y), embedder.transform(rows)
+    fitted, served = embedder.fit_transform(rows, y), embedder.transform(rows[1:])
     assert fitted["id_rate"].nunique() == 1
-    assert np.corrcoef(served["id_rate"], y)[0, 1] > 0.99
+    assert np.corrcoef(served["id_rate"], y[1:])[0, 1] > 0.99
 
 
 def test_a_pipeline_cross_fits_its_own_rows_alone(frame, sales):

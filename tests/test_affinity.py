@@ -279,8 +279,8 @@ def test_evaluate_recommends_it():
 
 
 def test_scikit_learn_cross_fits_it(fitted):
-    embedder = CategoricalEmbedder(features=["affinity"], **TRAINING)
-    found = embedder.fit_transform(PAST[COLUMNS], PAST["y"])  # Its folds go by position, as `id`.
+    embedder = CategoricalEmbedder(features=["affinity"], fold_by=["id"], **TRAINING)
+    found = embedder.fit_transform(PAST[[*COLUMNS, "id"]], PAST["y"])
     assert same_bits(found, floats(fitted, PAST, True).to_numpy())
     assert same_bits(embedder.transform(NEW[COLUMNS]), fitted.lookup(NEW))
 

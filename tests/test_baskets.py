@@ -223,7 +223,7 @@ def test_a_repeated_column_is_reported_and_does_not_drown_the_rest(sales):
             SettingsError,
             "cannot use weight",
         ),
-        ({"price": "n/a"}, {"bins": "price=4"}, InputError, "holds 'n/a'"),
+        ({"price": "ask"}, {"bins": "price=4"}, InputError, "holds 'ask'"),
     ],
 )
 @expects("change nothing")

@@ -7,6 +7,7 @@ import shlex
 import pytest
 
 import gce_spark as gce
+from gce_spark._cli import arguments
 from gce_spark._cli.registry import COMMANDS
 from gce_spark._options.documenting import describe_option
 from tests.support import ROOT, expects
@@ -45,6 +46,15 @@ def test_examples_run_and_links_lead_somewhere(
         if anchor:
             headings = re.findall(r"^#+ (.*)", (page.parent / target).read_text("utf-8"), re.M)
             assert anchor in [heading.lower().replace(" ", "-") for heading in headings], anchor
+
+
+def test_the_demo_runs_the_first_example():
+    first = re.search(r"^gce-spark (.*)", PAGES[0].read_text("utf-8"), re.MULTILINE)[1]
+    _, shown = arguments.parse(shlex.split(first), COMMANDS)
+    _, run = arguments.parse(["run", "--config", str(ROOT / "conf/demo.yaml")], COMMANDS)
+    for key in ("model", "output", "report", "overwrite_model", "mode"):
+        shown.pop(key, None), run.pop(key)
+    assert shown == run == {"input": "out/flights.parquet", "label": "late", "time_column": "date"}
 
 
 def test_every_option_is_documented_as_it_is():

@@ -96,7 +96,7 @@ def test_refusals(sales):
         gce.evaluate(sales, "sku,shop")
     with pytest.raises(SettingsError, match="named twice"):
         gce.evaluate(sales, "sku,y", **QUICK)
-    with pytest.raises(InputError, match="ISO 8601"):
+    with pytest.raises(InputError, match="not a date or time"):
         gce.evaluate(sales, "sku,shop", time_column="shop", **QUICK)
 
 
@@ -107,7 +107,7 @@ def test_the_verdict_gives_the_flags_of_the_best_choice():
         rows.assign(y=(rows["a"] + rows["b"]) % 2), "a,b", classifiers="linear", **QUICK
     )
     assert "statistics beats the best baseline" in found.verdict
-    assert found.verdict.endswith("--features statistics --label y --fold-by ROW_ID")
+    assert found.verdict.endswith("--features statistics --label y")
 
 
 def drifting_rates(days=40):
@@ -131,14 +131,14 @@ def test_by_time_temporal_features_meet_frozen_and_refreshed_statistics():
     months = drifting_rates().assign(
         day=lambda rows: [f"2024-{d // 4 + 1:02}" for d in rows["day"]]
     )
-    assert "temporal" not in gce.evaluate(months, "shop,lane", **QUICK | options).verdict
+    assert "temporal" in set(gce.evaluate(months, "shop,lane", **QUICK | options).scores["encoder"])
 
 
-def test_seconds_are_not_taken_for_periods_unasked(capsys):
-    rows = pd.concat([drifting_rates()] * 2).assign(day=1_700_000_000 + 60 * np.arange(6_000))
+def test_a_counter_is_not_taken_for_periods_unasked(capsys):
+    rows = pd.concat([drifting_rates()] * 2).assign(day=60 * np.arange(6_000))
     options = {"time_column": "day", "classifiers": "linear", "folds": 2, "quiet": False}
     assert "temporal" not in gce.evaluate(rows, "shop,lane", **QUICK | options).verdict
-    assert "make timestamps" in capsys.readouterr().err
+    assert "too many numbers" in capsys.readouterr().err
 
 
 def test_refreshed_statistics_are_those_of_a_nightly_extension():

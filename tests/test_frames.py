@@ -100,8 +100,8 @@ def test_what_a_selection_cannot_do(both, sales):
     with pytest.raises(SettingsError, match="each once"):
         both.select(["sku", "sku"])
     unfolded = gce.fit(sales, "sku,shop", features="statistics", label="y")
-    with pytest.raises(SettingsError, match="cannot cross-fit"):
-        gce.encode(sales, unfolded.select("sku"), cross_fit=True)
+    with pytest.raises(SettingsError, match="rows without 'shop'"):
+        gce.encode(sales[["sku", "y"]], unfolded.select("sku"), cross_fit=True)
 
 
 def test_the_command_selects_by_its_flag_and_not_by_the_fits_key(cli, spark, folder, model, sales):

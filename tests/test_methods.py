@@ -85,8 +85,8 @@ def test_refusals(sales):
         gce.fit(sales, COLUMNS, method="entity")
     with pytest.raises(SettingsError, match="learns from rows"):
         gce.train(gce.count(sales, COLUMNS), method="word2vec")
-    with pytest.raises(InputError, match="holds 'n/a'"):
-        gce.fit(sales.assign(price="n/a"), COLUMNS, method="entity", label="y", numeric=["price"])
+    with pytest.raises(InputError, match="holds 'ask'"):
+        gce.fit(sales.assign(price="ask"), COLUMNS, method="entity", label="y", numeric=["price"])
 
 
 @expects("is id-like")

@@ -267,7 +267,7 @@ def test_one_column_is_enough(rows):
     with pytest.raises(SettingsError, match="no vectors"):
         model.neighbors("c1", "1")
     with pytest.warns(GceWarning, match="same in every row"):
-        fit(rows, columns=["c1"], fold_by=None)
+        fit(rows, columns=["c1"], fold_by="c1")
 
 
 def test_run_cross_fits_and_encode_must_be_told(cli, spark, folder, sales):
@@ -283,5 +283,5 @@ def test_run_cross_fits_and_encode_must_be_told(cli, spark, folder, sales):
 def test_a_binned_row_is_cross_fitted_in_the_fold_that_it_was_counted_in(rows):
     rows = rows.assign(size=rows["id"] / 7)
     model = fit(rows, fold_by=None, bins={"size": 3}, groups="c0*c1*size", columns=["c0", "c1"])
-    whole = model.slices["c0_x_c1_x_size_statistics"].start
-    assert len(np.unique(crossed(rows, model)[:, whole])) == 1  # Each cell lies in one fold.
+    found = crossed(rows, model)  # Which refuses rows in folds where their cell has none.
+    assert len(np.unique(found[:, model.slices["c0_x_c1_x_size_statistics"].start])) > 100

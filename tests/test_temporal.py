@@ -324,7 +324,7 @@ def test_statistics_say_that_they_see_the_future(log, capsys):
     options = {"features": "statistics", "label": "flag", "fold_by": "id"}
     gce.fit(log, COLUMNS, **options)
     assert "see the future" in capsys.readouterr().err
-    with pytest.warns(GceWarning, match="see the future.*--features temporal"):
+    with pytest.raises(SettingsError, match=r"see the future.*--features temporal"):
         gce.fit(log, COLUMNS, time_column="day", **options)
 
 

@@ -6,9 +6,8 @@ import math
 from collections.abc import Sequence
 
 from gce_spark._counts.baskets import BasketSpec
-from gce_spark._features.family import families
+from gce_spark._features.family import LOOKALIKES, families
 from gce_spark._features.forms import settle_time
-from gce_spark._features.statistics.family import SEE_THE_FUTURE
 from gce_spark._frames.frame import Frame
 from gce_spark._host.messages import warn
 from gce_spark._model.record import ModelRecord
@@ -33,10 +32,7 @@ def build_basket_spec(
         raise SettingsError("half_life and time_column go together. Name each row's time.")
     if settings.time_column and not settings.half_life:  # A config may hold it for evaluate.
         if not settings.is_timed:
-            warn(
-                "Without half_life, time_column has no say in counting."
-                + settings.wants_statistics * f" {SEE_THE_FUTURE}"
-            )
+            warn("Without half_life, time_column has no say in counting vectors.")
         settings = settings.model_copy(update={"time_column": None})
     arrays = frame.arrays(columns)
     for family in families(settings.features):
@@ -76,9 +72,14 @@ def refuse_beyond_rows(
 ) -> None:
     for name in ("group_by", "weight", "half_life"):
         if getattr(settings, name) and name not in but:
-            raise SettingsError(f"{what} cannot use {name}. Drop it, or fit vectors from counts.")
+            meant = (f" Did you mean {own}?" for own, other in LOOKALIKES.items() if other == name)
+            raise SettingsError(
+                f"{what} cannot use {name}. Drop it, or fit vectors from counts.{next(meant, '')}"
+            )
     if arrays:
-        raise SettingsError(f"{what} cannot use the array column {arrays[0]!r}. Leave it out.")
+        raise SettingsError(
+            f"{what} cannot use the array column {arrays[0]!r}. Leave it out, or fit vectors."
+        )
 
 
 def edges_of(frame: Frame, settings: Counting) -> dict[str, Edges]:

@@ -1,19 +1,23 @@
-"""Which of a frame's columns are meant."""
+"""Which of a frame's columns are meant: the named ones, or those that hold categories."""
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Iterable, Sequence
 
+import numpy as np
 import pandas as pd
-import pyarrow as pa
 
 from gce_spark._frames.frame import Frame
+from gce_spark._frames.rows import is_from
 from gce_spark._host.progress import say
 from gce_spark._options.groups import Counting, Training
 from gce_spark._options.kinds import split
 from gce_spark._values import names
 from gce_spark._values.cells import pandas_cells
+from gce_spark._values.numbers import is_missing, looks_like_amounts
+from gce_spark._values.times import looks_like_dates
 from gce_spark._values.vocabulary import MAX_COLUMNS
 from gce_spark.errors import InputError, SettingsError
 
@@ -21,11 +25,18 @@ Columns = Iterable[str] | str | None
 
 ID_LIKE = 0.9  # distinct values for each filled row
 FEWEST_ROWS_TO_JUDGE = 50
-_HEAD_ROWS = 100_000
-_FEW_INTEGERS = 100
-_INTEGER = re.compile(r"-?(0|[1-9]\d*)")
-_DECIMAL = re.compile(r"[-+]?((0|[1-9]\d*)([.,]\d*)?|\.\d+)([eE][-+]?\d+)?")
-_NOT_A_NUMBER = {"na", "n/a", "nan", "null", "none", "?", "-", "inf", "infinity"}
+_SAMPLE_ROWS = 20_000
+_FEW_INTEGERS = 100  # that are categories, whatever they mean
+_WHOLE = re.compile(r"[-+]?(0|[1-9]\d{0,29})(\.0+)?")
+_CODE = re.compile(r"0\d+")
+_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Za-z][a-z]*")
+_IDS = re.compile("id|ids|code|key|sku|zip|postcode|no|nr|number")
+_MEASURES = re.compile(
+    "(age|amount|amt|at|balance|byte|cent|cost|count|date|day|delay|distance|duration|epoch|gain|"
+    "height|hour|income|length|loss|minute|ms|num|price|qty|quantity|revenue|salary|sale|score|"
+    "second|size|spend|sum|time|timestamp|total|ts|weight|width)s?"
+)
+_ROW_IDS, _MEASUREMENTS = "id-like, with a value for each row", "measurements"
 
 
 def sample(frame: Frame, columns: Sequence[str], settings: Training) -> pd.DataFrame:
@@ -33,20 +44,34 @@ def sample(frame: Frame, columns: Sequence[str], settings: Training) -> pd.DataF
     return frame.sample(columns, settings.sample_rows, settings.seed)
 
 
+def named_columns(columns: Columns, width: float = math.inf) -> list[str] | None:
+    """`width` is the frame's."""
+    if columns is None:
+        return None
+    is_data = isinstance(columns, pd.DataFrame) or is_from("pyspark.sql", columns)
+    if is_data or (len(given := split(columns)) > width and not isinstance(columns, str)):
+        raise SettingsError(
+            "The second argument names columns, and this one holds data or more names than the "
+            "table has. To predict y, make it a column and name that: fit(X.assign(y=y), "
+            'label="y"). gce_spark.sklearn takes X and y apart.'
+        )
+    return list(map(str, given))
+
+
 def choose_columns(
     frame: Frame, columns: Columns, settings: Counting, *, fewest: int = 2
 ) -> list[str]:
     """The named columns in the table's own spelling, or else a choice that is printed."""
     available = frame.columns
-    label = [settings.label] if settings.label else []
-    reserved = names.resolve([*label, *settings.numeric], available)
+    label = names.resolve(filter(None, [settings.label]), available)
+    reserved = [*label, *names.resolve(settings.numeric, available)]
     binned = names.resolve(settings.bins, available)
-    if columns is None:
+    if (named := named_columns(columns, len(available))) is None:
         timing = [settings.weight, settings.is_timed and settings.time_column, *settings.aggregate]
         aside = [*settings.fold_by, *settings.group_by, *binned, *map(str, filter(None, timing))]
-        chosen, note = _automatic(frame, [*reserved, *names.resolve(aside, available)])
+        chosen, note = _automatic(frame, label, [*reserved, *names.resolve(aside, available)])
     else:
-        chosen, note = names.resolve(map(str, split(columns)), available), ""
+        chosen, note = names.resolve(named, available), ""
     chosen += [name for name in binned if name not in chosen]
     if settings.group_by or frame.arrays(chosen):  # Values of one column then form pairs.
         fewest = 1
@@ -58,7 +83,7 @@ def choose_columns(
         needed = "two columns are needed to form pairs" if fewest == 2 else "one column is needed"
         raise InputError(
             f"At least {needed}, and there is only: {names.listing(chosen) or 'none'}. "
-            f"{note}Name more in --columns."
+            f"{note}Name more in --columns{'' if label else ', or a column to predict in --label'}."
         )
     if len(chosen) > MAX_COLUMNS:
         raise InputError(
@@ -67,38 +92,93 @@ def choose_columns(
     return chosen
 
 
-def _automatic(frame: Frame, reserved: Sequence[str]) -> tuple[list[str], str]:
+def _automatic(frame: Frame, label: list[str], reserved: Sequence[str]) -> tuple[list[str], str]:
     kinds = {name: kind for name, kind in frame.kinds().items() if name not in reserved}
-    candidates = [name for name, kind in kinds.items() if kind in ("text", "integer")]
-    head = frame.head(candidates, _HEAD_ROWS) if candidates else None
-    source = frame.source or {}
-    from_csv = source.get("format") == "csv" and not source.get("derived")  # It may be cast since.
-    skipped: dict[str, list[str]] = {}
-    chosen: list[str] = []
-    for name, kind in kinds.items():
-        reason = "not text, boolean or integer"
-        if head is not None and name in candidates:
-            reason = _reason_to_skip(head, name, "untyped" if from_csv else kind)
-        (skipped.setdefault(reason, []) if reason else chosen).append(name)
-    note = "".join(f"Skipped as {why}: {names.listing(which)}. " for why, which in skipped.items())
+    known = {"time": "times", "float": _MEASUREMENTS}
+    reasons = {
+        name: known.get(kind, "not text, boolean or integer") for name, kind in kinds.items()
+    }
+    # pandas makes floats of ids that may be missing.
+    judged = [
+        name
+        for name, kind in kinds.items()
+        if kind in ("text", "integer") or (kind == "float" and _is_named(name, _IDS))
+    ]
+    if judged:
+        drawn = frame.sample([*judged, *label], _SAMPLE_ROWS, 0)
+        keys = {
+            name: pd.Series(np.array(cells.keys, object)[cells.codes])
+            for name, cells in zip(drawn, pandas_cells(drawn, list(drawn)), strict=True)
+        }
+        # In a sample, the ids of many customers look like those of rows.
+        sparse = [name for name in judged if _is_id_like(keys[name].nunique(), keys[name].count())]
+        sizes = frame.count_distinct(sparse) if sparse else {}
+        for name in judged:
+            is_row_id = name in sizes and _is_id_like(*sizes[name])
+            reasons[name] = _reason_to_skip(name, keys[name], is_row_id)
+            if label and not reasons[name] and _gives_away(keys[name], keys[label[0]]):
+                reasons[name] = "copies of the label"
+    grouped = {why: [name for name in reasons if reasons[name] == why] for why in reasons.values()}
+    chosen = grouped.pop("", [])
+    note = "".join(f"Skipped as {why}: {names.listing(which)}. " for why, which in grouped.items())
     say(f"Chose columns: {', '.join(chosen) or 'none'}. {note}".strip())
     return chosen, note
 
 
-def _reason_to_skip(head: pd.DataFrame, name: str, kind: str) -> str:
-    (cells,) = pandas_cells(head, [name])
-    present = pa.array(cells.keys, pa.large_string()).take(cells.codes).drop_null()
-    keys = present.unique().to_pylist()
-    if not keys:
+def _is_id_like(distinct: int, filled: int) -> bool:
+    return filled >= FEWEST_ROWS_TO_JUDGE and distinct > ID_LIKE * filled
+
+
+def _reason_to_skip(name: str, keys: pd.Series, is_row_id: bool) -> str:
+    """By what the cells spell, so that a CSV file gives the choice that a typed table does."""
+    counts = keys.value_counts()
+    if counts.empty:
         return "empty"
-    if kind == "untyped":  # Every CSV cell is text, so look at what it spells.
-        numbers = [key for key in keys if key.lower() not in _NOT_A_NUMBER]
-        if numbers and all(map(_INTEGER.fullmatch, numbers)):
-            kind = "integer"
-        elif sum(map(bool, map(_DECIMAL.fullmatch, numbers))) > 0.9 * len(numbers) > 0:
-            return "numeric"
-    if len(present) >= FEWEST_ROWS_TO_JUDGE and len(keys) > ID_LIKE * len(present):
-        return "id-like"
-    return (
-        f"over {_FEW_INTEGERS} integers" if kind == "integer" and len(keys) > _FEW_INTEGERS else ""
-    )
+    counts = counts[[not is_missing(key) for key in counts.index]]
+    texts = list(counts.index)
+    wholes = counts[[bool(_WHOLE.fullmatch(text)) for text in texts]]
+    if len(wholes) <= 0.9 * len(texts) and not any(map(_CODE.fullmatch, texts)):
+        if looks_like_dates(texts[:300]):
+            return "times"
+        if looks_like_amounts(texts):
+            return _MEASUREMENTS
+    if is_row_id:
+        return _ROW_IDS
+    is_many = len(wholes) > max(_FEW_INTEGERS, 0.9 * len(texts))
+    return _MEASUREMENTS if is_many and _is_measured(name, wholes) else ""
+
+
+def _is_measured(name: str, counts: pd.Series) -> bool:
+    """Of many integers. In doubt they are ids, since a lost id costs more than an idle column."""
+    if _is_named(name, _IDS):
+        return False
+    by_number = counts.groupby(counts.index.astype(float)).sum()
+    numbers, n = by_number.index.to_numpy(), by_number.to_numpy()
+    if _is_named(name, _MEASURES) or np.count_nonzero(numbers < 0) > 1:  # -1 may mean unknown.
+        return True
+    # A measurement thins out at both ends, and its neighbouring values are about as frequent.
+    widths = np.diff(np.quantile(np.repeat(numbers, n), np.linspace(0, 1, 21))).clip(1)
+    is_smooth = np.mean(np.diff(n) ** 2 / (n[1:] + n[:-1])) < 2
+    return bool(is_smooth and min(widths[0], widths[-1]) > 2 * np.median(widths))
+
+
+def _is_named(name: str, words: re.Pattern[str]) -> bool:
+    """By its last word, or else by its first: `price_id` is an id, and `num_items` a number."""
+    found = [word.lower() for word in _WORD.findall(name)] or [""]
+    return bool(words.fullmatch(found[-1]) or (words is _MEASURES and words.fullmatch(found[0])))
+
+
+def _gives_away(keys: pd.Series, labels: pd.Series) -> bool:
+    """Whether a few values, or being missing, tell the label. An id that does is merely useful."""
+    keys, labels = keys[labels.notna()], labels.dropna()
+    classes = labels.value_counts()
+    errors = len(labels) - classes.to_numpy().max(initial=0)  # of a constant guess
+    if errors < 10:
+        return False
+
+    def errors_by(codes: pd.Series) -> int:
+        together = labels.groupby([pd.factorize(codes)[0], labels]).size()
+        return len(labels) - int(together.groupby(level=0).max().sum())
+
+    is_few = keys.nunique() <= len(classes) + 10
+    return errors_by(keys if is_few else keys.isna()) <= 0.02 * errors

@@ -20,12 +20,16 @@ from gce_spark._features.forms import settle_amounts
 from gce_spark._features.labels import task_of
 from gce_spark._frames.frame import AnyFrame, Frame, frame_of
 from gce_spark._host.extras import require
+from gce_spark._host.progress import say
 from gce_spark._model.record import ModelRecord
+from gce_spark._model.registry import part_types
 from gce_spark._options.calls import ForCount, ForRead
 from gce_spark._options.documenting import lists_options
 from gce_spark._options.groups import Counting, Session
 from gce_spark._options.keywords import CountOptions, ReadOptions
 from gce_spark._options.resolving import resolve_options
+from gce_spark._values import names
+from gce_spark._values.row_ids import Numbering, TakeFingerprint
 from gce_spark.errors import InputError
 
 if TYPE_CHECKING:
@@ -59,8 +63,8 @@ def read(
 def count(df: AnyFrame, columns: Columns = None, **options: Unpack[CountOptions]) -> Counts:
     """Count how often values occur, alone and in pairs, in a Spark, pandas, polars or Arrow frame.
 
-    Without `columns`, the text, boolean and low-cardinality integer columns are chosen. With
-    "statistics" among the `features`, the `label` is summed as well.
+    Without `columns`, those that hold categories are chosen. The `features` that the rows are
+    counted for are chosen as in `fit`.
 
     Example:
         gce.count(df, ["sku", "shop"]).save("counts/monday")
@@ -68,6 +72,7 @@ def count(df: AnyFrame, columns: Columns = None, **options: Unpack[CountOptions]
     with resolve_options(ForCount, options) as settings:
         check_counting(settings)
         frame = frame_of(df)
+        announce_features(settings)
         chosen = choose_columns(frame, columns, settings, fewest=1 + settings.trains_vectors)
         counts = count_frame(frame, chosen, settings, is_whole=False)
         warn_about_counts(counts)
@@ -93,14 +98,18 @@ def count_frame(
     is_whole: bool = True,
 ) -> CountsRecord:
     decimals = settle_amounts(frame, settings, like)
-    frame = frame.with_decimals(decimals)
+    numbering = _number_rows(frame, columns, settings, like)
+    with_ids = frame.with_row_ids(numbering.columns, numbering.total) if numbering else frame
+    frame, with_ids = frame.with_decimals(decimals), with_ids.with_decimals(decimals)
     basket_spec = build_basket_spec(frame, columns, settings, like)
     edges = edges_of(frame, settings)
-    binned = frame.with_bins(edges) if edges else frame
+    binned, with_ids = (own.with_bins(edges) if edges else own for own in (frame, with_ids))
     if any(family.counts_plain_rows for family in families(settings.features)):
         settings = settings.model_copy(update={"task": task_of(frame, settings)})
-    request, found = Request(binned, columns, settings, basket_spec, guard, like, is_whole), None
-    wanted = families(settings.features)
+    request = Request(
+        binned, columns, settings, basket_spec, guard, like, is_whole, numbering, with_ids
+    )
+    wanted, found = families(settings.features), None
     if not settings.wants_vectors and any(family.needs_every_value for family in wanted[1:]):
         found = request.count_values()
     for family in wanted:
@@ -122,3 +131,32 @@ def count_frame(
         info["time_form"] = basket_spec.time_form
     vocabularies = tuple(replace(v, edges=edges.get(v.name)) for v in found.vocabularies)
     return replace(found, vocabularies=vocabularies, info=info)
+
+
+def _number_rows(
+    frame: Frame, columns: Sequence[str], settings: Counting, like: ModelRecord | None
+) -> Numbering | None:
+    """If their labels are summed by fold, and neither `fold_by` nor the model says how."""
+    folded = [name for name, part in part_types().items() if part.cross_fits is True]
+    held = [like.parts[name].aggregate for name in folded if name in like.parts] if like else []
+    if settings.fold_by or not {*folded} & {*settings.features} or (held and not held[0].numbering):
+        return None
+    return number_rows(frame, [*columns, str(settings.label)])
+
+
+def number_rows(frame: Frame, columns: Sequence[str]) -> Numbering:
+    own = tuple(names.resolve(columns, frame.columns))
+    return Numbering(own, (frame.run(TakeFingerprint(own)).value,))
+
+
+def announce_features(settings: Counting) -> None:
+    if settings.names_features:
+        return
+    if settings.wants_vectors:
+        given = ", ".join(settings.options_of_vectors)
+        chosen = f"vectors, since only they take {given}" if settings.label else "vectors"
+        say(f"Chose features: {chosen}{'' if settings.label else ', since there is no label'}.")
+    elif settings.time_column:
+        say("Chose features: temporal, since there is a label and a time.")
+    else:
+        say("Chose features: statistics of the label, and affinity for any pairs that earn it.")

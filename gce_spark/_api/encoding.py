@@ -5,10 +5,11 @@ from __future__ import annotations
 import os
 from collections.abc import Callable
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from typing_extensions import Unpack
 
+from gce_spark._api.cross_fitting import fold_rows
 from gce_spark._api.loading import ModelLike, open_model
 from gce_spark._features.family import families
 from gce_spark._frames.frame import AnyFrame, Frame, frame_of
@@ -25,6 +26,8 @@ from gce_spark.errors import SettingsError
 if TYPE_CHECKING:
     from gce_spark._spark.delta.writing import Write
 
+Settings = TypeVar("Settings", bound=ForEncode)
+
 
 @lists_options(ForEncode)
 def encode(
@@ -33,7 +36,8 @@ def encode(
     """The same kind of frame, with an `embedding` column. On Spark it is lazy, and may stream.
 
     A model with statistics needs `cross_fit`: True for the rows that it counted, which then see
-    only the other folds, and False for any others.
+    only the other folds, and False for any others. Without `fold_by`, the very rows that were
+    counted are recognised, and need no flag.
 
     Temporal features come from the model's state, for rows that are later than all it has counted.
     With `events`, a frame of the log, any rows get theirs from the events before their own period.
@@ -44,8 +48,7 @@ def encode(
     with resolve_options(ForEncode, options) as settings:
         record, frame = open_model(model), frame_of(df, streaming=True)
         kept = layouts.kept_columns(frame.columns, settings.keep)
-        _check_fits(record, frame, kept, settings)
-        record, frame = prepare_rows(record, frame, kept, settings.cross_fit, events)
+        record, frame, settings = prepare_rows(record, frame, kept, settings, events)
         return frame.encode(record, kept, settings)
 
 
@@ -81,15 +84,14 @@ def write_prepared(
     from gce_spark._spark.delta.writing import check_apart, execute_write
     from gce_spark._spark.runtime.failures import explain_errors
 
-    _check_fits(model, frame_of(prepared.df), prepared.kept, prepared.settings)
     with explain_errors(f"Writing {prepared.plan.address}"):
         if prepared.plan.written_as is None:  # A write that is skipped refuses no row.
             if is_from("pyspark.sql", events):
                 check_apart(prepared, events)
-            model, frame = prepare_rows(
-                model, frame_of(prepared.df), prepared.kept, prepared.settings.cross_fit, events
+            model, frame, settings = prepare_rows(
+                model, frame_of(prepared.df), prepared.kept, prepared.settings, events
             )
-            prepared = replace(prepared, df=frame.for_writing())
+            prepared = replace(prepared, df=frame.for_writing(), settings=settings)
         return execute_write(prepared, model, before_commit)
 
 
@@ -103,24 +105,23 @@ def prepare_write(df: AnyFrame, table: str | os.PathLike[str], settings: ForWrit
 
 
 def prepare_rows(
-    model: ModelRecord, frame: Frame, kept: list[str], cross_fit: bool | None, events: AnyFrame
-) -> tuple[ModelRecord, Frame]:
+    model: ModelRecord, frame: Frame, kept: list[str], settings: Settings, events: AnyFrame
+) -> tuple[ModelRecord, Frame, Settings]:
     if events is not None and not takes_events(model):
         raise SettingsError("events is for temporal features, and this model has none. Drop it.")
+    source, (model, frame, cross_fit) = (
+        frame.source,
+        fold_rows(model, frame, kept, settings.cross_fit),
+    )
+    model.check_encoding(cross_fit, source)
+    layouts.check_shape(settings.shape, model.lookup, kept, bool(cross_fit and model.cross_fits))
     log = None if events is None else frame_of(events)
     fold_by = folds.fold_by if (folds := model.lookup_for(cross_fit).folds) else ()
     needed = layouts.kept_columns(frame.columns, kept, [*model.columns, *fold_by])
     for family in families(model.parts):
         model, frame = family.prepare_rows(model, frame, needed, log)
-    return model, frame
+    return model, frame, settings.model_copy(update={"cross_fit": cross_fit})
 
 
 def takes_events(model: ModelRecord) -> bool:
     return any(family.takes_events for family in families(model.parts))
-
-
-def _check_fits(model: ModelRecord, frame: Frame, kept: list[str], settings: ForEncode) -> None:
-    model.check_encoding(settings.cross_fit, frame.source)
-    layouts.check_shape(
-        settings.shape, model.lookup, kept, bool(settings.cross_fit and model.cross_fits)
-    )

@@ -108,7 +108,8 @@ def checked_evaluation(given: ForEvaluate) -> ForEvaluate:
             )
         else:
             settings = _without(settings, "affinity")
-    check_counting(settings.model_copy(update={"count_engine": "auto"}))
+    timed = {} if settings.is_timed else {"time_column": None}  # Which only splits the rows.
+    check_counting(settings.model_copy(update={"count_engine": "auto", **timed}))
     require("sklearn", "evaluate", "evaluate")
     for classifier, extra in (("lightgbm", "evaluate"), ("catboost", "catboost")):
         if classifier in settings.classifiers:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from typing_extensions import Unpack
 
-from gce_spark._api.column_selection import Columns
+from gce_spark._api.column_selection import Columns, named_columns
 from gce_spark._api.encoding import prepare_write, takes_events, write_prepared
 from gce_spark._api.loading import ModelLike, as_model, open_model
 from gce_spark._api.model import Model
@@ -22,7 +22,6 @@ from gce_spark._model.record import SHORT_ID
 from gce_spark._options.calls import ForRun, ForWrite
 from gce_spark._options.documenting import lists_options
 from gce_spark._options.keywords import RunOptions
-from gce_spark._options.kinds import split
 from gce_spark._options.resolving import resolve_options
 from gce_spark._spark.delta.report import WriteReport
 from gce_spark._store import codecs, folders
@@ -68,7 +67,7 @@ def run(
         start: a model whose vectors method entity begins with.
     """
     with resolve_options(ForRun, options) as settings:
-        names = None if columns is None else list(map(str, split(columns)))
+        names = named_columns(columns)
         check_run(names, os.fspath(model), os.fspath(output), start, settings)
         return fit_and_write(df, names, os.fspath(model), output, start, settings)
 

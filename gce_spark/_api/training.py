@@ -10,7 +10,7 @@ from typing_extensions import Unpack
 
 from gce_spark._api.baskets import refuse_beyond_rows
 from gce_spark._api.column_selection import Columns, choose_columns, sample
-from gce_spark._api.counting import count_frame
+from gce_spark._api.counting import announce_features, count_frame, number_rows
 from gce_spark._api.data_warnings import warn_about_counts, warn_of_twins
 from gce_spark._api.loading import CountsLike, ModelLike, open_counts, open_model
 from gce_spark._api.model import Model
@@ -35,6 +35,9 @@ from gce_spark._options.documenting import lists_options
 from gce_spark._options.groups import FeatureOptions, FrequencyLimits
 from gce_spark._options.keywords import FitOptions, TrainOptions
 from gce_spark._options.resolving import build, resolve_options
+from gce_spark._values.cells import pandas_cells
+from gce_spark._values.hashing import folds_of, row_hashes
+from gce_spark._values.row_ids import ROW_ID
 from gce_spark._values.vocabulary import Limits, Vocabulary
 from gce_spark.errors import SettingsError
 
@@ -54,13 +57,15 @@ def train(counts: CountsLike | Sequence[CountsLike], **options: Unpack[TrainOpti
         parts: Any = counts if isinstance(counts, list | tuple) else [counts]
         records = list(map(open_counts, parts))
         total = _sum_parts(records, given)
-        held = total.families
-        settings = build(ForFit, {"features": held or None} | given.of(ForTrain, given_only=True))
+        held, settings = total.families, build(ForFit, given.of(ForTrain, given_only=True))
+        settings.default_features(held or ["vectors"])
         if lacking := set(settings.features) - set(held):
             raise SettingsError(
                 f"Not all of these counts were made for {lacking.pop()}. Count every part with "
                 "the same --features."
             )
+        if "affinity" in held and not total.aggregates["affinity"].is_optional:
+            settings = settings.model_copy(update={"features": settings.features})  # As if given.
         if settings.trains_vectors:
             check_installed(settings)
         warn_of_unused_options(settings)
@@ -77,12 +82,16 @@ def fit(
 ) -> Model:
     """Count and train, on any kind of frame. Every fit makes a new embedding space.
 
+    Without `features`, a `label` gives statistics, with affinity for the pairs that earn it, and a
+    `label` with a `time_column` gives temporal features. Vectors come without a label, or with an
+    option that only they have, such as `method` or `dim`. The choice is printed.
+
     Methods word2vec and entity learn from a seeded sample of at most `sample_rows` rows. entity
     needs `label`, and may use `numeric`.
 
     Example:
+        rates = gce.fit(df, label="bought")
         vectors = gce.fit(df, ["sku", "shop"], dim=16)
-        rates = gce.fit(df, ["sku", "shop"], features=["statistics"], label="bought", fold_by="id")
 
     Args:
         df: a Spark, pandas, polars or pyarrow frame.
@@ -97,6 +106,7 @@ def fit(
 def fit_model(df: AnyFrame, columns: Columns, start: ModelLike | None, settings: ForFit) -> Model:
     warn_of_unused_options(settings)
     frame = frame_of(df)
+    announce_features(settings)
     chosen = choose_columns(frame, columns, settings, fewest=fewest_columns(settings))
     settings.dims_of(chosen)  # Refuses an unknown column now, and not after counting.
     if settings.entry.learns_from == "rows":
@@ -147,17 +157,23 @@ def _from_rows(
     refuse_beyond_rows(f"Method {settings.method}", settings, frame.arrays(columns))
     decimals, settings = for_sampling(frame, settings)
     begun = start_from(open_model(start)) if start else None
-    others = [str(settings.label), *settings.numeric] if settings.entry.supervised else []
-    rows = sample(frame.with_decimals(decimals), [*columns, *others], settings)
+    numbering = folds = None
     if settings.entry.supervised:
-        rows = labelled_rows(rows, str(settings.label))
+        label = str(settings.label)
+        numbering = number_rows(frame, [*columns, label])
+        with_ids = frame.with_row_ids(numbering.columns, numbering.total, settings.numeric)
+        wanted = [*columns, label, *settings.numeric, ROW_ID]
+        rows = labelled_rows(sample(with_ids.with_decimals(decimals), wanted, settings), label)
+        folds = folds_of(row_hashes(pandas_cells(rows, [ROW_ID])))
         settings = settings.model_copy(update={"task": task_of(frame, settings)})
+    else:
+        rows = sample(frame.with_decimals(decimals), columns, settings)
     counts = count_frame(frame_of(rows), columns, settings)
     counts.info.update({"source": frame.source, "types": frame.types(columns)})
     if decimals:
         counts.info["decimals"] = dict(decimals)
     warn_about_counts(counts)
-    return TrainingInput(counts, settings, rows=rows, start=begun)
+    return TrainingInput(counts, settings, rows=rows, folds=folds, numbering=numbering, start=begun)
 
 
 def _sum_parts(parts: list[CountsRecord], settings: ForTrain) -> CountsRecord:

@@ -16,7 +16,9 @@ def warn_of_unused_options(settings: ForFit) -> None:
             "will just be left out. To embed numbers, name them in --bins."
         )
     fits = [settings] if settings.trains_vectors else []
-    _warn_of_others(settings, fits, _taken_by(fits))
+    _warn_of_others(
+        settings, fits, _taken_by(fits) | ({"seed"} if "affinity" in settings.features else set())
+    )
 
 
 def warn_of_unused_evaluation_options(settings: ForEvaluate, fits: Sequence[ForFit]) -> None:

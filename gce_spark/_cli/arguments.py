@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import os
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, NoReturn
@@ -26,11 +27,13 @@ from gce_spark._options.groups import (
     option,
 )
 from gce_spark._options.kinds import Names, Path, split
-from gce_spark._options.resolving import build, flag, option_names
+from gce_spark._options.resolving import advice, build, flag, option_names
 from gce_spark._store import files
 from gce_spark._store.paths import local_path
 from gce_spark._values import names
 from gce_spark.errors import SettingsError
+
+_BARE_WORD = re.compile(r"[\w-]+")
 
 
 def _listed(value: Any) -> Any:
@@ -125,7 +128,9 @@ def parse(
     name = flags.pop("command")
     command = commands[name]
     if unknown:
-        hint = names.suggestion(unknown[0].partition("=")[0], map(flag, command.keys))
+        word = unknown[0].partition("=")[0]
+        hint = advice(word.lstrip("-").replace("-", "_"), command.keys)
+        hint = hint or names.suggestion(word, map(flag, command.keys))
         raise SettingsError(f"{name} takes no {unknown[0]!r}.{hint} See gce-spark {name} --help.")
     # One file can serve several commands, so each ignores the keys of the others.
     known = [key for other in commands.values() for key in other.keys]
@@ -156,6 +161,11 @@ def check(name: str, command: Command, options: Mapping[str, Any]) -> None:
         build(group, options)
     for key in ("model", "counts", "html"):
         check_apart(key, options)
+    if _BARE_WORD.fullmatch(word := options.get("output") or "") and not os.path.exists(word):
+        raise SettingsError(
+            f"Is --output {word} a folder or a catalog table? Write ./{word} for a folder here, or "
+            f"name the table with its schema, as default.{word}."
+        )
 
 
 def _takes_either(command: Command) -> bool:
@@ -252,7 +262,8 @@ def _read_config(path: str, known: Sequence[str]) -> dict[str, Any]:
     for key_node, node in root.value:
         key = str(key_node.value).replace("-", "_")
         if key not in known:
-            raise SettingsError(f"{path} has an unknown key {key!r}.{names.suggestion(key, known)}")
+            hint = advice(key, known) or names.suggestion(key, known)
+            raise SettingsError(f"{path} has an unknown key {key!r}.{hint}")
         if key in config:
             raise SettingsError(f"{path} sets {key!r} twice. Remove one.")
         parts = _parts(node)

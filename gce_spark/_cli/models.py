@@ -10,8 +10,7 @@ from gce_spark._options.groups import (
 )
 
 _REPORTED = ("rows", "pairs", "dropped_share", "training", "statistics", "temporal", "affinity")
-_STAGES = {"Sampling": "sample", "Counting": "count", "Summing": "sum", "Training": "train"}
-_STAGES |= {"Finding": "periods"}
+_STAGES = {"Sampling": "sample", "Summing": "sum", "Training": "train", "Finding": "periods"}
 
 
 def check_folder(run: Run) -> None:
@@ -23,7 +22,8 @@ def check_folder(run: Run) -> None:
 
 def report_stages(run: Run, seconds: dict[str, float]) -> None:
     for name, spent in seconds.items():
-        run.report["seconds"][_STAGES[name.split()[0]]] = round(spent, 2)
+        key, reported = _STAGES.get(name.split()[0], "count"), run.report["seconds"]
+        reported[key] = round(reported.get(key, 0) + spent, 2)
 
 
 def save_and_report(run: Run, model: Model) -> None:

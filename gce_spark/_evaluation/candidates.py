@@ -33,6 +33,7 @@ from gce_spark._options.calls import ForEvaluate, ForFit
 from gce_spark._options.groups import TemporalOptions
 from gce_spark._options.resolving import flag
 from gce_spark._values.cells import pandas_cells
+from gce_spark._values.hashing import folds_of, mix_hashes
 from gce_spark._values.keys import as_list
 from gce_spark._values.vocabulary import Limits, Vocabulary, offsets_of, vocabulary_of
 
@@ -102,8 +103,8 @@ def list_candidates(
         for c in fits
     ]
     statistics = []
-    flags = f"--label {shlex.quote(str(settings.label))} --fold-by "
-    flags += shlex.quote(",".join(settings.fold_by) or "ROW_ID")
+    flags = f"--label {shlex.quote(str(settings.label))}"
+    flags += f" --fold-by {shlex.quote(','.join(settings.fold_by))}" * bool(settings.fold_by)
     if settings.wants_statistics:
         alone = Candidate(
             STATISTICS,
@@ -228,10 +229,10 @@ def _method(settings: ForFit, fold: Fold) -> Features:
     train, test = (pandas_cells(rows, fold.columns) for rows in (fold.train, fold.test))
     vocabularies, pairs, rows, _ = count_cells(fold.columns, train, settings.limits)
     counts = CountsRecord(tuple(vocabularies), pairs, rows, {"settings": {}, "source": None})
-    lookup = learn(
-        TrainingInput(counts, settings.model_copy(update={"task": _task(fold)}), rows=fold.train)
-    ).lookup
-    return lookup.encode(train), lookup.encode(test)
+    folds = folds_of(mix_hashes([np.arange(rows)])) if settings.entry.supervised else None
+    settings = settings.model_copy(update={"task": _task(fold)})
+    lookup = learn(TrainingInput(counts, settings, rows=fold.train, folds=folds)).lookup
+    return lookup.floats(lookup.batch(train)._replace(folds=folds)), lookup.encode(test)
 
 
 def _random(settings: ForFit, fold: Fold) -> Features:

@@ -25,11 +25,13 @@ from gce_spark._model.record import ModelRecord
 from gce_spark._model.registry import FAMILIES
 from gce_spark._options.calls import ForExtend
 from gce_spark._options.groups import Counting, Drifting
+from gce_spark._values.row_ids import ROW_ID, Numbering
 from gce_spark._values.value_names import ValueNames
 from gce_spark._values.vocabulary import Ints, Vocabulary
 from gce_spark.errors import SettingsError
 
 REMEMBERED_STEPS = 1_000
+LOOKALIKES = {"half_lives": "half_life", "groups": "group_by"}  # and the option that vectors have
 
 NewRows = CountsRecord | Frame
 
@@ -45,6 +47,12 @@ class Request:
     guard: Guard
     like: ModelRecord | None  # a model whose settings they are counted with
     is_whole: bool  # False if the counts may be added to others
+    numbering: Numbering | None  # if the rows need ids for their folds, and have none
+    with_ids: Frame  # the frame, and any ids that they were given
+
+    @property
+    def id_columns(self) -> list[str]:
+        return [ROW_ID] if self.numbering else self.settings.fold_by
 
     def count_values(self) -> CountsRecord:
         """For a family that comes first, and makes no vocabularies of its own."""
@@ -189,7 +197,8 @@ def check_counting(settings: Counting) -> None:
     wanted, every = families(settings.features), families(FAMILIES)
     for name in sorted(settings.model_fields_set - {key for f in wanted for key in f.options}):
         if owner := next((family for family in every if name in family.options), None):
-            raise SettingsError(f"{name} is for {owner.title}. Add --features {owner.name}.")
+            meant = f" For vectors, write {LOOKALIKES[name]}." if name in LOOKALIKES else ""
+            raise SettingsError(f"{name} is for {owner.title}. Add --features {owner.name}.{meant}")
     check_families(settings)
 
 

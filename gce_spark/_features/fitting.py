@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
 from gce_spark._counts.fingerprints import fingerprint_values
@@ -16,10 +18,10 @@ from gce_spark._options.groups import Training
 
 def learn(inputs: TrainingInput) -> ModelRecord:
     counts, settings = inputs.counts, inputs.settings
-    wanted = families(settings.features)
+    wanted = families({*settings.features} & {*counts.families})
     for family in wanted:
         family.check_counts(counts)
-    chosen = {**settings.of(Training), "task": settings.task, "features": settings.features}
+    chosen = {**settings.of(Training), "task": settings.task}
     chosen["normalization"] = settings.normalization_for(counts.info["settings"])
     with_pairs = any(part_types()[family.name].uses_pairs for family in wanted)
     info: ModelInfo = {
@@ -35,4 +37,5 @@ def learn(inputs: TrainingInput) -> ModelRecord:
     model = ModelRecord(counts.vocabularies, {}, info, super_nodes, sketch(counts))
     for family in wanted:
         model = family.finalize(model, inputs)
-    return model
+    recorded = model.info["settings"] | {"features": list(model.parts)}
+    return replace(model, info=model.info | {"settings": recorded})

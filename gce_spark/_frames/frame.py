@@ -43,7 +43,7 @@ class Frame(Protocol):
     def is_stream(self) -> bool: ...
 
     def kinds(self) -> dict[str, str]:
-        """Text, integer, time or other, for each column. Booleans count as text."""
+        """Text, integer, float, time or other, for each column. Booleans count as text."""
 
     def arrays(self, columns: Sequence[str]) -> list[str]:
         """Those of the columns that hold arrays."""
@@ -60,6 +60,12 @@ class Frame(Protocol):
     def with_decimals(self, decimals: Decimals) -> Frame:
         """The frame to count, in which these columns' amounts are plain numbers."""
 
+    def with_row_ids(self, columns: Sequence[str], salt: int, kept: Sequence[str] = ()) -> Frame:
+        """With a column `ROW_ID`. Equal rows are numbered in an order that `kept` decides."""
+
+    def count_distinct(self, columns: Sequence[str]) -> dict[str, tuple[int, int]]:
+        """About how many distinct values each column has, and how many filled rows."""
+
     def examples(self, columns: Sequence[str], exact: int) -> list[list[str]]:
         """From each whole column, the least and the greatest text of each shape.
 
@@ -73,7 +79,7 @@ class Frame(Protocol):
         """The first rows of these columns, on the driver."""
 
     def sample(self, columns: Sequence[str], most: int, seed: int) -> pd.DataFrame:
-        """At most `most` rows of these columns, on the driver."""
+        """At most `most` rows of these columns, on the driver, whatever the rows' order."""
 
     def count(
         self,

@@ -14,6 +14,7 @@ from gce_spark._model.record import ModelRecord
 from gce_spark._options.groups import Encoding
 from gce_spark._values import names
 from gce_spark._values.cells import decode_text
+from gce_spark._values.row_ids import ROW_ID
 
 
 class ArrowFrame(PandasFrame):
@@ -37,7 +38,11 @@ class ArrowFrame(PandasFrame):
         return pa.types.is_dictionary(self.table.schema.types[names.position(column, self.columns)])
 
     def encode(self, model: ModelRecord, kept: list[str], settings: Encoding) -> Any:
-        batch = self.batch(self.table, model, settings)
+        rows = self.table
+        if len(self.columns) > rows.num_columns:
+            ids = pa.array(self.df[ROW_ID])
+            rows = type(rows).from_arrays([*rows.columns, ids], [*rows.schema.names, ROW_ID])
+        batch = self.batch(rows, model, settings)
         added = settings.shape.arrays(model.lookup, batch, model.whole_id)
         places = [names.position(name, self.columns) for name in kept]
         if self.given is not self.table:  # polars, whose own types Arrow would not bring back
@@ -54,4 +59,6 @@ def _kind(kind: pa.DataType) -> str:
         return "text"
     if pa.types.is_timestamp(kind) or pa.types.is_date(kind):
         return "time"
+    if pa.types.is_floating(kind) or pa.types.is_decimal(kind):
+        return "float"
     return "integer" if pa.types.is_integer(kind) else "other"

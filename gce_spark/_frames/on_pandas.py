@@ -25,7 +25,9 @@ from gce_spark._options.groups import Counting, Encoding
 from gce_spark._values import names
 from gce_spark._values.bins import Edges, assign_bins
 from gce_spark._values.cells import Cells, holds_arrays, pandas_cells, raw_cells, raw_text
+from gce_spark._values.hashing import Hashes, key_hashes, mix_hashes
 from gce_spark._values.numbers import Decimals, plain_amounts
+from gce_spark._values.row_ids import ROW_ID, first_ids
 from gce_spark._values.sql_types import TEXT, sql_type
 from gce_spark._values.times import zone_in
 from gce_spark._values.vocabulary import Limits, text_array
@@ -35,6 +37,7 @@ from gce_spark.errors import InputError, SettingsError
 
 _KINDS = {"string": "text", "boolean": "text", "categorical": "text", "integer": "integer"}
 _KINDS |= dict.fromkeys(("datetime64", "datetime", "date"), "time")
+_KINDS |= dict.fromkeys(("floating", "mixed-integer-float", "decimal"), "float")
 _TYPED_CELLS = 1_000
 _ROWS_AT_ONCE = 2_000_000
 
@@ -79,6 +82,21 @@ class PandasFrame:
                 frame.df.isetitem(at, plain_amounts(self.df.iloc[:, at], decimal).array)
         return frame
 
+    def with_row_ids(
+        self, columns: Sequence[str], salt: int, kept: Sequence[str] = ()
+    ) -> PandasFrame:
+        ids, frame = first_ids(columns, pandas_cells(self.df, columns), salt), copy(self)
+        frame.df = self.df.copy(deep=False)
+        frame.df[ROW_ID] = ids + pd.Series(ids).groupby(ids, sort=False).cumcount().to_numpy()
+        frame.columns = [*self.columns, ROW_ID]
+        return frame
+
+    def count_distinct(self, columns: Sequence[str]) -> dict[str, tuple[int, int]]:
+        cells = (own for _, own in self._select(columns).items())
+        return {
+            name: (own.nunique(), own.count()) for name, own in zip(columns, cells, strict=True)
+        }
+
     def examples(self, columns: Sequence[str], exact: int) -> list[list[str]]:
         return [_examples(self._distinct_text(name), exact) for name in columns]
 
@@ -94,8 +112,13 @@ class PandasFrame:
         return self._require_rows(columns).head(most)
 
     def sample(self, columns: Sequence[str], most: int, seed: int) -> pd.DataFrame:
+        """By the priorities that `_spark/sampling.py` describes."""
         rows = self._require_rows(columns)
-        rows = rows.sample(most, random_state=seed) if len(rows) > most else rows
+        if len(rows) > most:
+            hashes = mix_hashes([np.array([seed]), *(_hashes(rows, name) for name in columns)])
+            copies = pd.Series(hashes).groupby(hashes, sort=False)
+            priorities = (hashes / 2.0**64 + copies.cumcount()) / copies.transform("size")
+            rows = rows.iloc[priorities.nsmallest(most).index]
         return rows.reset_index(drop=True)
 
     def count(
@@ -182,6 +205,13 @@ class PandasFrame:
         if not len(self.df):
             raise no_rows()
         return self._select(columns).set_axis(list(columns), axis=1)
+
+
+def _hashes(rows: pd.DataFrame, column: str) -> Hashes:
+    if rows[column].dtype.kind in "fiuM":  # Which may be too many to make keys of.
+        return pd.util.hash_pandas_object(rows[column], index=False, categorize=False).to_numpy()
+    (cells,) = pandas_cells(rows, [column])
+    return key_hashes(cells.keys)[cells.codes]
 
 
 def _examples(texts: pa.Array, exact: int) -> list[str]:

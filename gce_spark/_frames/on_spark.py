@@ -31,6 +31,7 @@ from gce_spark._spark.count.arrow import count_values
 from gce_spark._spark.count.engines import ENGINES
 from gce_spark._spark.count.shuffle import run_job
 from gce_spark._spark.lookup_join import join_floats
+from gce_spark._spark.row_ids import with_row_ids
 from gce_spark._spark.runtime.failures import explain_errors
 from gce_spark._spark.runtime.progress import track_progress
 from gce_spark._spark.sources import source_of
@@ -47,6 +48,7 @@ from gce_spark.errors import InputError
 
 _KINDS = dict.fromkeys(("tinyint", "smallint", "int", "bigint"), "integer")
 _KINDS |= dict.fromkeys(("date", "timestamp", "timestamp_ntz"), "time")
+_KINDS |= dict.fromkeys(("float", "double", "decimal"), "float")
 _MOST_SHAPES = 100_000
 _WHOLE = ("byte", "short", "integer", "long")
 _TEXTS = ("string", "char", "varchar", "boolean")
@@ -69,7 +71,7 @@ class SparkFrame:
 
     def kinds(self) -> dict[str, str]:
         return {
-            name: "text" if kind.startswith(_TEXTS) else _KINDS.get(kind, "other")
+            name: "text" if kind.startswith(_TEXTS) else _KINDS.get(kind.partition("(")[0], "other")
             for name, kind in self.df.dtypes
         }
 
@@ -89,6 +91,15 @@ class SparkFrame:
 
     def with_decimals(self, decimals: Decimals) -> SparkFrame:
         return self._marked(with_decimals(self.df, decimals)) if decimals else self
+
+    def with_row_ids(
+        self, columns: Sequence[str], salt: int, kept: Sequence[str] = ()
+    ) -> SparkFrame:
+        return self._marked(with_row_ids(self.df, columns, salt, kept))
+
+    def count_distinct(self, columns: Sequence[str]) -> dict[str, tuple[int, int]]:
+        with explain_errors("Choosing columns"):
+            return sampling.count_distinct(self.df, columns)
 
     def examples(self, columns: Sequence[str], exact: int) -> list[list[str]]:
         with track_progress(self.df.sparkSession, "Reading times and amounts"):

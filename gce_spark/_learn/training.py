@@ -38,9 +38,9 @@ def train_vectors(inputs: TrainingInput) -> TrainingResult:
         result = replace(result, matrices=_without_isolated(result.matrices, counts))
     if not settings.pad:
         return result
-    return replace(
-        result, matrices=list(map(pad_matrix, result.matrices, settings.dims_of(counts.columns)))
-    )
+    dims, fits = settings.dims_of(counts.columns), (result.matrices, *result.out_of_fold)
+    matrices, *out_of_fold = (list(map(pad_matrix, own, dims)) for own in fits)
+    return replace(result, matrices=matrices, out_of_fold=out_of_fold)
 
 
 def _without_isolated(matrices: Sequence[Floats], counts: CountsRecord) -> list[Floats]:

@@ -14,7 +14,8 @@ from gce_spark._counts.record import CountsRecord
 from gce_spark._host.progress import Update
 from gce_spark._options.calls import ForFit
 from gce_spark._values.cells import pandas_cells
-from gce_spark._values.vocabulary import Vocabulary
+from gce_spark._values.row_ids import Numbering
+from gce_spark._values.vocabulary import Ints, Vocabulary
 
 Floats = NDArray[np.floating[Any]]
 
@@ -32,6 +33,8 @@ class TrainingInput:
     settings: ForFit
     update: Update = lambda done, total: None
     rows: pd.DataFrame = None  # those that were counted, for a method that learns from rows
+    folds: Ints | None = None  # of those rows, for a method that learns from their labels
+    numbering: Numbering | None = None  # which gave them those
     start: Start | None = None
     parts: Sequence[CountsRecord] = ()  # that the counts are the sum of, if they were given so
 
@@ -42,6 +45,7 @@ class TrainingResult:
     record: dict[str, Any] = field(default_factory=dict)
     super_nodes: NDArray[np.int32] | None = None
     settings: dict[str, Any] = field(default_factory=dict)  # to record beside the usual ones
+    out_of_fold: Sequence[Sequence[Floats]] = ()  # for each fold, the matrices without its labels
 
 
 def nodes_of(rows: pd.DataFrame, vocabularies: Sequence[Vocabulary]) -> NDArray[np.int32]:

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple, Protocol
+from dataclasses import dataclass
+from typing import NamedTuple
 
 from gce_spark._model.block import Batch
 from gce_spark._values.cells import Cells
+from gce_spark._values.row_ids import ROW_ID, Numbering
 
 
 class FoldTally(NamedTuple):
@@ -22,15 +24,20 @@ class FoldTally(NamedTuple):
         return FoldTally(*(int(a + b) for a, b in zip(self, other, strict=True)))
 
 
-class Folds(Protocol):
-    @property
-    def fold_by(self) -> tuple[str, ...]: ...
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Folds:
+    fold_by: tuple[str, ...] = (ROW_ID,)  # If there are none, the row's categories decide.
+    exact_keys: bool = False
+    numbering: Numbering | None = None  # if the rows had no ids of their own
+    # Each part of a batch is numbered from 0. Were many rows equal, then all those of one label
+    # would share a fold across small parts, and their floats would tell that label.
+    smallest_part: int = 0
 
-    @property
-    def exact_keys(self) -> bool: ...
+    def tally(self, batch: Batch, fold_by: Sequence[Cells]) -> FoldTally:
+        return FoldTally()
 
-    def tally(self, batch: Batch, fold_by: Sequence[Cells]) -> FoldTally: ...
+    def refuse_misplaced(self, tally: FoldTally) -> None:
+        """While rows are encoded."""
 
-    def refuse_misplaced(self, tally: FoldTally) -> None: ...
-
-    def check(self, tally: FoldTally) -> None: ...
+    def check(self, tally: FoldTally) -> None:
+        """Once they all have been."""

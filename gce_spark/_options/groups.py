@@ -139,10 +139,10 @@ class FrequencyLimits(OptionGroup):
 
 class FeatureOptions(OptionGroup):
     features: Annotated[list[Feature], BeforeValidator(split)] = option(
-        ["vectors"],
+        [],
         "features to produce: any of embedding vectors, statistics (target and count encoding), "
         "temporal (the same from earlier periods alone) and affinity (a value's response to values "
-        "like the other); train defaults to all that were counted",
+        "like the other); by default they follow from label and time_column, or from the counts",
         min_length=1,
     )
     task: Literal["auto", "classification", "regression"] = option(
@@ -156,13 +156,21 @@ class FeatureOptions(OptionGroup):
     )
 
     @property
+    def names_features(self) -> bool:
+        return "features" in self.model_fields_set
+
+    def default_features(self, features: Sequence[str]) -> None:
+        if not self.names_features:
+            vars(self)["features"] = list(features)  # So that it does not count as given.
+
+    @property
     def wants_vectors(self) -> bool:
         return "vectors" in self.features
 
     @property
     def trains_vectors(self) -> bool:
-        """Affinity needs them too, and gives none of their floats."""
-        return self.wants_vectors or "affinity" in self.features
+        """By `method`. Affinity that is asked for needs them too, but gives none of them."""
+        return self.wants_vectors or ("affinity" in self.features and self.names_features)
 
     @property
     def wants_statistics(self) -> bool:
@@ -182,9 +190,9 @@ class Timing(OptionGroup):
 
 class TemporalOptions(OptionGroup):
     period: Literal["hour", "day", "week"] = option(
-        "day", "the steps that time is cut into; a numeric time has one period to each unit"
+        "day", "the steps that time is cut into; a plain number has one period to each unit"
     )
-    time_zone: str = option("UTC", "the zone whose clock the periods follow, such as Europe/Paris")
+    time_zone: str = option("UTC", "the zone whose clock the periods follow, if not a column's own")
     half_lives: Annotated[list[PositiveFloat], BeforeValidator(split)] = option(
         [1.0, 7.0, 28.0],
         "the ages, in periods, at which an event counts half",
@@ -232,7 +240,8 @@ class Counting(FrequencyLimits, FeatureOptions, Timing, TemporalOptions):
     weight: str | None = option(None, "column that holds each row's weight")
     half_life: float | None = option(
         None,
-        "age at which a row's weight is halved, in days, or in the unit of a numeric time_column",
+        "age at which a row's weight is halved, in days, or "
+        "in the unit of a time that is a plain number",
         gt=0,
     )
     bins: Annotated[dict[str, Bins | list[float]], BeforeValidator(assignments)] = option(
@@ -242,8 +251,8 @@ class Counting(FrequencyLimits, FeatureOptions, Timing, TemporalOptions):
     )
     fold_by: Names = option(
         [],
-        "columns, such as a row id, whose hash assigns a row to a cross-fitting fold (the "
-        "categorical columns)",
+        "columns, such as a row id, whose hash assigns a row to a cross-fitting fold (the row's "
+        "values and label, and its number among equal rows)",
     )
     groups: Annotated[list[Members], BeforeValidator(crossings)] | None = option(
         None,
@@ -260,6 +269,19 @@ class Counting(FrequencyLimits, FeatureOptions, Timing, TemporalOptions):
         40_000_000,
         "maximum label sums that affinity brings to the driver in one count; more is an error",
     )
+
+    def model_post_init(self, context: Any) -> None:
+        if not self.label or self.options_of_vectors:
+            self.default_features(["vectors"])
+        else:
+            self.default_features(["temporal"] if self.time_column else ["statistics", "affinity"])
+
+    @property
+    def options_of_vectors(self) -> list[str]:
+        """Those that were given, and that say that vectors are meant."""
+        training = Training.model_fields.keys() - {"seed", "device", "memory_limit"}
+        own = {*training, "group_by", "max_group_size", "weight", "half_life"}
+        return sorted(own & self.model_fields_set)
 
     @property
     def is_timed(self) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
@@ -16,6 +16,14 @@ from gce_spark.errors import SettingsError
 
 G = TypeVar("G", bound=OptionGroup)
 Call = TypeVar("Call", bound=Output)
+
+_LABEL = "Name the column to predict in label (--label)."
+_BACKFILL = "fit and run take their input as the log. For another log, fit, and encode with events."
+# For words that people bring from other libraries and commands: an option, and what to do with it.
+_MEANT = {
+    **dict.fromkeys(("y", "target", "target_column", "target_col"), ("label", _LABEL)),
+    **dict.fromkeys(("events", "backfill"), ("time_column", _BACKFILL)),
+}
 
 
 @contextmanager
@@ -56,8 +64,15 @@ def check_known(options: Mapping[str, Any], *groups: type[OptionGroup]) -> None:
     known = option_names(*groups)
     for key in options:
         if key not in known:
-            hint = names.suggestion(key, known) or f" The options are: {', '.join(known)}."
+            hint = advice(key, known) or names.suggestion(key, known)
+            hint = hint or f" The options are: {', '.join(known)}."
             raise SettingsError(f"There is no option {key!r} here.{hint}")
+
+
+def advice(key: str, known: Container[str]) -> str:
+    """What to write in place of an unknown option, if its spelling does not tell."""
+    option, sentence = _MEANT.get(key, (None, ""))
+    return f" {sentence}" if option in known else ""
 
 
 def option_names(*groups: type[OptionGroup]) -> list[str]:

@@ -83,10 +83,20 @@ def address_of(
 
 
 def output_address(spark: SparkSession, where: str | os.PathLike[str]) -> Address:
-    """The same, but refusing what Spark would put on a cluster driver's own disk."""
+    """The same, but refusing what Spark would put on a cluster driver's own disk, or would tuck
+    away under the working directory."""
     address = address_of(spark, where)
     if address.is_path and _bare_paths_are_local(spark):
         check_durable(os.fspath(where))
+    if not address.is_path and re.fullmatch(_PART, name := os.fspath(where)):
+        warehouse = comparable(str(spark.conf.get("spark.sql.warehouse.dir", "")), is_uri=True)
+        if warehouse == comparable("spark-warehouse") and not spark.catalog.tableExists(
+            address.text
+        ):
+            raise SettingsError(
+                f"Is {name!r} a folder or a catalog table? Write ./{name} for a folder here, or "
+                f"name the table with its schema, as default.{name}."
+            )
     return address
 
 

@@ -7,36 +7,65 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-from pyspark.sql import DataFrame
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
 
 from gce_spark._counts.record import no_rows
-from gce_spark._spark.columns import join_cells, wire_of
+from gce_spark._spark.columns import column, join_cells, wire_of
 from gce_spark._spark.runtime.transfer import to_arrow
 from gce_spark._values.wire import Wire
 
 _MOST_CELLS = 20_000_000  # Keeps a wide table's sample under Spark's default maxResultSize.
+_PRIORITIES = pa.schema({"row": pa.binary(), "priority": pa.float64()})
 
 
 def sample(df: DataFrame, total: int, columns: Sequence[str], most: int, seed: int) -> pd.DataFrame:
-    """All the rows if there are at most `most`, or else a seeded sample of that many."""
+    """All the rows, or else `most` of them, the same ones in any order and partitioning.
+
+    Each distinct row draws a number u from its hash. Its n copies then have the priorities u / n,
+    (u + 1) / n and so on, and the rows with the lowest are taken.
+    """
     wire, most = wire_of(df, columns), min(most, _MOST_CELLS // len(columns))
-    if total > most:
-        df = df.sample(fraction=min(1.0, (most + 5 * most**0.5) / total), seed=seed)
-    frame = _keys(df, wire)
-    return frame.sample(most, random_state=seed, ignore_index=True) if len(frame) > most else frame
+    rows = df.select(join_cells(wire).alias("row"))
+    if total <= most:
+        return _keys(_collect(rows), wire)
+    share, draw = (most + 5 * most**0.5) / total, F.xxhash64("row", F.lit(seed)) / 2.0**64 + 0.5
+
+    def lowest(candidates: DataFrame, priority: Column) -> pa.Table:
+        table = to_arrow(candidates.select("row", priority.alias("priority")), _PRIORITIES)
+        return table.sort_by([("priority", "ascending"), ("row", "ascending")])[:most]
+
+    # If that is enough, then hardly any row repeats, and the table need not be shuffled.
+    table = lowest(rows.where(draw < share).distinct(), draw)
+    if len(table) < most:
+        counted = rows.groupBy("row").count().withColumn("last", F.col("count") * share - draw)
+        numbers = F.explode(F.sequence(F.lit(0), F.floor("last"))).alias("number")
+        copies = counted.where("last >= 0").select("row", "count", numbers)
+        table = lowest(copies, (draw + F.col("number")) / F.col("count"))
+    return _keys(table, wire)
 
 
 def head(df: DataFrame, columns: Sequence[str], most: int) -> pd.DataFrame:
-    return _keys(df.limit(min(most, _MOST_CELLS // 10 // len(columns))), wire_of(df, columns))
+    wire, first = wire_of(df, columns), df.limit(min(most, _MOST_CELLS // 10 // len(columns)))
+    return _keys(_collect(first.select(join_cells(wire).alias("row"))), wire)
 
 
-def _keys(df: DataFrame, wire: Wire) -> pd.DataFrame:
-    table = to_arrow(df.select(join_cells(wire).alias("row")), pa.schema({"row": pa.binary()}))
+def count_distinct(df: DataFrame, columns: Sequence[str]) -> dict[str, tuple[int, int]]:
+    """Each column's distinct values, to within a percent or two, and its filled rows."""
+    sizes = (F.array(F.approx_count_distinct(c, 0.02), F.count(c)) for c in map(column, columns))
+    return dict(zip(columns, map(tuple, df.select(*sizes).collect()[0]), strict=True))
+
+
+def _collect(rows: DataFrame) -> pa.Table:
+    return to_arrow(rows, pa.schema({"row": pa.binary()}))
+
+
+def _keys(table: pa.Table, wire: Wire) -> pd.DataFrame:
     if not len(table):
         raise no_rows()
     chunks = [
         [np.array(cells.keys, object)[cells.codes] for cells in wire.split(chunk)]
-        for chunk in table["row"].chunks
+        for chunk in filter(len, table["row"].chunks)
     ]
     columns = map(np.concatenate, zip(*chunks, strict=True))
     return pd.DataFrame(dict(zip(wire.columns, columns, strict=True)), dtype=object)

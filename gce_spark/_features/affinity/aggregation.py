@@ -19,21 +19,25 @@ from gce_spark._features.statistics.sums import TargetSpec
 from gce_spark._host.progress import say
 from gce_spark._values import names
 from gce_spark._values.cells import pandas_cells
+from gce_spark._values.hashing import FOLDS
 from gce_spark._values.vocabulary import Cross, Vocabulary
 from gce_spark.errors import SettingsError
 
 _MOST_PAIRED = 9  # columns
 _SAMPLE_ROWS = 20_000
+_AFFORDABLE_SUMS = 4_000_000
 _NO_BUDGET = 10**12  # of combinations, so that no value's sums are dropped
 
 
 def sum_pairs_of_rows(
-    request: Request, vocabularies: Sequence[Vocabulary] | None, like: AffinitySums | None
+    request: Request,
+    pairs: Sequence[Cross],
+    vocabularies: Sequence[Vocabulary] | None,
+    like: AffinitySums | None,
 ) -> tuple[list[Vocabulary], AffinitySums]:
-    """`like` gives the pairs and the task."""
+    """`like` gives the task."""
     frame, columns, settings = request.frame, request.columns, request.settings
     label, *fold_by = names.resolve([str(settings.label), *settings.fold_by], frame.columns)
-    pairs = list(like.pairs) if like else _list_candidates(request)
     task, known = settings.task, (like.target_spec.classes or ()) if like else ()
     if like:
         task = "regression" if like.target_spec.classes is None else "classification"
@@ -42,8 +46,8 @@ def sum_pairs_of_rows(
     while True:  # Again if the first rows lacked a class.
         classes = labels.classes_of(seen, known, label, task)
         spec = TargetSpec(label, classes, tuple(fold_by), groups, _NO_BUDGET)
-        job = SumPairs(SumLabels(columns, spec), settings.max_affinity_sums)
-        found = frame.run(job, min(frame.rows * max(len(pairs), 1), job.max_sums))
+        job = SumPairs(SumLabels(columns, spec, request.id_columns), settings.max_affinity_sums)
+        found = request.with_ids.run(job, min(frame.rows * max(len(pairs), 1), job.max_sums))
         new = {str(k) for keys in found.values.keys if keys.column == NEW_CLASS for k in keys.keys}
         if not new:
             break
@@ -53,10 +57,12 @@ def sum_pairs_of_rows(
     if {found.rows, int(counted[0].counts.sum())} != {frame.rows}:
         raise changed_between_passes()
     entries = assign_pair_nodes(found.entries, spec, counted)
-    return counted, join_sums(sums, entries, bool(settings.affinity_pairs), job.max_sums)
+    sums = replace(sums, numbering=request.numbering)
+    is_named, is_optional = bool(settings.affinity_pairs), not settings.names_features
+    return counted, join_sums(sums, entries, is_named, job.max_sums, is_optional and not is_named)
 
 
-def _list_candidates(request: Request) -> list[Cross]:
+def list_candidates(request: Request, vocabularies: Sequence[Vocabulary] | None) -> list[Cross]:
     """The named pairs, or else all pairs of the columns that have most values."""
     columns, named = request.columns, request.settings.affinity_pairs
     if named:
@@ -64,6 +70,8 @@ def _list_candidates(request: Request) -> list[Cross]:
         if any(len(pair) != 2 for pair in found):
             raise SettingsError("Each of affinity_pairs is two different columns, as user*item.")
         return sorted(found)
+    if vocabularies and not request.settings.names_features:
+        return _affordable_pairs(request, list(map(len, vocabularies)))
     paired = list(range(len(columns)))
     if len(columns) > _MOST_PAIRED:
         drawn = pandas_cells(request.frame.sample(columns, _SAMPLE_ROWS, 0), columns)
@@ -72,3 +80,20 @@ def _list_candidates(request: Request) -> list[Cross]:
         shown = ", ".join(columns[at] for at in paired)
         say(f"Affinity tries the pairs of the columns with most values: {shown}")
     return list(combinations(paired, 2))
+
+
+def _affordable_pairs(request: Request, sizes: Sequence[int]) -> list[Cross]:
+    """Affinity that nobody asked for must be cheap. The pairs with most combinations come first."""
+    frame, label = request.frame, str(request.settings.label)
+    (cells,) = pandas_cells(frame.sample([label], _SAMPLE_ROWS, 0), [label])
+    classes = labels.classes_of(cells.present_keys(), (), label, request.settings.task) or ()
+    outputs = len(classes) if len(classes) > 2 else 1
+    paired = sorted(np.argsort(np.negative(sizes), kind="stable")[:_MOST_PAIRED].tolist())
+    pairs = sorted(combinations(paired, 2), key=lambda pair: -sizes[pair[0]] * sizes[pair[1]])
+    slots = FOLDS * max(len(classes), 1)
+    costs = np.cumsum([min(frame.rows, slots * sizes[a] * sizes[b]) * outputs for a, b in pairs])
+    budget = min(_AFFORDABLE_SUMS, request.settings.max_affinity_sums)
+    found = pairs[: costs.searchsorted(budget, side="right")]
+    if pairs and not found:
+        say("Affinity is not tried on so large a table. For that, ask for it in features.")
+    return sorted(found)

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from gce_spark._counts.record import CountsRecord
-from gce_spark._features.affinity.aggregation import sum_pairs_of_rows
+from gce_spark._features.affinity.aggregation import list_candidates, sum_pairs_of_rows
 from gce_spark._features.affinity.fitting import extend_affinity, fit_affinity, leading_family
 from gce_spark._features.affinity.part import GAIN, gains, why_no_pair
 from gce_spark._features.affinity.sums import AffinitySums, add_pairs
@@ -39,7 +39,10 @@ class AffinityFamily(StatisticsFamily):
     def aggregate(self, request: Request, counts: CountsRecord | None) -> CountsRecord:
         like = request.like.parts[self.name].aggregate if request.like else None
         given = counts.vocabularies if counts else None
-        vocabularies, sums = sum_pairs_of_rows(request, given, like)
+        pairs = list(like.pairs) if like else list_candidates(request, given)
+        if counts and not (pairs or like or request.settings.names_features):
+            return counts
+        vocabularies, sums = sum_pairs_of_rows(request, pairs, given, like)
         counts = counts or values_alone(vocabularies, request.frame.rows)
         return counts.with_aggregate(self.name, sums)
 
@@ -52,7 +55,7 @@ class AffinityFamily(StatisticsFamily):
         own = [(part.aggregates[self.name], part.vocabularies) for part in parts]
         labels = add_sums(own, vocabularies)
         pairs = add_pairs(own, vocabularies, labels.target_spec.classes)
-        if any(len(sums.pairs) > len(pairs) for sums, _ in own):
+        if any(len(sums.pairs) > len(pairs) and not sums.is_optional for sums, _ in own):
             warn(
                 "The counts have different pairs for affinity, and only those that all have are "
                 "kept. Name the same --affinity-pairs when counting each part."
@@ -70,7 +73,8 @@ class AffinityFamily(StatisticsFamily):
 
     def check_counts(self, counts: CountsRecord) -> None:
         super().check_counts(counts)
-        if not any(len(entries.rows) for entries in counts.aggregates[self.name].pairs.values()):
+        sums: AffinitySums = counts.aggregates[self.name]
+        if not (sums.has_entries or sums.is_optional):
             raise InputError(
                 "Affinity has no pair of values to learn from. Lower min_count if it has made a "
                 "column's values rare, and count every part with the same --affinity-pairs."

@@ -32,6 +32,13 @@ def leading_family(model: ModelRecord) -> str:
 
 def fit_affinity(model: ModelRecord, inputs: TrainingInput) -> ModelRecord:
     sums: AffinitySums = inputs.counts.aggregates[FAMILY]
+    is_optional = sums.is_optional and not inputs.settings.names_features
+    if is_optional and (not sums.has_entries or max(model.sizes.values()) == 1):
+        return model
+    if is_optional and not inputs.settings.options_of_vectors:
+        # It needs no torch, and its vectors serve affinity as well.
+        inputs = replace(inputs, settings=inputs.settings.model_copy(update={"method": "spectral"}))
+    without = model
     if "vectors" in model.parts:
         unit = vectors.vectors_of_model(model)
     else:
@@ -40,6 +47,9 @@ def fit_affinity(model: ModelRecord, inputs: TrainingInput) -> ModelRecord:
         settings = model.info["settings"] | result.settings
         model = replace(model, info=model.info | {"settings": settings, "training": result.record})
     chosen = choose_pairs(model, sums, unit)
+    if is_optional and not chosen:
+        say("Affinity is left out, since it lowers no pair's out-of-fold error.")
+        return without
     _announce(chosen, sums, model.columns)
     kept = {fitted.block.columns: sums.pairs[fitted.block.columns] for fitted in chosen}
     source = model.info["source"]

@@ -76,8 +76,7 @@ class AffinityPart(Part):
         return block.formulas(entry) if isinstance(block, Affinity) else None
 
     def facts(self, model: ModelRecord) -> dict[str, str]:
-        spec = self.aggregate.target_spec
-        by = ", ".join(spec.fold_by) or "the categories"
+        spec, by = self.aggregate.target_spec, self.aggregate.folded_by
         return {"label": f"{describe_label(spec.label, spec.classes)}, folded by {by}"}
 
     def describe(self, model: ModelRecord) -> list[str]:

@@ -50,6 +50,7 @@ class AffinitySums(LabelSums):
     pairs: Mapping[Cross, PairSums] = field(default_factory=dict)
     is_named: bool = False  # whether the user chose the pairs
     max_sums: int = 0  # the most entries that one pass over rows may collect
+    is_optional: bool = False  # if nobody asked for affinity, which must then earn its place
 
     @property
     def arrays(self) -> list[NDArray[Any]]:
@@ -58,8 +59,12 @@ class AffinitySums(LabelSums):
             found += [np.array(pair, np.int64), *entries[:-1], entries.totals.astype(np.float32)]
         return found
 
+    @property
+    def has_entries(self) -> bool:
+        return any(len(entries.rows) for entries in self.pairs.values())
+
     def with_labels(self, labels: LabelSums, pairs: Mapping[Cross, PairSums]) -> AffinitySums:
-        return join_sums(labels, pairs, self.is_named, self.max_sums)
+        return join_sums(labels, pairs, self.is_named, self.max_sums, self.is_optional)
 
     def stored(self) -> tuple[dict[str, Any], dict[str, pa.Table]]:
         described, tables = super().stored()
@@ -68,6 +73,7 @@ class AffinitySums(LabelSums):
             "entries": [len(entries.rows) for entries in self.pairs.values()],
             "named": self.is_named,
             "max_sums": self.max_sums,
+            "optional": self.is_optional,
         }
         parts = [pa.table(entries._asdict()) for entries in (NO_ENTRIES, *self.pairs.values())]
         files = {"valuesums": tables["sums"], "pairsums": pa.concat_tables(parts)}
@@ -75,10 +81,16 @@ class AffinitySums(LabelSums):
 
 
 def join_sums(
-    labels: LabelSums, pairs: Mapping[Cross, PairSums], is_named: bool, max_sums: int
+    labels: LabelSums,
+    pairs: Mapping[Cross, PairSums],
+    is_named: bool,
+    max_sums: int,
+    is_optional: bool,
 ) -> AffinitySums:
     own = {name: getattr(labels, name) for name in LabelSums.__dataclass_fields__}
-    return AffinitySums(**own, pairs=pairs, is_named=is_named, max_sums=max_sums)
+    return AffinitySums(
+        **own, pairs=pairs, is_named=is_named, max_sums=max_sums, is_optional=is_optional
+    )
 
 
 def read_affinity_sums(fields: dict[str, Any], tables: dict[str, pa.Table]) -> AffinitySums | None:
@@ -90,7 +102,9 @@ def read_affinity_sums(fields: dict[str, Any], tables: dict[str, pa.Table]) -> A
     for pair, size in zip(described["pairs"], described["entries"], strict=True):
         rows, left = left[:size], left[size:]
         pairs[tuple(pair)] = PairSums._make(rows[name].to_numpy() for name in PairSums._fields)
-    return join_sums(labels, pairs, described["named"], described["max_sums"])
+    return join_sums(
+        labels, pairs, described["named"], described["max_sums"], described.get("optional", False)
+    )
 
 
 def add_entries(parts: Sequence[PairSums]) -> PairSums:

@@ -31,7 +31,11 @@ def check_told(
             "were, pass cross_fit=True (--cross-fit), or each would see its own label. For any "
             "other rows, pass cross_fit=False (--no-cross-fit)."
         )
-    if cross_fit and not sums.target_spec.fold_by and model.whole_id != model.id:
+    if (
+        cross_fit
+        and not (sums.target_spec.fold_by or sums.numbering)
+        and model.whole_id != model.id
+    ):
         raise SettingsError(
             "This model's folds are a hash of all its columns, so a selection of them cannot "
             "cross-fit. Use the whole model, or fit with --fold-by."

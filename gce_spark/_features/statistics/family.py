@@ -38,7 +38,8 @@ from gce_spark.errors import InputError, SettingsError
 
 SEE_THE_FUTURE = (
     "Statistics see the future: a row's rates hold the labels of later rows too, which flatters a "
-    "model that is to predict forward in time. For that, use --features temporal."
+    "model that is to predict forward in time. For that, use --features temporal, which a label "
+    "and a time_column give by default."
 )
 
 
@@ -52,20 +53,16 @@ class StatisticsFamily(Family):
             raise SettingsError("Statistics are of a label. Name the column to predict in --label.")
         if settings.label.lower() in map(str.lower, settings.fold_by):
             raise SettingsError("The label must not decide the folds. Take it out of --fold-by.")
+        if settings.time_column and not settings.is_timed:
+            raise SettingsError(f"{SEE_THE_FUTURE} If the time is of no account, drop time_column.")
 
     def aggregate(self, request: Request, counts: CountsRecord | None) -> CountsRecord:
         if not (request.like or request.settings.time_column):
             times = [name for name, kind in request.frame.kinds().items() if kind == "time"]
             if times:
                 say(f"The table has a time, {times[0]!r}. {SEE_THE_FUTURE}")
-        vocabularies, sums = sum_labels(
-            request.frame,
-            request.columns,
-            request.settings,
-            counts.vocabularies if counts else None,
-            like=self._spec(request.like) if request.like else None,
-            is_whole=request.is_whole,
-        )
+        like = self._spec(request.like) if request.like else None
+        vocabularies, sums = sum_labels(request, counts.vocabularies if counts else None, like)
         counts = counts or values_alone(vocabularies, request.frame.rows)
         return counts.with_aggregate(self.name, sums)
 
@@ -91,7 +88,7 @@ class StatisticsFamily(Family):
                 f"get the overall rate. {sums.cells:,} are left. Raise max_cells to keep more."
             )
         deciding = set(map(str.lower, target_spec.fold_by or columns))
-        if len(columns) == 1 and deciding == {columns[0].lower()}:
+        if len(columns) == 1 and deciding == {columns[0].lower()} and not sums.numbering:
             warn(
                 f"The folds are a hash of {columns[0]!r} itself, so its cross-fitted rate is the "
                 "same in every row. Name an id of the row in --fold-by."

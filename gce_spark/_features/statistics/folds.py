@@ -17,10 +17,11 @@ from gce_spark._features.statistics.block import Statistics
 from gce_spark._features.statistics.sums import CrossSums, LabelSums
 from gce_spark._host.messages import warn
 from gce_spark._model.block import Batch
-from gce_spark._model.folds import FoldTally
+from gce_spark._model.folds import Folds, FoldTally
 from gce_spark._model.record import ModelRecord
 from gce_spark._values.cells import Cells
 from gce_spark._values.hashing import FOLDS
+from gce_spark._values.row_ids import ROW_ID
 from gce_spark._values.vocabulary import Doubles, Ints, Vocabulary
 from gce_spark.errors import DataCheckError
 
@@ -29,9 +30,7 @@ _BITS = np.array([mask.bit_count() for mask in range(1 << FOLDS)])
 
 
 @dataclass(frozen=True, eq=False)
-class CountedFolds:
-    fold_by: tuple[str, ...]
-    exact_keys: bool
+class CountedFolds(Folds):
     block: Statistics  # the one whose combinations leave most folds empty
     empty: NDArray[np.uint8]  # for each row of its tables, a bit for each fold without a row
     rare: dict[int, int]  # the rare node of those of its columns that have one
@@ -70,7 +69,8 @@ class CountedFolds:
             warn(self._message(tally))
 
     def _message(self, tally: FoldTally) -> str:
-        deciding = f"fold_by ({', '.join(self.fold_by)})" if self.fold_by else "the columns"
+        is_named = self.fold_by and not self.numbering
+        deciding = f"fold_by ({', '.join(self.fold_by)})" if is_named else "the columns"
         return (
             f"cross_fit is true, but {tally.misplaced:,} of {tally.rows:,} rows are in a fold that "
             "no counted row with their values was in. If these rows were counted, their labels "
@@ -107,16 +107,19 @@ def folds_of_model(
 
     _, empty, block = max(map(weigh, blocks), key=lambda weighed: weighed[0])
     rare = {at: vocabularies[at].rare for at in block.columns if vocabularies[at].has_rare}
-    labelled = _labelled(sums.groups[0], sums)
+    labelled, rows = _labelled(sums.groups[0], sums), int(sums.groups[0].rows[0])
+    mostly_distinct = 2 * max(len(own.codes) for own in blocks) > rows
     return CountedFolds(
-        target_spec.fold_by,
-        target_spec.exact_folds,
         block,
         np.append(empty, 0).astype(np.uint8),
         rare,
         sums.floor > 1,
         is_complete,
-        int(sums.groups[0].rows[0] - labelled.sum() + labelled.max()),
+        int(rows - labelled.sum() + labelled.max()),
+        fold_by=(ROW_ID,) if sums.numbering else target_spec.fold_by,
+        exact_keys=target_spec.exact_folds,
+        numbering=sums.numbering,
+        smallest_part=0 if mostly_distinct else rows // 2,
     )
 
 

@@ -44,10 +44,11 @@ class SumLabels:
 
     categories: Sequence[str]
     target_spec: TargetSpec
+    id_columns: Sequence[str]
 
     @property
     def columns(self) -> list[str]:
-        return [*self.categories, self.target_spec.label, *self.target_spec.fold_by]
+        return [*self.categories, self.target_spec.label, *self.id_columns]
 
     @property
     def raw(self) -> list[int]:

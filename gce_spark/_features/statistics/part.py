@@ -53,8 +53,7 @@ class StatisticsPart(Part):
             yield export_combinations(block.name, keys, combinations.rows, block.full)
 
     def facts(self, model: ModelRecord) -> dict[str, str]:
-        spec = self.aggregate.target_spec
-        by = ", ".join(spec.fold_by) or "the categories"
+        spec, by = self.aggregate.target_spec, self.aggregate.folded_by
         return {"label": f"{describe_label(spec.label, spec.classes)}, folded by {by}"}
 
     def describe(self, model: ModelRecord) -> list[str]:

@@ -38,12 +38,17 @@ def recognize_labels(model: ModelRecord, counts: CountsRecord, family: str) -> R
         model.parts[family].aggregate, counts.aggregates[family]
     )
     is_all = is_all or is_total(labels, absorbed) or absorbed == [counts.id]
-    return Repeat(labels, is_all or is_among(labels, absorbed) or counts.id in absorbed, is_all)
+    is_counted = is_all or is_among(labels, absorbed) or counts.id in absorbed
+    # Rows that were numbered in other batches are in other folds.
+    held, new = model.parts[family].aggregate.numbering, counts.aggregates[family].numbering
+    return Repeat(labels, is_counted, is_all and (held is None or held == new))
 
 
 def fingerprint_labels(counts: CountsRecord, family: str = "statistics") -> str:
     """Of single columns' sums alone, since the crosses depend on how rows were counted."""
     counted = counts.aggregates[family]
+    if counted.numbering:  # Then the folds depend on that too.
+        return to_text(counted.numbering.total)
     classes, total = counted.target_spec.classes, 0
     names = key_hashes(usual_spellings(classes or ("rows", "total")))
     slots = mix_hashes([np.repeat(np.arange(FOLDS), len(names)), np.tile(names, FOLDS)])

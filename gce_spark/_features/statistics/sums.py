@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 from gce_spark._model.block import list_array
 from gce_spark._values.classes import find_classes, list_classes, sort_classes
 from gce_spark._values.hashing import FOLDS
+from gce_spark._values.row_ids import UNNUMBERED, Numbering
 from gce_spark._values.vocabulary import Cross, Doubles, Ints, Vocabulary, renumbering
 from gce_spark.errors import InputError
 
@@ -30,7 +31,7 @@ class TargetSpec:
 
     label: str
     classes: tuple[str, ...] | None  # in order; None for a regression
-    fold_by: tuple[str, ...]  # If there are none, folds are a hash of the row's categories.
+    fold_by: tuple[str, ...]  # If there are none, see `LabelSums.numbering`.
     groups: tuple[Cross, ...]  # first the empty one, whose only combination is the whole table
     max_cells: int
     automatic: bool = False  # whether the crosses were chosen for the user
@@ -65,6 +66,13 @@ class LabelSums:
     floor: int = 1  # Combinations of fewer rows were dropped, to stay within the budget.
     # For the lowest hashes of `fold_by` in each recent batch, "hash:a hash of its rows".
     witnesses: tuple[str, ...] = ()
+    # Of rows without `fold_by`. Up to format 3, their folds were a hash of their categories.
+    numbering: Numbering | None = None
+
+    @property
+    def folded_by(self) -> str:
+        by_default = "the values and the label" if self.numbering else "the categories"
+        return ", ".join(self.target_spec.fold_by) or by_default
 
     @property
     def cells(self) -> int:
@@ -93,6 +101,7 @@ class LabelSums:
             "cells": [len(group.rows) for group in self.groups],
             "fold_values": list(map(str, self.fold_values)),
             "floor": self.floor,
+            "numbering": self.numbering and self.numbering.stored(),
         }
         parts = (
             pa.table(
@@ -112,7 +121,10 @@ class LabelSums:
     def empty_like(self) -> LabelSums:
         """No rows, but the same classes and crosses."""
         nothing = tuple(cross.take(np.zeros(0, int)) for cross in self.groups)
-        return replace(self, groups=nothing, fold_values=(), floor=1, witnesses=())
+        numbering = self.numbering and self.numbering._replace(batches=())
+        return replace(
+            self, groups=nothing, fold_values=(), floor=1, witnesses=(), numbering=numbering
+        )
 
 
 def read_sums(fields: dict[str, Any], tables: dict[str, pa.Table]) -> LabelSums | None:
@@ -141,7 +153,10 @@ def read_sums(fields: dict[str, Any], tables: dict[str, pa.Table]) -> LabelSums 
         )
     fold_values = tuple(map(int, described["fold_values"]))
     witnesses = tuple(described.get("witnesses", "").split())
-    return LabelSums(target_spec, tuple(groups), fold_values, described["floor"], witnesses)
+    numbering = Numbering.restored(given) if (given := described.get("numbering")) else None
+    return LabelSums(
+        target_spec, tuple(groups), fold_values, described["floor"], witnesses, numbering
+    )
 
 
 def floor_within(rows: Ints, budget: int) -> int:
@@ -201,7 +216,13 @@ def add_sums(
         tuple(sorted({value for sums, _ in parts for value in sums.fold_values})[:FOLDS]),
         max(floor, *(sums.floor for sums, _ in parts)),
         tuple(witness for sums, _ in parts for witness in sums.witnesses)[-_MOST_WITNESSES:],
+        _join_numberings([sums.numbering for sums, _ in parts]),
     )
+
+
+def _join_numberings(parts: Sequence[Numbering | None]) -> Numbering | None:
+    batches = tuple(batch for part in parts for batch in (part.batches if part else [UNNUMBERED]))
+    return next((part._replace(batches=batches) for part in parts if part), None)
 
 
 def with_sorted_classes(sums: LabelSums) -> LabelSums:
@@ -220,9 +241,7 @@ def with_sorted_classes(sums: LabelSums) -> LabelSums:
 def _check_alike(a: TargetSpec, b: TargetSpec) -> None:
     def described(s: TargetSpec) -> str:
         task = "regression" if s.classes is None else "classification"
-        return (
-            f"{task} of {s.label!r}, folded by {', '.join(sorted(s.fold_by)) or 'the categories'}"
-        )
+        return f"{task} of {s.label!r}, with fold_by {', '.join(sorted(s.fold_by)) or 'unset'}"
 
     if described(a).lower() != described(b).lower():
         raise InputError(

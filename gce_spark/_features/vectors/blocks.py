@@ -11,6 +11,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from gce_spark._model.block import Batch, Matrix, list_array, matrix_of
+from gce_spark._values.hashing import FOLDS
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +43,30 @@ class Vectors:
     @classmethod
     def restored(cls, entry: dict[str, Any], rows: pa.Table) -> Vectors:
         return cls(entry["name"], (entry["columns"][0],), matrix_of(rows["vector"]))
+
+
+@dataclass(frozen=True, eq=False)
+class FoldedVectors(Vectors):
+    """Vectors that were learned from labels. A counted row gets those that never saw its fold."""
+
+    kind: ClassVar[str] = "folded"
+
+    out_of_fold: Matrix  # [nodes and unseen, folds, dimensions]
+
+    def find(self, batch: Batch) -> tuple[Matrix, NDArray[Any]]:
+        if batch.folds is None:
+            return super().find(batch)
+        places = batch.nodes[self.columns[0]].astype(np.int64) * FOLDS + batch.folds
+        return self.out_of_fold.reshape(-1, self.matrix.shape[1]), places
+
+    def stored(self) -> tuple[dict[str, Any], pa.Table]:
+        others = list_array(self.out_of_fold.reshape(len(self.matrix), -1))
+        return {}, super().stored()[1].append_column("crossed", others)
+
+    @classmethod
+    def restored(cls, entry: dict[str, Any], rows: pa.Table) -> FoldedVectors:
+        others = matrix_of(rows["crossed"]).reshape(len(rows), FOLDS, -1)
+        return cls(entry["name"], (entry["columns"][0],), matrix_of(rows["vector"]), others)
 
 
 @dataclass(frozen=True, eq=False)

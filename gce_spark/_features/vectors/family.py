@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
+
+import numpy as np
 
 from gce_spark._counts.record import CountsRecord
 from gce_spark._features.family import (
@@ -17,6 +20,7 @@ from gce_spark._features.family import (
     Update,
 )
 from gce_spark._features.vectors import views
+from gce_spark._features.vectors.blocks import FoldedVectors
 from gce_spark._features.vectors.broken_values import list_broken_values
 from gce_spark._features.vectors.contexts import Contexts
 from gce_spark._features.vectors.drift import compare_cooccurrence
@@ -24,10 +28,13 @@ from gce_spark._features.vectors.part import build_part, vectors_of
 from gce_spark._features.vectors.placement import place_values
 from gce_spark._learn.training import train_vectors
 from gce_spark._learn.training_io import Start, TrainingInput
+from gce_spark._model.block import Matrix
 from gce_spark._model.record import ModelRecord
 from gce_spark._options.calls import ForExtend
 from gce_spark._options.groups import Drifting
+from gce_spark._values.hashing import FOLDS
 from gce_spark._values.value_names import ValueNames
+from gce_spark._values.vocabulary import renumbering
 from gce_spark.errors import SettingsError
 
 
@@ -53,9 +60,11 @@ class VectorsFamily(Family):
         result = train_vectors(inputs)
         if result.super_nodes is not None:
             model = replace(model, super_nodes=result.super_nodes)
+        others = [np.stack(fits, axis=1) for fits in zip(*result.out_of_fold, strict=True)]
+        record = result.record | ({"numbering": n.stored()} if (n := inputs.numbering) else {})
         return model.with_part(
-            build_part(model.vocabularies, result.matrices),
-            {"settings": model.info["settings"] | result.settings, "training": result.record},
+            build_part(model.vocabularies, result.matrices, others),
+            {"settings": model.info["settings"] | result.settings, "training": record},
         )
 
     def takes(self, model: ModelRecord, rows: NewRows, given: ForExtend) -> bool:
@@ -74,8 +83,13 @@ class VectorsFamily(Family):
             for at, ripe in enumerate(extension.ripe)
         ]
         fresh, matrices = zip(*placed, strict=True)
+
+        def apply(model: ModelRecord) -> ModelRecord:
+            others = list(_grow_folds(extension.base, model, matrices))
+            return model.with_part(build_part(model.vocabularies, matrices, others))
+
         return Update(
-            lambda model: model.with_part(build_part(model.vocabularies, matrices)),
+            apply,
             anchor < 1,
             fresh,
             [contexts.edges(at) for at in range(len(tallies))],
@@ -102,6 +116,18 @@ class VectorsFamily(Family):
             "losses": model.info["training"].get("losses", []),
             "views": views,
         }
+
+
+def _grow_folds(
+    base: ModelRecord, model: ModelRecord, matrices: Sequence[Matrix]
+) -> Iterator[Matrix]:
+    """A new value has been placed without labels, so every fold gets its one vector."""
+    for at, block in enumerate(base.parts["vectors"].blocks):
+        if isinstance(block, FoldedVectors):
+            grown = np.repeat(matrices[at][:, None], FOLDS, axis=1)
+            moved = renumbering(base.vocabularies[at], model.vocabularies[at])
+            grown[[*moved, -1]] = block.out_of_fold
+            yield grown
 
 
 def start_from(model: ModelRecord) -> Start:

@@ -9,12 +9,14 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from gce_spark._features.vectors.blocks import Bags, Vectors
+from gce_spark._features.vectors.blocks import Bags, FoldedVectors, Vectors
 from gce_spark._features.vectors.export import export_vectors
 from gce_spark._model.block import Matrix
+from gce_spark._model.folds import Folds
 from gce_spark._model.part import Part
 from gce_spark._model.record import ModelRecord
 from gce_spark._values import names
+from gce_spark._values.row_ids import Numbering
 from gce_spark._values.vocabulary import Vocabulary
 from gce_spark.errors import SettingsError, TrainingError
 
@@ -24,9 +26,19 @@ if TYPE_CHECKING:
 
 class VectorsPart(Part):
     family = "vectors"
-    block_types = (Vectors, Bags)
+    block_types = (Vectors, FoldedVectors, Bags)
     export_kind = "value"
     uses_pairs = True
+
+    @property
+    def cross_fits(self) -> bool:  # type: ignore[override]
+        return isinstance(self.blocks[0], FoldedVectors)
+
+    def folds(self, model: ModelRecord) -> Folds | None:
+        if not self.cross_fits:
+            return None
+        numbering = Numbering.restored(model.info["training"]["numbering"])
+        return Folds(numbering=numbering, smallest_part=model.info["rows"] // 2)
 
     def blocks_among(self, chosen: Sequence[int]) -> tuple[Vectors, ...]:
         return tuple(sorted(super().blocks_among(chosen), key=lambda block: block.columns))
@@ -47,15 +59,23 @@ class VectorsPart(Part):
         return found
 
 
-def build_part(vocabularies: Sequence[Vocabulary], matrices: Sequence[NDArray[Any]]) -> Part:
+def build_part(
+    vocabularies: Sequence[Vocabulary],
+    matrices: Sequence[NDArray[Any]],
+    out_of_fold: Sequence[NDArray[Any]] = (),
+) -> Part:
     """A block for each column, read-only and in float32."""
-    blocks = []
+    blocks: list[Vectors] = []
     for at, (vocabulary, given) in enumerate(zip(vocabularies, matrices, strict=True)):
         matrix = np.ascontiguousarray(given, np.float32)
         if not np.isfinite(matrix).all():
             raise TrainingError("Training gave vectors that are not finite. Lower learning_rate.")
         matrix.flags.writeable = False
-        blocks.append((Bags if vocabulary.is_bag else Vectors)(vocabulary.name, (at,), matrix))
+        own = vocabulary.name, (at,), matrix
+        if out_of_fold:
+            blocks.append(FoldedVectors(*own, out_of_fold[at].astype(np.float32)))
+        else:
+            blocks.append((Bags if vocabulary.is_bag else Vectors)(*own))
     return VectorsPart(tuple(blocks))
 
 

@@ -21,8 +21,9 @@ from gce_spark._learn.labels import Labels, labels_of, numbers_of
 from gce_spark._learn.outputs import width_of
 from gce_spark._learn.training_io import Floats, Start, TrainingInput, TrainingResult, nodes_of
 from gce_spark._options.groups import Training
+from gce_spark._values.hashing import FOLDS
 from gce_spark._values.keys import as_list
-from gce_spark._values.vocabulary import Vocabulary
+from gce_spark._values.vocabulary import Ints, Vocabulary
 from gce_spark.errors import TrainingError
 
 _HIDDEN_SHARE = 0.05  # Of cells, shown as unseen in training so that their vector is learned.
@@ -61,14 +62,6 @@ class Entity:
     label: Scaler | None
     record: dict[str, Any]
 
-    def matrices(self) -> list[Floats]:
-        """A row for each node, then the fallback, which the rare node shares."""
-        tables = self.network.embeddings.parameters()
-        return [
-            table.detach().numpy()[np.minimum(np.arange(len(v) + 1), v.rare)]
-            for table, v in zip(tables, self.vocabularies, strict=True)
-        ]
-
     def predict(self, nodes: NDArray[np.int32], numbers: Floats) -> Floats:
         """Logits, or a regression's values: [rows, outputs]."""
         x_cat = torch.from_numpy(_codes(nodes, self.vocabularies))
@@ -78,7 +71,7 @@ class Entity:
 
 def entity(inputs: TrainingInput) -> TrainingResult:
     vocabularies, rows, settings = inputs.counts.vocabularies, inputs.rows, inputs.settings
-    trained = train_entity(
+    trained, by_fold = train_entity(
         vocabularies,
         nodes_of(rows, vocabularies),
         numbers_of(rows, settings.numeric),
@@ -86,10 +79,20 @@ def entity(inputs: TrainingInput) -> TrainingResult:
         settings,
         start=inputs.start,
         update=inputs.update,
+        folds=inputs.folds,
     )
     start = inputs.start and inputs.start.id
     target_spec = {"label": settings.label, "numeric": settings.numeric, "start": start}
-    return TrainingResult(trained.matrices(), trained.record, settings=target_spec)
+    matrices, *others = (_matrices(own, vocabularies) for own in (trained.network, *by_fold))
+    return TrainingResult(matrices, trained.record, settings=target_spec, out_of_fold=others)
+
+
+def _matrices(network: EntityNetwork, vocabularies: Sequence[Vocabulary]) -> list[Floats]:
+    """A row for each node, then the fallback, which the rare node shares."""
+    return [
+        table.detach().cpu().numpy()[np.minimum(np.arange(len(v) + 1), v.rare)]
+        for table, v in zip(network.embeddings.parameters(), vocabularies, strict=True)
+    ]
 
 
 def train_entity(
@@ -101,8 +104,14 @@ def train_entity(
     *,
     start: Start | None,
     update: Update,
-) -> Entity:
-    order = np.lexsort([*nodes.T, *numbers.T, target.values])  # Whatever order they came in.
+    folds: Ints | None = None,
+) -> tuple[Entity, list[EntityNetwork]]:
+    """With `folds`, also a network for each, whose embeddings have not seen its rows.
+
+    Those are learned anew under the trained layers, which keeps them all in one space.
+    """
+    ties = [] if folds is None else [folds]
+    order = np.lexsort([*ties, *nodes.T, *numbers.T, target.values])  # Whatever order they came in.
     np.random.default_rng(settings.seed).shuffle(order)
     nodes, numbers, labels = nodes[order], numbers[order], target.values[order]
     scaler, label_scaler = Scaler.fit(numbers), None
@@ -117,10 +126,18 @@ def train_entity(
     ]
     with seed_torch(settings.seed, device):
         network = _network(vocabularies, numbers.shape[1], target, settings, start).to(device)
+        untrained, by_fold = copy.deepcopy(network.embeddings), []
         record = _descend(network, rows, target, settings, update)
+        for others in () if folds is None else (folds[order] != fold for fold in range(FOLDS)):
+            by_fold.append(copy.deepcopy(network).requires_grad_(False))
+            by_fold[-1].embeddings = copy.deepcopy(untrained)
+            if others.any():
+                own = [part[torch.from_numpy(np.flatnonzero(others)).to(device)] for part in rows]
+                _descend(by_fold[-1], own, target, settings, update)
     # In float64, a row's prediction does not depend on the batch that it comes in.
     network = network.cpu().double().eval()
-    return Entity(network, vocabularies, scaler, label_scaler, {"device": device.type, **record})
+    record = {"device": device.type, **record}
+    return Entity(network, vocabularies, scaler, label_scaler, record), by_fold
 
 
 def _codes(nodes: NDArray[np.int32], vocabularies: Sequence[Vocabulary]) -> NDArray[np.int64]:
