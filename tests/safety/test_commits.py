@@ -106,6 +106,22 @@ def test_backfills_of_two_partitions_do_not_conflict(
     assert (report.version, len(read_delta(spark, tmp_path / "t"))) == (2, 600)
 
 
+def test_a_table_with_deleted_rows_and_a_change_feed_takes_more(spark, frame, model, tmp_path):
+    table = tmp_path / "t"
+    gce.write(frame, model, table)
+    features = "delta.enableDeletionVectors = true, delta.enableChangeDataFeed = true"
+    spark.sql(f"ALTER TABLE delta.`{table}` SET TBLPROPERTIES ({features})").collect()
+    gce.write(frame.where("id < 5"), model, table, replace_where="id < 100", retries=0)
+    gce.write(frame.where("id = 5"), model, table, mode="append", retries=0)
+    assert spark.read.load(str(table), "delta").count() == 506
+
+
+def test_a_kept_metadata_column_does_not_pass_for_the_tables(frame, model, tmp_path):
+    df = frame.select("*", "_metadata")
+    for version in range(2):
+        assert gce.write(df, model, tmp_path / "t", mode="append", retries=0).version == version
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [

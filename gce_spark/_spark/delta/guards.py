@@ -45,7 +45,10 @@ def on_checked_table(rows: DataFrame, plan: Plan, *, whole: bool) -> DataFrame:
     names = "/".join(path.rpartition("/")[2] for path in then.where(region).inputFiles())
     known = spark.range(0, 1, 1, 1).select(F.explode(F.split(F.lit(names), "/")).alias("known"))
     now = tables.read_version(spark, plan.address, None).where(region)
-    files = now.select(F.col("_metadata.file_name").alias("name"))
+    metadata = "_metadata"
+    while metadata in map(str.lower, now.columns):  # Spark's own name gives way to the table's.
+        metadata = f"_{metadata}"
+    files = now.select(F.col(f"{metadata}.file_name").alias("name"))
     files = files.distinct() if whole else files.limit(1)
     are_known = F.min(F.col("known").isNotNull())  # Null if there are no rows.
     found = files.join(known, F.col("name") == F.col("known"), "left").agg(are_known.alias("all"))
