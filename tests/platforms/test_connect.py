@@ -227,6 +227,21 @@ def test_a_write_that_loses_a_race_commits_nothing(
     assert (spark.table("raced").count(), support.versions(tmp_path / "t")) == (5, 3)
 
 
+def test_a_backfill_of_a_sample_leaves_its_partitions_to_spark(spark):
+    log = reference.make_log()[["id", "at", "sku"]].eval("shop = id % 3").eval("flag = id % 2")
+    log["at"] = log["at"].dt.strftime("%d/%m/%Y")
+    drawn = spark.createDataFrame(log).repartition(3).sample(0.6, seed=1)
+    model = reference.fit(spark.createDataFrame(log))
+    encoded = gce.encode(drawn, model, events=drawn)
+    assert "REPARTITION_BY_COL" in encoded._explain_string()
+    assert "REPARTITION_BY_NUM" not in encoded._explain_string()
+    found = encoded.toPandas()
+    rows = found.drop(columns="embedding")
+    assert same_bits(
+        reference.floats(found), reference.floats(gce.encode(rows, model, events=rows))
+    )
+
+
 def test_lineage_drift_and_packing(spark, sales, model, tmp_path):
     sales.to_parquet(tmp_path / "in.parquet")
     df = gce.read(tmp_path / "in.parquet", spark=spark).where("day < 3").select("sku", "shop")
