@@ -134,7 +134,6 @@ def test_a_guessed_encoding_gets_one_warning(read, tmp_path):
         ("cp1253", ["Αθήνα", "Πάτρα"]),
         ("cp1251", ["Москва", "Казань"]),
         ("cp1250", ["Łódź", "Gdańsk", "Świnoujście"]),
-        ("cp1252", ["Ærø"]),
     ],
 )
 def test_an_encoding_in_doubt_is_asked_for(read, tmp_path, encoding, towns):
@@ -144,6 +143,12 @@ def test_an_encoding_in_doubt_is_asked_for(read, tmp_path, encoding, towns):
     with pytest.raises(InputError, match=f"--encoding.* {encoding}"):
         read(path)
     assert rows_of(read(path, encoding=encoding)) == rows
+
+
+@expects("cp1252 is a guess")
+@pytest.mark.parametrize("town", ["Ærø", "Muñoz", "Åre", "£5"])
+def test_western_european_text_is_read(read, tmp_path, town):
+    assert read(save(tmp_path, f"id,town\n1,{town}\n".encode("cp1252"))).first()["town"] == town
 
 
 @expects("cp932 is a guess")

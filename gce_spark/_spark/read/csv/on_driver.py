@@ -25,6 +25,7 @@ from gce_spark.errors import InputError
 MOST_BYTES = 256 << 20
 _BATCH_ROWS = 50_000
 _FEWEST_LINES = 8
+_NO_EVIDENCE = 0.03  # A few accented letters give chardet this confidence in any code page.
 
 
 class TooLargeError(InputError):
@@ -94,11 +95,12 @@ def _decode(data: bytes, settings: Reading, path: str, *, whole: bool) -> tuple[
 
 
 def _detect(data: bytes, path: str) -> str:
-    """The detector's answer. An unsure one must read as the commonest code page does."""
-    era = chardet.EncodingEra.MODERN_WEB
-    found = chardet.detect(data, encoding_era=era, max_bytes=len(data) + 1)
-    name = codecs.lookup(found["encoding"] or "utf-8").name
-    is_unsure = found["encoding"] and found["confidence"] <= chardet.MINIMUM_THRESHOLD
+    era, whole = chardet.EncodingEra.MODERN_WEB, len(data) + 1
+    found = chardet.detect(data, encoding_era=era, max_bytes=whole)
+    if found["encoding"] is None:
+        return "utf-8"
+    name = codecs.lookup(found["encoding"]).name if found["confidence"] > _NO_EVIDENCE else "cp1252"
+    is_unsure = found["confidence"] <= chardet.MINIMUM_THRESHOLD
     if is_unsure and data.decode(name, "replace") != data.decode("cp1252", "replace"):
         raise InputError(
             f"{shown(path)} is not Unicode, and does not settle its encoding. It looks most like "
