@@ -14,7 +14,6 @@ import gce_spark as gce
 from gce_spark._api.encoding import takes_events
 from gce_spark._api.loading import open_model
 from gce_spark._host.extras import require
-from gce_spark._host.messages import warn
 from gce_spark._options.calls import ForFit
 from gce_spark._options.documenting import describe_option
 from gce_spark._options.kinds import split
@@ -33,8 +32,6 @@ from pyspark.ml.util import (  # noqa: E402
     MLWritable,
 )
 from pyspark.sql import DataFrame  # noqa: E402
-
-from gce_spark._spark.ancestry import share_rows  # noqa: E402
 
 __all__ = ["CategoricalEmbedder", "CategoricalEmbedderModel"]
 
@@ -208,8 +205,8 @@ class CategoricalEmbedderModel(Model, _Stage):
     """A fitted stage. `CategoricalEmbedderModel(gce.load(path))` wraps a saved model.
 
     Statistics are cross-fitted for the very frame that the stage was fitted on, which is what a
-    Pipeline hands to its next stage, and for no other. `crossFit` overrides that, and a frame that
-    is derived from the fitted one gets a warning unless it is set.
+    Pipeline hands to its next stage, and never for a stream. Other frames are judged as `encode`
+    judges them. `crossFit` overrides that.
 
     Temporal features are backfilled for that frame, and served from the model's state for later
     rows. For any other rows, give the log to `setEvents`.
@@ -234,20 +231,11 @@ class CategoricalEmbedderModel(Model, _Stage):
     def _transform(self, dataset: DataFrame) -> DataFrame:
         cross_fit = self.getOrDefault(self.crossFit) if self.isDefined("crossFit") else None
         record, counted, events = open_model(self.model), self._counted, self._events
-
-        def is_counted() -> bool:
-            return counted is not None and (dataset is counted or dataset.sameSemantics(counted))
-
-        if events is None and takes_events(record) and is_counted():
+        is_counted = counted is not None and (dataset is counted or dataset.sameSemantics(counted))
+        if events is None and takes_events(record) and is_counted:
             events = dataset
-        if cross_fit is None and record.cross_fits:
-            cross_fit = is_counted()
-            if counted is not None and not cross_fit and share_rows(dataset, counted):
-                warn(
-                    "This frame shares rows with the one that the stage was fitted on, and each of "
-                    "those would see its own label. Set crossFit to true if all its rows were "
-                    "counted, or to false if none were."
-                )
+        if cross_fit is None and record.cross_fits and (is_counted or dataset.isStreaming):
+            cross_fit = is_counted
         return gce.encode(
             dataset,
             self.model,

@@ -161,17 +161,20 @@ class CategoricalEmbedder(TransformerMixin, _Tabular):
         return self
 
     def fit_transform(
-        self, X: Any, y: Any = None, events: Any = None, cross_fit: bool = False
+        self, X: Any, y: Any = None, events: Any = None, cross_fit: bool | None = None
     ) -> NDArray[np.float32]:
         """`events` and `cross_fit` are as in `encode`, for rows that `model` has counted."""
         frame, model = self._fit(X, y), open_model(self.model_)
         if self.model is None:
             cross_fit = model.cross_fits
             events = frame if events is None and takes_events(model) else events
-        return self._encode(frame, cross_fit, events)
+        elif y is not None and (folds := model.lookup_for(True).folds) and folds.numbering:
+            frame = _as_pandas(frame)
+            frame = frame.assign(**{folds.numbering.columns[-1]: _labels(self, frame, y)})
+        return self._encode(frame, cross_fit if model.cross_fits else False, events)
 
-    def _encode(self, rows: Any, cross_fit: bool, events: Any = None) -> NDArray[np.float32]:
-        if events is None and not cross_fit:
+    def _encode(self, rows: Any, cross_fit: bool | None, events: Any = None) -> NDArray[np.float32]:
+        if events is None and cross_fit is False:
             return self.model_.lookup(rows)
         options: dict[str, Any] = {"layout": "flat", "keep": [], "quiet": True}
         return encode(rows, self.model_, events=events, cross_fit=cross_fit, **options).to_numpy()

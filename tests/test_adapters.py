@@ -144,8 +144,7 @@ def test_a_pipeline_cross_fits_its_own_rows_alone(frame, sales):
     options = {"features": ["statistics"], "labelCol": "y", "foldBy": ["id"]}
     stage = ml.CategoricalEmbedder(inputCols=["sku", "shop"], **options).fit(frame)
     crossed = stacked(gce.encode(sales, stage.model, cross_fit=True)["embedding"])
-    with pytest.warns(gce.errors.GceWarning, match="crossFit"):
-        others = stage.transform(frame.where("id < 9"))
+    others = stage.transform(frame.where("id < 9").withColumn("id", frame["id"] + 10**6))
     for df, expected in (
         (stage.transform(frame), crossed),
         (others, stage.model.lookup(sales[:9])),

@@ -1,5 +1,7 @@
 """Affinity: its formulas, what it learns and must not, and what the contract tests leave out."""
 
+from contextlib import nullcontext
+
 import duckdb
 import numpy as np
 import pandas as pd
@@ -233,12 +235,13 @@ def test_drift_sees_the_label_move(fitted):
 
 
 @pytest.mark.parametrize("most_entries", [10**6, 1_000])
-def test_cross_fitting_is_asked_for_and_checked(most_entries, monkeypatch):
+def test_cross_fitting_is_told_from_the_rows_and_checked(most_entries, monkeypatch):
     monkeypatch.setattr("gce_spark._features.affinity.folds._MOST_ENTRIES", most_entries)
     model = fit()
-    floats(model, PAST, True)
-    with pytest.raises(SettingsError, match="say whether these rows were counted"):
-        gce.encode(PAST, model)
+    with (
+        pytest.raises(SettingsError, match="cannot tell") if most_entries < 10**6 else nullcontext()
+    ):
+        assert floats(model, PAST, True).equals(floats(model, PAST, None))
     with pytest.warns(GceWarning, match="each sees its own label"):
         floats(model, PAST, False)
     with pytest.raises(DataCheckError, match="labels would leak"):

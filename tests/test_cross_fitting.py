@@ -7,7 +7,8 @@ import pandas as pd
 import pytest
 
 import gce_spark as gce
-from gce_spark.errors import DataCheckError, GceWarning
+from gce_spark import sklearn
+from gce_spark.errors import DataCheckError, GceWarning, SettingsError
 from gce_spark.ml import CategoricalEmbedder
 from tests import support
 from tests.support import expects, same_bits
@@ -99,15 +100,51 @@ def test_counted_rows_pass_however_the_model_grew(rows, options):
         assert crossed(some.sample(3_000, replace=True, random_state=0), model).shape == (3_000, 6)
 
 
-def test_the_stage_warns_of_frames_that_share_its_rows(spark, rows):
+def test_rows_are_told_apart_without_a_flag(rows, by_id):
+    def found(rows, model):
+        return support.stacked(gce.encode(rows, model)["embedding"])
+
+    new, without_ids = coin_flips(seed=1), gce.fit(rows, COLUMNS, **OPTIONS)
+    assert same_bits(found(rows[:900], by_id), crossed(rows[:900], by_id))
+    for model in (by_id, without_ids):
+        for part in (new, new[:3], new[COLUMNS]):
+            assert same_bits(found(part, model), model.lookup(part))
+        for disguised in (pd.concat([rows, new]), rows[COLUMNS], rows[COLUMNS][:900]):
+            with pytest.raises(SettingsError, match="seem to have been counted"):
+                found(disguised, model)
+    with pytest.raises(SettingsError, match="seem to have been counted"):
+        found(rows[:900], without_ids)
+    with pytest.raises(DataCheckError, match="labels would leak"):
+        found(rows.assign(id=rows["id"] + 1), by_id)
+    with pytest.raises(SettingsError, match="may have been counted"):
+        found(rows, gce.fit(rows, "member", fold_by="id", **OPTIONS))
+    in_twos = rows.assign(user=rows["id"] // 2)  # None is alone, so no new one is due.
+    with pytest.raises(SettingsError, match="may have been counted"):
+        found(in_twos[:900], gce.fit(in_twos, "user", **OPTIONS))
+
+
+@pytest.mark.parametrize("fold_by", ["id", None])
+def test_scikit_learn_cross_fits_the_rows_of_a_given_model(rows, fold_by):
+    model = gce.fit(rows, COLUMNS, fold_by=fold_by, **OPTIONS)
+    found = sklearn.CategoricalEmbedder(model=model).fit_transform(
+        rows[["id", *COLUMNS]], rows["y"]
+    )
+    assert same_bits(found, crossed(rows, model))
+
+
+def test_the_stage_tells_the_frames_that_share_its_rows(spark, rows):
     df = spark.createDataFrame(rows)
     train, test = df.where("id % 5 > 0"), df.where("id % 5 = 0")
     params = {"features": ["statistics"], "labelCol": "y", "foldBy": ["id"]}
     stage = CategoricalEmbedder(inputCols=COLUMNS, **params).fit(train.drop("at"))
-    for shared in (train.withColumn("z", df["id"]), train.where("id < 99"), train.union(test), df):
-        with pytest.warns(GceWarning, match="crossFit"):
-            stage.transform(shared)
-    stage.transform(test)
+    with pytest.raises(SettingsError, match="crossFit"):
+        stage.transform(df)
+    for own, expected in [
+        (train.where("id < 999"), crossed(rows.query("id % 5 > 0 and id < 999"), stage.model)),
+        (test, stage.model.lookup(rows[::5])),
+    ]:
+        found = stage.transform(own).orderBy("id").collect()
+        assert same_bits(support.stacked(row["features"].toArray() for row in found), expected)
     found = stage.setCrossFit(True).transform(train.where("id < 99")).orderBy("id").collect()
     expected = crossed(rows.query("id % 5 > 0 and id < 99"), stage.model)
     assert same_bits(support.stacked(row["features"].toArray() for row in found), expected)

@@ -223,11 +223,8 @@ def test_the_exported_cells_are_what_lookup_gives(rows, tmp_path):
 
 
 @expects("Every value")
-def test_cross_fit_must_be_given_and_is_checked(rows, on_spark, tmp_path):
+def test_cross_fit_is_checked(rows, on_spark):
     model = fit(on_spark)
-    for use in (lambda: gce.encode(rows, model), lambda: gce.write(on_spark, model, tmp_path)):
-        with pytest.raises(SettingsError, match="cross_fit=True"):
-            use()
     for df in (rows, on_spark):
         with pytest.warns(GceWarning, match="each sees its own label"):
             gce.encode(df, model, cross_fit=False)

@@ -35,9 +35,8 @@ def encode(
 ) -> AnyFrame:
     """The same kind of frame, with an `embedding` column. On Spark it is lazy, and may stream.
 
-    A model with statistics needs `cross_fit`: True for the rows that it counted, which then see
-    only the other folds, and False for any others. Without `fold_by`, the very rows that were
-    counted are recognised, and need no flag.
+    Rows that a model has counted get out-of-fold statistics, and others the full ones. The rows
+    are read once to tell which they are, and refused if that is unclear. `cross_fit` spares that.
 
     Temporal features come from the model's state, for rows that are later than all it has counted.
     With `events`, a frame of the log, any rows get theirs from the events before their own period.

@@ -30,7 +30,7 @@ from gce_spark._values.numbers import Decimals, plain_amounts
 from gce_spark._values.row_ids import ROW_ID, first_ids
 from gce_spark._values.sql_types import TEXT, sql_type
 from gce_spark._values.times import zone_in
-from gce_spark._values.vocabulary import Limits, text_array
+from gce_spark._values.vocabulary import Ints, Limits, text_array
 from gce_spark._workers.job import MapReduce, R
 from gce_spark._workers.lookup_join import LookupJoin
 from gce_spark.errors import InputError, SettingsError
@@ -86,8 +86,13 @@ class PandasFrame:
         self, columns: Sequence[str], salt: int, kept: Sequence[str] = ()
     ) -> PandasFrame:
         ids, frame = first_ids(columns, pandas_cells(self.df, columns), salt), copy(self)
+        equal = pd.Series(ids).loc[lambda ids: ids.duplicated(keep=False)]
+        ties = self._select([name for name in kept if name not in columns]).iloc[equal.index]
+        ranks = [_ranks(own) for _, own in ties.items()]
+        equal = equal.iloc[np.lexsort([equal.index, *reversed(ranks)])]
+        ids[equal.index] += equal.groupby(equal, sort=False).cumcount().to_numpy()
         frame.df = self.df.copy(deep=False)
-        frame.df[ROW_ID] = ids + pd.Series(ids).groupby(ids, sort=False).cumcount().to_numpy()
+        frame.df[ROW_ID] = ids
         frame.columns = [*self.columns, ROW_ID]
         return frame
 
@@ -205,6 +210,13 @@ class PandasFrame:
         if not len(self.df):
             raise no_rows()
         return self._select(columns).set_axis(list(columns), axis=1)
+
+
+def _ranks(cells: pd.Series) -> Ints:
+    """In Spark's order, with missing cells first. Cells that have no order are all equal."""
+    with suppress(TypeError, pa.ArrowException):
+        return pd.factorize(cells, sort=True)[0]
+    return np.zeros(len(cells), np.int64)
 
 
 def _hashes(rows: pd.DataFrame, column: str) -> Hashes:

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
 
 from gce_spark._model.block import Batch
 from gce_spark._values.cells import Cells
@@ -24,6 +27,16 @@ class FoldTally(NamedTuple):
         return FoldTally(*(int(a + b) for a, b in zip(self, other, strict=True)))
 
 
+class Novelty(NamedTuple):
+    """Of the cross in which most counted rows were alone."""
+
+    rows: int  # that were counted
+    share: float  # of them that were alone in their combination
+    exposed: float  # and that had so few others in it that their own labels would show
+    count_new: Callable[[Sequence[NDArray[np.int32]]], int]  # from each column's nodes
+    is_exact: bool  # False if counted combinations were dropped, and so look new
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Folds:
     fold_by: tuple[str, ...] = (ROW_ID,)  # If there are none, the row's categories decide.
@@ -32,6 +45,7 @@ class Folds:
     # Each part of a batch is numbered from 0. Were many rows equal, then all those of one label
     # would share a fold across small parts, and their floats would tell that label.
     smallest_part: int = 0
+    novelty: Novelty | None = None
 
     def tally(self, batch: Batch, fold_by: Sequence[Cells]) -> FoldTally:
         return FoldTally()

@@ -429,8 +429,8 @@ class Encoding(OptionGroup):
     keep: Names | None = option(None, "input columns to copy to the output (all)")
     cross_fit: bool | None = option(
         None,
-        "use out-of-fold statistics: true for rows that the model counted, false for any others; "
-        "required if the model has statistics or affinity",
+        "use out-of-fold statistics: true for rows that the model counted, false for any others "
+        "(told from the rows)",
     )
 
     @model_validator(mode="after")

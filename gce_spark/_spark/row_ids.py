@@ -14,7 +14,7 @@ from gce_spark._values.row_ids import ROW_ID, first_ids
 
 # This module's annotations stay live, since Spark reads a UDF's kind from them.
 
-_HASHABLE = (T.StringType, T.NumericType, T.DateType, T.TimestampType, T.TimestampNTZType)
+_SORTABLE = (T.StringType, T.NumericType, T.DateType, T.TimestampType, T.TimestampNTZType)
 
 
 def with_row_ids(
@@ -28,8 +28,8 @@ def with_row_ids(
         cells = wire.split(pa.array(joined, pa.large_binary()))
         return pd.Series(first_ids(wire.columns, cells, salt))
 
-    fields = (field for field in df.schema.fields if isinstance(field.dataType, _HASHABLE))
-    order = F.xxhash64(F.lit(0), *(column(field.name) for field in fields if field.name in kept))
-    number = F.row_number().over(Window.partitionBy(ROW_ID).orderBy(order)) - 1
+    fields = (field for field in df.schema.fields if isinstance(field.dataType, _SORTABLE))
+    order = [column(f.name) for f in fields if f.name in {*kept} - {*wire.columns}] or [ROW_ID]
+    number = F.row_number().over(Window.partitionBy(ROW_ID).orderBy(*order)) - 1
     hashed = df.withColumn(ROW_ID, F.pandas_udf(first, T.LongType())(join_cells(wire)))  # type: ignore[call-overload]
     return hashed.withColumn(ROW_ID, F.col(ROW_ID) + number)

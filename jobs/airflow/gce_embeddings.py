@@ -10,7 +10,7 @@
   new space, so it rewrites the whole table, and models downstream have to be retrained.
 
 The config gives vectors, or with `label` and `time_column` temporal features. A label alone gives
-statistics, which `encode` refuses, since nothing here knows which of a day's rows were counted.
+statistics, which stay as they were fitted.
 
 Airflow Variables:
     gce_home        a clone of gce_spark on the workers, after `make zip`

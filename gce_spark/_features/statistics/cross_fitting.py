@@ -1,4 +1,4 @@
-"""Whether rows were counted. The wrong answer leaks labels, so it is asked for and then checked."""
+"""Check what a caller says in `cross_fit`, since the wrong answer leaks labels."""
 
 from __future__ import annotations
 
@@ -25,12 +25,6 @@ def check_told(
     source: dict[str, Any] | None,
     family: str = "statistics",
 ) -> None:
-    if cross_fit is None:
-        raise SettingsError(
-            "This model has label statistics, so say whether these rows were counted. If they "
-            "were, pass cross_fit=True (--cross-fit), or each would see its own label. For any "
-            "other rows, pass cross_fit=False (--no-cross-fit)."
-        )
     if (
         cross_fit
         and not (sums.target_spec.fold_by or sums.numbering)
@@ -41,7 +35,7 @@ def check_told(
             "cross-fit. Use the whole model, or fit with --fold-by."
         )
     counted = sources_of(model, family)
-    if source and not cross_fit and _as_read(source) in counted:
+    if source and cross_fit is False and _as_read(source) in counted:
         _warn_of_leak("are read just as the counted ones were")
     elif (
         source

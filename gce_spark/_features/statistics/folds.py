@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,7 +18,7 @@ from gce_spark._features.statistics.block import Statistics
 from gce_spark._features.statistics.sums import CrossSums, LabelSums
 from gce_spark._host.messages import warn
 from gce_spark._model.block import Batch
-from gce_spark._model.folds import Folds, FoldTally
+from gce_spark._model.folds import Folds, FoldTally, Novelty
 from gce_spark._model.record import ModelRecord
 from gce_spark._values.cells import Cells
 from gce_spark._values.hashing import FOLDS
@@ -26,6 +27,7 @@ from gce_spark._values.vocabulary import Doubles, Ints, Vocabulary
 from gce_spark.errors import DataCheckError
 
 _FEWEST_TO_REFUSE = 10
+_FEW_ROWS = 10  # of a combination
 _BITS = np.array([mask.bit_count() for mask in range(1 << FOLDS)])
 
 
@@ -33,7 +35,7 @@ _BITS = np.array([mask.bit_count() for mask in range(1 << FOLDS)])
 class CountedFolds(Folds):
     block: Statistics  # the one whose combinations leave most folds empty
     empty: NDArray[np.uint8]  # for each row of its tables, a bit for each fold without a row
-    rare: dict[int, int]  # the rare node of those of its columns that have one
+    rare: dict[int, int]  # the rare node of each column that has one
     is_pruned: bool  # whether counted combinations were dropped
     is_complete: bool  # whether each combination that was kept has all of its rows
     largest_fold: int  # the most counted rows that one fold may hold
@@ -41,13 +43,11 @@ class CountedFolds(Folds):
     def tally(self, batch: Batch, fold_by: Sequence[Cells]) -> FoldTally:
         assert batch.folds is not None
         places = self.block.places(batch)
-        empty, is_absent = self.empty[places], places == len(self.empty) - 1
-        for column, node in self.rare.items():
-            is_absent &= batch.nodes[column] != node
+        empty = self.empty[places]
         return FoldTally(
             int(np.count_nonzero(empty >> batch.folds.astype(np.uint8) & 1)),
             int(np.bincount(empty, minlength=len(_BITS)) @ _BITS),
-            0 if self.is_pruned else int(np.count_nonzero(is_absent)),
+            0 if self.is_pruned else _count_new(self.block, self.rare, batch.nodes, places),
             len(places),
             _count_missing(fold_by),
         )
@@ -106,8 +106,12 @@ def folds_of_model(
         return int(cells.rows @ _BITS[empty]), empty, block
 
     _, empty, block = max(map(weigh, blocks), key=lambda weighed: weighed[0])
-    rare = {at: vocabularies[at].rare for at in block.columns if vocabularies[at].has_rare}
+    rare = {at: v.rare for at, v in enumerate(vocabularies) if v.has_rare}
     labelled, rows = _labelled(sums.groups[0], sums), int(sums.groups[0].rows[0])
+    alone = [np.count_nonzero(own.rows == 1) / rows for own in sums.groups[1:]]
+    exposed = max(own.rows[own.rows <= _FEW_ROWS].sum() for own in sums.groups[1:]) / rows
+    count_new = partial(_count_new, blocks[int(np.argmax(alone))], {})
+    is_exact = is_complete and not (sums.is_pruned or rare)
     mostly_distinct = 2 * max(len(own.codes) for own in blocks) > rows
     return CountedFolds(
         block,
@@ -120,7 +124,21 @@ def folds_of_model(
         exact_keys=target_spec.exact_folds,
         numbering=sums.numbering,
         smallest_part=0 if mostly_distinct else rows // 2,
+        novelty=Novelty(rows, max(alone), exposed, count_new, is_exact),
     )
+
+
+def _count_new(
+    block: Statistics,
+    rare: dict[int, int],
+    nodes: Sequence[NDArray[np.int32]],
+    places: NDArray[np.int64] | None = None,
+) -> int:
+    """The rows whose combination was never counted. One with a rare value may have been."""
+    is_new = (block.places(Batch(nodes)) if places is None else places) == len(block.codes)
+    for column in rare.keys() & set(block.columns):
+        is_new &= nodes[column] != rare[column]
+    return int(np.count_nonzero(is_new))
 
 
 def _count_missing(columns: Sequence[Cells]) -> int:
