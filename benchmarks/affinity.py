@@ -28,7 +28,7 @@ from benchmarks import datasets, features
 from benchmarks.datasets import Task
 from benchmarks.measuring import hardware, peaks, seconds
 from gce_spark._evaluation import scoring
-from gce_spark._features.affinity import vectors
+from gce_spark._features.affinity import fitting
 from gce_spark._learn.labels import Labels, labels_of
 
 _TASTES = 4  # dimensions of the generated ratings
@@ -49,9 +49,9 @@ TASKS: dict[str, Callable[[Path], Task]] = {
 
 def random_vectors() -> Any:
     """Affinity as it is, but for noise in place of what was learned."""
-    random, unit = np.random.default_rng(0), vectors.unit_vectors
+    random, unit = np.random.default_rng(0), fitting.unit_vectors
     return mock.patch.object(
-        vectors, "unit_vectors", lambda matrix, v: unit(random.normal(size=matrix.shape), v)
+        fitting, "unit_vectors", lambda matrix, v: unit(random.normal(size=matrix.shape), v)
     )
 
 

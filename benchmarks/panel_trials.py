@@ -10,8 +10,8 @@ import numpy as np
 import scipy.sparse as sp
 
 from gce_spark._api.counts import counts_record
-from gce_spark._counts.duplicate_columns import column_of_nodes
 from gce_spark._counts.pairs import Pairs
+from gce_spark._counts.record import column_of_nodes
 from gce_spark._learn.graph import likelihood
 from gce_spark._learn.graph.spectral import spectrum
 from gce_spark._learn.graph.weights import as_shares, build_graph, strongest_edges

@@ -23,7 +23,7 @@ from benchmarks.datasets import Task
 from benchmarks.measuring import hardware
 from gce_spark._api.model import model_record
 from gce_spark._evaluation import scoring
-from gce_spark._evaluation.refreshed import refresh_statistics
+from gce_spark._evaluation.candidates import refresh_statistics
 from gce_spark._learn.labels import Labels
 
 _TEST_SHARE, _WARM_UP_SHARE = 0.15, 0.1

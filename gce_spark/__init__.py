@@ -15,18 +15,15 @@ from gce_spark import errors
 if TYPE_CHECKING:
     from gce_spark._api.counting import count, read
     from gce_spark._api.counts import Counts
-    from gce_spark._api.drift import drift
     from gce_spark._api.encoding import encode, write
     from gce_spark._api.evaluating import evaluate
-    from gce_spark._api.exporting import export
-    from gce_spark._api.extending import extend
-    from gce_spark._api.inspecting import diff, inspect
+    from gce_spark._api.exporting import export, neighbors
+    from gce_spark._api.extending import drift, extend
+    from gce_spark._api.inspecting import diff, history, inspect, rollback
     from gce_spark._api.loading import load
     from gce_spark._api.model import Model
-    from gce_spark._api.neighbors import neighbors
     from gce_spark._api.running import run
     from gce_spark._api.training import fit, train
-    from gce_spark._api.versions import history, rollback
     from gce_spark._evaluation.results import Evaluation
     from gce_spark._spark.delta.report import WriteReport
 
@@ -59,16 +56,13 @@ __all__ = [
 
 _HOMES = {
     "_api.counting": ("count", "read"),
-    "_api.drift": ("drift",),
     "_api.encoding": ("encode", "write"),
     "_api.evaluating": ("evaluate",),
-    "_api.exporting": ("export",),
-    "_api.inspecting": ("diff", "inspect"),
-    "_api.extending": ("extend",),
-    "_api.neighbors": ("neighbors",),
+    "_api.exporting": ("export", "neighbors"),
+    "_api.extending": ("drift", "extend"),
+    "_api.inspecting": ("diff", "history", "inspect", "rollback"),
     "_api.running": ("run",),
     "_api.training": ("fit", "train"),
-    "_api.versions": ("history", "rollback"),
     "_api.counts": ("Counts",),
     "_api.loading": ("load",),
     "_api.model": ("Model",),

@@ -1,4 +1,4 @@
-"""Opens pickles of release 0.1.0, which name classes by the modules that they had then.
+"""Opens pickles of format 1, which name classes by the modules that they had then.
 
 Unpickling `gce_spark._core.model.Model` imports this first, which registers the rest.
 """

@@ -13,11 +13,9 @@ from typing import Any
 import gce_spark as gce
 from gce_spark._api.encoding import takes_events
 from gce_spark._api.loading import open_model
-from gce_spark._host.extras import require
-from gce_spark._options.calls import ForFit
-from gce_spark._options.documenting import describe_option
+from gce_spark._host.environment import require
+from gce_spark._options.calls import ForFit, build, describe_option
 from gce_spark._options.kinds import split
-from gce_spark._options.resolving import build
 from gce_spark.errors import SettingsError
 
 require("pyspark", "local", "gce_spark.ml")

@@ -13,7 +13,7 @@ from typing import Any
 import pandas as pd
 
 from gce_spark._api.loading import ModelLike, as_model, open_model
-from gce_spark._host.extras import require
+from gce_spark._host.environment import require
 from gce_spark._model.block import Matrix
 from gce_spark.errors import InputError
 
@@ -43,7 +43,7 @@ def log_model(
     # Any type, because 4, 4.0 and "4" are one value, and MLflow would refuse or cast them.
     specs, history = (
         [ColSpec(AnyType(), c) for c in model.columns],
-        open_model(model).lookup.history,
+        open_model(model).lookup.past,
     )
     if history and history.column not in model.columns:
         specs.append(ColSpec(AnyType(), history.column, required=False))

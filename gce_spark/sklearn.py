@@ -23,16 +23,14 @@ from gce_spark._api.model import Model
 from gce_spark._api.training import fit
 from gce_spark._features.forms import amounts_in
 from gce_spark._features.vectors.family import start_from
-from gce_spark._frames.on_pandas import PandasFrame
+from gce_spark._frames.in_memory import PandasFrame
 from gce_spark._frames.rows import as_arrow
-from gce_spark._host.extras import require
+from gce_spark._host.environment import require
 from gce_spark._learn.labels import Labels, numbers_of
 from gce_spark._learn.training import check_installed
 from gce_spark._learn.training_io import nodes_of
-from gce_spark._options.calls import ForFit
-from gce_spark._options.kinds import split
-from gce_spark._options.methods import is_supervised
-from gce_spark._options.resolving import build
+from gce_spark._options.calls import ForFit, build
+from gce_spark._options.kinds import is_supervised, split
 from gce_spark._values import names
 from gce_spark._values.cells import decode_text, pandas_cells
 from gce_spark._values.hashing import mix_hashes

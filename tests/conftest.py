@@ -151,16 +151,16 @@ def sparks_writer(spark):
 @pytest.fixture
 def just_before_the_commit(monkeypatch):
     """Do something once, after every check."""
-    from gce_spark._spark.delta import commit_retry
+    from gce_spark._spark.delta import commit
 
     def arrange(action):
-        commit = commit_retry.commit
+        real = commit.commit
 
         def late(*arguments):
-            monkeypatch.setattr(commit_retry, "commit", commit)
+            monkeypatch.setattr(commit, "commit", real)
             action()
-            commit(*arguments)
+            real(*arguments)
 
-        monkeypatch.setattr(commit_retry, "commit", late)
+        monkeypatch.setattr(commit, "commit", late)
 
     return arrange

@@ -236,7 +236,7 @@ def test_drift_sees_the_label_move(fitted):
 
 @pytest.mark.parametrize("most_entries", [10**6, 1_000])
 def test_cross_fitting_is_told_from_the_rows_and_checked(most_entries, monkeypatch):
-    monkeypatch.setattr("gce_spark._features.affinity.folds._MOST_ENTRIES", most_entries)
+    monkeypatch.setattr("gce_spark._features.affinity.part._MOST_ENTRIES", most_entries)
     model = fit()
     with (
         pytest.raises(SettingsError, match="cannot tell") if most_entries < 10**6 else nullcontext()

@@ -11,7 +11,7 @@ import pytest
 import gce_spark as gce
 from gce_spark._api.counts import counts_record
 from gce_spark._learn.graph.weights import build_graph
-from gce_spark._values import wire
+from gce_spark._values import row_format
 from gce_spark._workers import counting
 from gce_spark.errors import GceWarning, InputError, SettingsError
 from tests import support
@@ -103,17 +103,17 @@ def test_counts_equal_those_made_by_hand(rows, on_spark, tmp_path, case):
 
 
 def test_a_group_may_span_batches(rows, monkeypatch):
-    monkeypatch.setattr(wire, "_BYTES_AT_ONCE", 1)
+    monkeypatch.setattr(row_format, "_BYTES_AT_ONCE", 1)
     rows = rows.dropna(subset="basket")
     counts = counts_record(gce.count(rows, "sku", group_by="basket"))
     joined = [
-        f"{sku}".encode() + wire.SEPARATOR + f"{basket}".encode()
+        f"{sku}".encode() + row_format.SEPARATOR + f"{basket}".encode()
         for sku, basket in rows[["sku", "basket"]].to_numpy()
     ]
     batches = [
         pa.record_batch([pa.array(joined[at : at + 3])], ["row"]) for at in range(0, len(joined), 3)
     ]
-    of_two = wire.Wire(("sku", "basket"), ("string", "long"))
+    of_two = row_format.RowFormat(("sku", "basket"), ("string", "long"))
     dealt = counting.shard_baskets(
         batches, of_two, counts.vocabularies, counts.basket_spec, 1, False
     )

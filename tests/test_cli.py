@@ -3,7 +3,7 @@ import json
 import pytest
 
 import gce_spark as gce
-from gce_spark._host import extras
+from gce_spark._host import environment
 from tests.support import ROOT, read_delta, same_bits, stacked, versions
 
 FIT = ["--columns", "sku,shop", "--method", "spectral", "--dim", "4"]
@@ -134,7 +134,7 @@ def test_refusals_are_one_line_and_come_before_counting(cli, folder, model, argu
 
 
 def test_a_missing_extra_gives_its_install_command(cli, folder, monkeypatch):
-    monkeypatch.setattr(extras, "find_spec", lambda name: None)
+    monkeypatch.setattr(environment, "find_spec", lambda name: None)
     assert "pip install '.[train]'" in cli("fit", "sales.csv", "--model", "m").err
 
 

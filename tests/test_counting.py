@@ -9,10 +9,10 @@ from pyspark.sql import functions as F
 
 import gce_spark as gce
 from gce_spark._counts import pairs as sparse
-from gce_spark._spark.columns import wire_of
-from gce_spark._spark.count.parquet import parquet_splits
-from gce_spark._spark.runtime.fallback import UnsupportedError
-from gce_spark._values.wire import NULL, SEPARATOR, Wire
+from gce_spark._spark.columns import row_format_of
+from gce_spark._spark.count.shuffle import parquet_splits
+from gce_spark._spark.runtime.failures import UnsupportedError
+from gce_spark._values.row_format import NULL, SEPARATOR, RowFormat
 from gce_spark._workers import survey
 from gce_spark.errors import DataCheckError, GceWarning, InputError, SettingsError
 from tests import support
@@ -149,7 +149,7 @@ def test_spark_reads_the_rows_once_and_keeps_nothing(spark, tmp_path):
 @pytest.mark.parametrize("seed", range(20))
 def test_coded_rows_are_the_rows_that_were_read(seed, monkeypatch):
     random = np.random.default_rng(seed)
-    monkeypatch.setattr("gce_spark._values.wire._BYTES_AT_ONCE", 1)
+    monkeypatch.setattr("gce_spark._values.row_format._BYTES_AT_ONCE", 1)
     monkeypatch.setattr(survey, "BLOCK_CELLS", int(random.choice([900, 10**7])))
     monkeypatch.setattr(survey, "_SURVEY_KEYS", int(random.choice([50, 10**6])))
     monkeypatch.setattr(survey, "FEW_PAIRS", -1)
@@ -160,11 +160,11 @@ def test_coded_rows_are_the_rows_that_were_read(seed, monkeypatch):
         SEPARATOR.join(NULL if cell is None else cell.encode() for cell in row)
         for row in zip(*table, strict=True)
     ]
-    wire = Wire(tuple("abcde"[: len(sizes)]), ("string",) * len(sizes))
+    row_format = RowFormat(tuple("abcde"[: len(sizes)]), ("string",) * len(sizes))
     read = pa.table({"row": joined}).to_batches(rows if seed == 0 else random.integers(50, 999))
-    kept = pa.Table.from_batches(survey.survey(read, wire, True, True)).combine_chunks()
+    kept = pa.Table.from_batches(survey.survey(read, row_format, True, True)).combine_chunks()
     chunks = list(
-        survey.CodedRows(wire.columns).split_all(kept.to_batches(random.integers(9, 999)))
+        survey.CodedRows(row_format.columns).split_all(kept.to_batches(random.integers(9, 999)))
     )
     for at, cells in enumerate(table):
         assert [chunk[at].keys[code] for chunk in chunks for code in chunk[at].codes] == cells
@@ -255,13 +255,13 @@ def test_files_that_executors_read_themselves_give_sparks_counts(spark, tmp_path
     columns, path = ["c0", "c1", "c2", "n"], f"{tmp_path}/a b%20"
     spark.createDataFrame(rows).write.format(kind).partitionBy("part").save(path)
     df = spark.read.format(kind).load(path)
-    assert parquet_splits(df, wire_of(df, columns))
+    assert parquet_splits(df, row_format_of(df, columns))
     assert gce.count(df, columns).id == gce.count(rows, columns).id
     for other in (df.where("part = 2"), df.limit(5), df.withColumn("n", df["n"] + 1)):
         with pytest.raises(UnsupportedError):
-            parquet_splits(other, wire_of(other, columns))
+            parquet_splits(other, row_format_of(other, columns))
     with pytest.raises(UnsupportedError, match="partition column"):
-        parquet_splits(df, wire_of(df, ["c0", "part"]))
+        parquet_splits(df, row_format_of(df, ["c0", "part"]))
 
 
 @pytest.mark.parametrize("label", ["flag", "grade", "amount"])
@@ -275,7 +275,7 @@ def test_label_sums_from_those_files_are_those_of_pandas(spark, tmp_path, label)
     )
     rows.to_parquet(tmp_path / "rows.parquet")
     df = spark.read.parquet(str(tmp_path))
-    assert parquet_splits(df, wire_of(df, df.columns))
+    assert parquet_splits(df, row_format_of(df, df.columns))
     options = {"features": "statistics", "label": label, "fold_by": "id", "groups": "c0*size"}
     ours, theirs = (gce.fit(frame, "c0,c1,size", **options) for frame in (df, rows))
     assert ours.id == theirs.id

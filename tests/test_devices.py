@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import gce_spark as gce
-from gce_spark._learn.graph import bands, operators
+from gce_spark._learn.graph import operators
 from tests.simulated_gpu import GPU, DeviceError, simulated_gpu
 from tests.support import zipf_table
 
@@ -54,9 +54,9 @@ def test_held_out_pairs_mix_no_devices(loss, monkeypatch):
 
 
 def test_a_graph_left_on_the_host_is_caught(monkeypatch):
-    host, tensor, build = torch.device("cpu"), operators._tensor, bands.BandedMatrix.__init__
+    host, tensor, build = torch.device("cpu"), operators._tensor, operators.BandedMatrix.__init__
     monkeypatch.setattr(operators, "_tensor", lambda matrix, _: tensor(matrix, host))
-    monkeypatch.setattr(bands.BandedMatrix, "__init__", lambda self, m, _: build(self, m, host))
+    monkeypatch.setattr(operators.BandedMatrix, "__init__", lambda self, m, _: build(self, m, host))
     for loss in ("smoothed", "likelihood", "reconstruction"):
         with simulated_gpu(), pytest.raises(DeviceError, match="mixes"):
             fit("cuda", loss=loss)

@@ -9,12 +9,10 @@ from sklearn.preprocessing import normalize
 
 import gce_spark as gce
 from gce_spark._api.counts import counts_record
-from gce_spark._learn.graph import diffpool, likelihood, recipes
-from gce_spark._learn.graph.banded_encoder import BandedEncoder
-from gce_spark._learn.graph.device_start import spectral_start
-from gce_spark._learn.graph.encoder import PooledEncoder
+from gce_spark._learn.graph import diffpool, likelihood
+from gce_spark._learn.graph.encoder import BandedEncoder, PooledEncoder
+from gce_spark._learn.graph.likelihood import join_with_start, smooth, spectral_start
 from gce_spark._learn.graph.operators import Operators
-from gce_spark._learn.graph.smoothing import join_with_start, smooth
 from gce_spark._learn.graph.spectral import spectrum
 from gce_spark._learn.graph.weights import (
     Graph,
@@ -213,7 +211,7 @@ def test_only_the_smoothed_start_is_blind_to_held_out_pairs(wide_counts, normali
         return train(partners, lambda pairs: held.append(pairs) or start(pairs), *rest, **options)
 
     with (
-        mock.patch.object(recipes, begin.__name__, record_graph),
+        mock.patch.object(likelihood, begin.__name__, record_graph),
         mock.patch.object(likelihood, "train", record_pairs),
     ):
         gce.train(wide_counts, loss=loss, normalization=normalization, dim=4, epochs=1)
@@ -252,7 +250,7 @@ def test_the_start_is_joined_at_a_fixed_share_of_each_column(counts):
 @pytest.mark.parametrize("clusters", [0, 4])
 @pytest.mark.parametrize("step", [1, 3])
 def test_both_encoders_give_the_gradient_of_the_loss(counts, monkeypatch, clusters, step):
-    monkeypatch.setattr("gce_spark._learn.graph.bands._CPU_ROWS", 7)
+    monkeypatch.setattr("gce_spark._learn.graph.operators._CPU_ROWS", 7)
     shares = as_shares(strongest_edges(dense_parts(counts, "lift")[0].matrix, 5))
     size, found = shares.shape[0], []
     batch, negatives = torch.arange(0, size, step), torch.arange(1, size, 4)
@@ -277,7 +275,7 @@ def test_both_encoders_give_the_gradient_of_the_loss(counts, monkeypatch, cluste
 @pytest.mark.parametrize("normalization", ["lift", "row"])
 @pytest.mark.parametrize("rank", [5, 64])  # The graph's own is less than 64.
 def test_the_start_on_the_device_equals_the_hosts(counts, monkeypatch, normalization, rank):
-    monkeypatch.setattr("gce_spark._learn.graph.bands._CPU_ROWS", 7)
+    monkeypatch.setattr("gce_spark._learn.graph.operators._CPU_ROWS", 7)
     graph = build_graph(counts_record(counts), normalization, 0.1)
     found, expected = spectral_start(graph, rank, 0, CPU, 8), spectrum(graph, rank, 0).table
     products = expected @ expected.T

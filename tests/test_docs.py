@@ -8,8 +8,8 @@ import pytest
 
 import gce_spark as gce
 from gce_spark._cli import arguments
-from gce_spark._cli.registry import COMMANDS
-from gce_spark._options.documenting import describe_option
+from gce_spark._cli.commands import COMMANDS
+from gce_spark._options.calls import describe_option
 from tests.support import ROOT, expects
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

@@ -10,10 +10,10 @@ from pyspark.sql import functions as F
 import gce_spark as gce
 from gce_spark._api.model import model_record
 from gce_spark._spark import encoding
-from gce_spark._spark.columns import join_cells, wire_of
+from gce_spark._spark.columns import join_cells, row_format_of
 from gce_spark._workers import encoding as tasks
 from gce_spark._workers.broadcast import InlineBroadcast
-from gce_spark._workers.imports import forget_zip_importers
+from gce_spark._workers.job import forget_zip_importers
 from gce_spark.errors import SettingsError
 from tests.support import expects, same_bits, stacked
 from tests.typed_tables import to_pandas, to_spark, typed_table
@@ -64,9 +64,9 @@ def test_wide_output_is_cut_into_bounded_batches(frame, sales):
     found = gce.encode(df, model).select("id", F.col("embedding")[1_024]).collect()
     assert same_bits(stacked(row[1] for row in sorted(found)), model.lookup(wide)[:, 1_024].copy())
 
-    wire, lookup = wire_of(df, model.columns), model_record(model).lookup
-    rows = pa.array([row[0] for row in df.select(join_cells(wire)).collect()], pa.binary())
-    task = tasks.Task(tasks.Job(wire, InlineBroadcast(lookup)), 0)
+    row_format, lookup = row_format_of(df, model.columns), model_record(model).lookup
+    rows = pa.array([row[0] for row in df.select(join_cells(row_format)).collect()], pa.binary())
+    task = tasks.Task(tasks.Job(row_format, InlineBroadcast(lookup)), 0)
     for batches in (
         task.arrays([rows]),
         task.series([rows.to_pandas()]),

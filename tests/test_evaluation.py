@@ -7,8 +7,8 @@ from scipy import stats
 
 import gce_spark as gce
 from gce_spark._api.model import model_record
-from gce_spark._evaluation import folds, scoring
-from gce_spark._evaluation.refreshed import refresh_statistics
+from gce_spark._evaluation import cross_validation, scoring
+from gce_spark._evaluation.candidates import refresh_statistics
 from gce_spark._learn.labels import Labels
 from gce_spark._options.groups import Evaluating
 from gce_spark.errors import InputError, SettingsError
@@ -84,7 +84,7 @@ def test_time_folds_train_on_the_past():
         pd.Timestamp("2024-01-01") + pd.to_timedelta(random.integers(90, size=200), "h"),
     ):
         rows, target = pd.DataFrame({"t": times}), Labels(np.arange(200) % 2, ["a", "b"])
-        splits = folds.split(rows, target, Evaluating(time_column="t", folds=3), 0)
+        splits = cross_validation.split(rows, target, Evaluating(time_column="t", folds=3), 0)
         assert [rows["t"][train].max() < rows["t"][test].min() for train, test in splits] == [
             True
         ] * 3

@@ -13,8 +13,7 @@ import pytest
 import gce_spark as gce
 from gce_spark._features.family import Family, Update
 from gce_spark._model.block import list_array, matrix_of
-from gce_spark._model.part import Part, export_combinations
-from gce_spark._model.registry import FAMILIES, Registration
+from gce_spark._model.part import FAMILIES, Part, Registration, export_combinations
 from tests.support import read_delta, same_bits, stacked
 
 

@@ -74,7 +74,7 @@ def test_the_values_seen_longest_ago_are_forgotten_first(base, monkeypatch):
     model = base
     for number in (1, 2):
         model = gce.extend(day(number, (f"a{number}", "g0-s0"), (f"b{number}", "g0-s0")), model)
-    backlog = open_model(model).backlogs[0]
+    backlog = open_model(model).pending[0]
     waiting = dict(zip(backlog.values.to_pylist(), backlog.counts, strict=True))
     assert waiting == {"g2-slow": 2, "a2": 1, "b2": 1}
 

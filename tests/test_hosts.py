@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from gce_spark._api.model import model_record
-from gce_spark._host import extras, memory
+from gce_spark._host import environment, memory
 from gce_spark._spark.runtime import persist
 from gce_spark._store import files
 from gce_spark._store.paths import as_pyarrow_uri
@@ -116,7 +116,7 @@ def test_a_shuffle_is_found_in_any_engines_plan(monkeypatch, line, is_shuffle):
 
 
 def test_an_old_library_is_refused_at_once(monkeypatch):
-    monkeypatch.setattr(extras.metadata, "version", lambda _: "15.0.2")
+    monkeypatch.setattr(environment.metadata, "version", lambda _: "15.0.2")
     with pytest.raises(MissingExtraError, match="needs pyarrow 16 or later"):
         as_pyarrow_uri("abfss://box@account.invalid/m")
 

@@ -10,8 +10,8 @@ import pytest
 import gce_spark as gce
 from gce_spark._learn.training_io import TrainingResult
 from gce_spark._options import calls, keywords
-from gce_spark._options.documenting import choices_of, describe_option
-from gce_spark._options.methods import METHODS, Method
+from gce_spark._options.calls import choices_of, describe_option
+from gce_spark._options.kinds import METHODS, Method
 from tests import support
 
 CALLS = [name.removeprefix("For") for name in vars(calls) if name.startswith("For")]

@@ -7,8 +7,8 @@ import pytest
 
 import gce_spark as gce
 from gce_spark._options.groups import Reading
-from gce_spark._spark.read.csv import on_driver
-from gce_spark._spark.read.csv.sniffing import sniff
+from gce_spark._spark.read import csv_files
+from gce_spark._spark.read.csv_form import sniff
 from gce_spark._spark.read.files import HEAD_BYTES
 from gce_spark.errors import GceWarning, InputError, SettingsError
 from tests.support import expects, rows_of, save
@@ -76,7 +76,7 @@ def test_no_header_and_null_values(read, tmp_path, capsys):
 
 @pytest.mark.parametrize("limit", [1 << 20, 10], ids=["on the driver", "on Spark"])
 def test_line_breaks_in_cells(read, tmp_path, monkeypatch, limit):
-    monkeypatch.setattr(on_driver, "MOST_BYTES", limit)
+    monkeypatch.setattr(csv_files, "MOST_BYTES", limit)
     df = read(save(tmp_path, CLEAN + '9,"two\nlines, ""quoted""",4\n'))
     assert rows_of(df) == [*ROWS, ("9", 'two\nlines, "quoted"', "4")]
 
@@ -91,7 +91,7 @@ def test_a_malformed_row_is_shown(read, tmp_path, row):
 
 
 def test_large_files_are_never_converted(read, tmp_path, monkeypatch):
-    monkeypatch.setattr(on_driver, "MOST_BYTES", 10)
+    monkeypatch.setattr(csv_files, "MOST_BYTES", 10)
     assert rows_of(read(save(tmp_path, CLEAN))) == ROWS
     with pytest.raises(InputError, match="converted on the driver"):
         read(save(tmp_path, CLEAN.encode("utf-16"), "wide.csv"))
@@ -109,12 +109,12 @@ def test_an_encoding_that_shows_only_past_the_head(read, tmp_path):
 
 @pytest.mark.parametrize("text", ["shop,units\nnorth,1\nnorth,2\n", "a,n\n" + "+AGE-~{,1\n" * 99])
 def test_ascii_is_read_by_spark_with_no_warning(read, tmp_path, monkeypatch, text):
-    monkeypatch.setattr(on_driver, "MOST_BYTES", 10)
+    monkeypatch.setattr(csv_files, "MOST_BYTES", 10)
     assert read(save(tmp_path, text)).count() == text.count("\n") - 1
 
 
 def test_a_head_that_ends_inside_a_character_is_utf8(read, tmp_path, monkeypatch):
-    monkeypatch.setattr(on_driver, "MOST_BYTES", 10)
+    monkeypatch.setattr(csv_files, "MOST_BYTES", 10)
     text = "n,a\n" + "1,x\n" * (HEAD_BYTES // 4 - 2) + "2,xé\n"
     assert rows_of(read(save(tmp_path, text), where="n = '2'")) == [("2", "xé")]
 
@@ -167,7 +167,7 @@ RATINGS = [(str(n), str(1_000 + n * 7), str(n % 5), "1700000000") for n in range
 @expects("taken for data")
 def test_colons_and_spaces_separate(read, tmp_path, monkeypatch, line, by_spark):
     if by_spark:
-        monkeypatch.setattr(on_driver, "MOST_BYTES", 10)
+        monkeypatch.setattr(csv_files, "MOST_BYTES", 10)
     path = save(tmp_path, "".join(line.format(*row) + "\n" for row in RATINGS), "ratings.dat")
     assert rows_of(read(path)) == sorted(RATINGS, key=repr)
     assert read(path, delimiter="::" if "::" in line else " ").columns == [

@@ -142,7 +142,7 @@ def test_spark_and_pandas_agree_bit_for_bit(rows, on_spark, label, options, tmp_
 
 def test_blocks_and_compaction_change_nothing(rows, monkeypatch):
     whole = [fit(rows, label).id for label in LABELS]
-    monkeypatch.setattr("gce_spark._frames.on_pandas._ROWS_AT_ONCE", 100)
+    monkeypatch.setattr("gce_spark._frames.in_memory._ROWS_AT_ONCE", 100)
     monkeypatch.setattr("gce_spark._features.statistics.kernel._BLOCK_ROWS", 200)
     monkeypatch.setattr("gce_spark._features.statistics.kernel._SLACK", 50)
     monkeypatch.setattr("gce_spark._features.statistics.block._DIRECT_CODES", 0)

@@ -6,8 +6,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from gce_spark._spark.runtime.fallback import UnsupportedError
-from gce_spark._spark.runtime.stores.settings import translate
+from gce_spark._spark.runtime.failures import UnsupportedError
+from gce_spark._spark.runtime.stores import translate
 from gce_spark._workers import stores
 from tests.support import save
 

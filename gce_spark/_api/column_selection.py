@@ -11,7 +11,7 @@ import pandas as pd
 
 from gce_spark._frames.frame import Frame
 from gce_spark._frames.rows import is_from
-from gce_spark._host.progress import say
+from gce_spark._host.messages import say
 from gce_spark._options.groups import Counting, Training
 from gce_spark._options.kinds import split
 from gce_spark._values import names

@@ -1,39 +1,48 @@
-"""read and count."""
+"""read and count: settle what is to be counted, count it, and warn about what was found."""
 
 from __future__ import annotations
 
+import math
 import os
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+import pyarrow.compute as pc
 from typing_extensions import Unpack
 
-from gce_spark._api.baskets import BASKET_OPTIONS, build_basket_spec, edges_of
-from gce_spark._api.column_selection import Columns, choose_columns
+from gce_spark._api.column_selection import FEWEST_ROWS_TO_JUDGE, ID_LIKE, Columns, choose_columns
 from gce_spark._api.counts import Counts
-from gce_spark._api.data_warnings import warn_about_counts
-from gce_spark._counts.info import CountsInfo
-from gce_spark._counts.record import CountsRecord, Guard
-from gce_spark._features.family import Request, check_counting, families
-from gce_spark._features.forms import settle_amounts
+from gce_spark._counts.baskets import BasketSpec
+from gce_spark._counts.fingerprints import fingerprint_values
+from gce_spark._counts.record import CountsInfo, CountsRecord, Guard, repeated_columns
+from gce_spark._features.family import LOOKALIKES, Request, check_counting, families
+from gce_spark._features.fitting import shared_families
+from gce_spark._features.forms import settle_amounts, settle_time
 from gce_spark._features.labels import task_of
 from gce_spark._frames.frame import AnyFrame, Frame, frame_of
-from gce_spark._host.extras import require
-from gce_spark._host.progress import say
+from gce_spark._host.environment import require
+from gce_spark._host.messages import say, warn
+from gce_spark._model.part import part_types
 from gce_spark._model.record import ModelRecord
-from gce_spark._model.registry import part_types
-from gce_spark._options.calls import ForCount, ForRead
-from gce_spark._options.documenting import lists_options
+from gce_spark._options.calls import ForCount, ForRead, lists_options, resolve_options
 from gce_spark._options.groups import Counting, Session
 from gce_spark._options.keywords import CountOptions, ReadOptions
-from gce_spark._options.resolving import resolve_options
 from gce_spark._values import names
+from gce_spark._values.cells import pandas_cells
+from gce_spark._values.keys import find_lookalikes
+from gce_spark._values.numbers import Edges, parsed_numbers, quantile_edges
 from gce_spark._values.row_ids import Numbering, TakeFingerprint
-from gce_spark.errors import InputError
+from gce_spark._values.times import time_form
+from gce_spark._values.vocabulary import Vocabulary
+from gce_spark._workers.latest import FindLatest
+from gce_spark.errors import InputError, SettingsError
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
+
+BASKET_OPTIONS = ("group_by", "max_group_size", "weight", "half_life", "time_column")
+_QUANTILE_ROWS = 200_000
 
 
 @lists_options(ForRead)
@@ -160,3 +169,145 @@ def announce_features(settings: Counting) -> None:
         say("Chose features: temporal, since there is a label and a time.")
     else:
         say("Chose features: statistics of the label, and affinity for any pairs that earn it.")
+
+
+def build_basket_spec(
+    frame: Frame, columns: Sequence[str], settings: Counting, like: ModelRecord | None = None
+) -> BasketSpec | None:
+    """None if plain rows are the unit."""
+    if settings.half_life and not settings.time_column:
+        raise SettingsError("half_life and time_column go together. Name each row's time.")
+    if settings.time_column and not settings.half_life:  # A config may hold it for evaluate.
+        if not settings.is_timed:
+            warn("Without half_life, time_column has no say in counting vectors.")
+        settings = settings.model_copy(update={"time_column": None})
+    arrays = frame.arrays(columns)
+    for family in families(settings.features):
+        if family.counts_plain_rows:
+            shared = ["group_by"] * settings.wants_vectors
+            refuse_beyond_rows(family.title.capitalize(), settings, arrays, but=shared)
+    if not (arrays or settings.group_by or settings.weight or settings.half_life):
+        if "max_group_size" in settings.model_fields_set:
+            raise SettingsError("max_group_size is for group_by and for arrays. Drop it.")
+        return None
+    weight, time = (
+        names.resolve([name], frame.columns)[0] if name else None
+        for name in (settings.weight, settings.time_column)
+    )
+    form = _time_form(frame, time, settings, like) if time else None
+    now = frame.run(FindLatest(time, form)).days if time else 0.0
+    if not math.isfinite(now):
+        raise InputError(
+            f"The time {time!r} must be finite, and not missing. Filter those rows out."
+        )
+    # A plain row is never cut short, however many columns it has.
+    most = settings.max_group_size if arrays or settings.group_by else max(2, len(columns))
+    group_by = tuple(names.resolve(settings.group_by, frame.columns))
+    return BasketSpec(group_by, most, weight, time, settings.half_life, now, form)
+
+
+def _time_form(frame: Frame, time: str, settings: Counting, like: ModelRecord | None) -> str | None:
+    """A model that recorded none took every number for a number."""
+    if like and "time_form" not in like.info:
+        return time_form([], time, settings.day_first)
+    form = settle_time(frame, time, settings.day_first, like.info["time_form"] if like else None)
+    return None if form == "number" else form
+
+
+def refuse_beyond_rows(
+    what: str, settings: Counting, arrays: Sequence[str], but: Sequence[str] = ()
+) -> None:
+    for name in ("group_by", "weight", "half_life"):
+        if getattr(settings, name) and name not in but:
+            meant = (f" Did you mean {own}?" for own, other in LOOKALIKES.items() if other == name)
+            raise SettingsError(
+                f"{what} cannot use {name}. Drop it, or fit vectors from counts.{next(meant, '')}"
+            )
+    if arrays:
+        raise SettingsError(
+            f"{what} cannot use the array column {arrays[0]!r}. Leave it out, or fit vectors."
+        )
+
+
+def edges_of(frame: Frame, settings: Counting) -> dict[str, Edges]:
+    """Quantiles are those of a sample, if the table is large."""
+    given = dict(
+        zip(names.resolve(settings.bins, frame.columns), settings.bins.values(), strict=True)
+    )
+    others = [*settings.fold_by, *settings.group_by, settings.weight, settings.time_column]
+    others += settings.aggregate
+    for name in given.keys() & set(names.resolve(filter(None, others), frame.columns)):
+        raise SettingsError(
+            f"Column {name!r} is binned, and has another role too. Bin a copy of it."
+        )
+    wanted = [name for name, bins in given.items() if isinstance(bins, int)]
+    drawn = frame.sample(wanted, _QUANTILE_ROWS, 0) if wanted else None
+    edges = {
+        name: quantile_edges(parsed_numbers(pandas_cells(drawn, [name])[0], name), bins)
+        if isinstance(bins, int)
+        else tuple(sorted(set(bins)))
+        for name, bins in given.items()
+    }
+    for name in wanted:
+        if not edges[name]:
+            warn(f"Column {name!r} has at most one number, so its rows all share a bin.")
+    return edges
+
+
+def warn_about_counts(counts: CountsRecord) -> None:
+    for vocabulary in counts.vocabularies:
+        name = vocabulary.name
+        if len(vocabulary) == 1 and vocabulary.has_missing:
+            warn(f"Column {name!r} is empty: every cell is missing. Later values will be unseen.")
+        elif _is_id_like(vocabulary):
+            warn(
+                f"Column {name!r} is id-like: nearly every row has a value of its own, and such "
+                "values teach little. Leave it out, or bucket them as rare with min_count 2."
+            )
+        elif alike := find_lookalikes(vocabulary.values):
+            warn(
+                f"Column {name!r} has values that differ only in case, spacing or a final period, "
+                f"such as {alike[0][:60]!r} and {alike[1][:60]!r}. Each gets its own vector."
+            )
+        elif pc.all(pc.match_substring_regex(vocabulary.values, r"^-?\d+\.0+$")).as_py():
+            warn(
+                f"Column {name!r} is text such as {vocabulary.values[0].as_py()!r}, which does not "
+                "match the same number without its point. Save it as integers."
+            )
+    for a, b in repeated_columns(counts):
+        warn(
+            f"Column {counts.columns[b]!r} merely repeats {counts.columns[a]!r}: their values "
+            "match one to one. Their pairs with each other are left out of the graph."
+        )
+    for family in families(counts.families):
+        family.warn_about(counts)
+    if counts.dropped_share:
+        warn(
+            f"Pruning to max_pairs kept {counts.pairs.size:,} pairs and dropped "
+            f"{counts.dropped_share:.1%} of the count. Raise max_pairs to keep more."
+        )
+
+
+def warn_of_duplicate_counts(parts: Sequence[CountsRecord]) -> None:
+    """Among counts that are about to be added up."""
+    if len(parts) < 2:
+        return
+    with_pairs, shared = all(part.has_pairs for part in parts), shared_families(parts)
+    fingerprints = {
+        (fingerprint_values(part, with_pairs=with_pairs), *(f.fingerprint(part) for f in shared))
+        for part in parts
+    }
+    if len(fingerprints) < len(parts):
+        warn("Two of the counts are identical. If one was named twice, its rows count double.")
+        return
+    for family in shared:
+        family.warn_of_overlap(parts)
+
+
+def _is_id_like(vocabulary: Vocabulary) -> bool:
+    kept = vocabulary.counts[: len(vocabulary.values)]
+    rare = int(vocabulary.counts[vocabulary.rare :].sum())
+    # No folded value is more frequent than the last that was kept.
+    folded = max(len(vocabulary.folded), rare / kept[-1] if len(kept) else rare)
+    filled = kept.sum() + rare
+    return bool(filled >= FEWEST_ROWS_TO_JUDGE and len(kept) + folded > ID_LIKE * filled)

@@ -10,7 +10,7 @@ import numpy as np
 
 from gce_spark._counts.record import CountsRecord
 from gce_spark._store import codecs, folders
-from gce_spark._store.stored import Stored
+from gce_spark._store.codecs import Stored
 from gce_spark._values import names
 from gce_spark._values.keys import key_of
 from gce_spark.errors import SettingsError
@@ -21,6 +21,8 @@ class Counts:
 
     Get one from `gce_spark.count` or `gce_spark.load`; the constructor is private.
     """
+
+    __module__ = "gce_spark"  # so that its pickles name no private path
 
     def __init__(self, record: CountsRecord) -> None:
         self._record = record

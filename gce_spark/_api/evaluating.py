@@ -8,11 +8,9 @@ from importlib.util import find_spec
 import pandas as pd
 from typing_extensions import Unpack
 
-from gce_spark._api.baskets import refuse_beyond_rows
 from gce_spark._api.column_selection import Columns, choose_columns, sample
-from gce_spark._api.counting import count_frame
-from gce_spark._api.training import fewest_columns
-from gce_spark._api.unused_options import warn_of_unused_evaluation_options
+from gce_spark._api.counting import count_frame, refuse_beyond_rows
+from gce_spark._api.training import fewest_columns, warn_of_unused_evaluation_options
 from gce_spark._evaluation.affinity import affinity_settings
 from gce_spark._evaluation.results import Evaluation
 from gce_spark._features.family import check_counting
@@ -20,16 +18,14 @@ from gce_spark._features.fitting import learn
 from gce_spark._features.forms import for_sampling, settle_time
 from gce_spark._features.labels import task_of
 from gce_spark._frames.frame import AnyFrame, Frame, frame_of
-from gce_spark._host.extras import require
-from gce_spark._host.progress import say, silence, stage
+from gce_spark._host.environment import require
+from gce_spark._host.messages import say, silence, stage
 from gce_spark._learn.labels import labelled_rows
 from gce_spark._learn.training import check_installed
 from gce_spark._learn.training_io import TrainingInput
 from gce_spark._model.record import ModelRecord
-from gce_spark._options.calls import ForEvaluate, ForFit
-from gce_spark._options.documenting import lists_options
+from gce_spark._options.calls import ForEvaluate, ForFit, build, lists_options, resolve_options
 from gce_spark._options.keywords import EvaluateOptions
-from gce_spark._options.resolving import build, resolve_options
 from gce_spark._values import names
 from gce_spark.errors import SettingsError
 

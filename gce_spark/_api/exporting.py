@@ -1,4 +1,4 @@
-"""export."""
+"""export and neighbors, which make tables of what a model knows."""
 
 from __future__ import annotations
 
@@ -7,19 +7,25 @@ from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING
 
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 from typing_extensions import Unpack
 
 from gce_spark._api.counting import any_session
-from gce_spark._api.loading import ModelLike, open_model
+from gce_spark._api.counts import Counts
+from gce_spark._api.loading import CountsLike, ModelLike, open_counts, open_model
+from gce_spark._counts.record import CountsRecord
+from gce_spark._host.messages import stage
 from gce_spark._inspect.joins import join_of
-from gce_spark._options.calls import ForExport
-from gce_spark._options.documenting import lists_options
+from gce_spark._inspect.neighbors import add_names, similar, together
+from gce_spark._inspect.reading_labels import Labels, read_labels
+from gce_spark._model.part import ExportShape
+from gce_spark._options.calls import ForExport, ForNeighbors, lists_options, resolve_options
 from gce_spark._options.groups import Exporting, Writing
-from gce_spark._options.keywords import ExportOptions
-from gce_spark._options.resolving import resolve_options
+from gce_spark._options.keywords import ExportOptions, NeighborsOptions
 from gce_spark._store import files
+from gce_spark._values import names
 from gce_spark.errors import SettingsError, StorageError
 
 if TYPE_CHECKING:
@@ -45,11 +51,12 @@ def export(
     with resolve_options(ForExport, options) as settings:
         record = open_model(model)
         identity = {"model_id": record.id, "space_id": record.space_id}
-        if not record.uses_pairs and (settings.unit or settings.typed or settings.with_ids):
+        shape = ExportShape(settings.unit, settings.typed, settings.with_ids)
+        if any(shape) and not record.uses_pairs:
             raise SettingsError(
                 "unit, typed and with_ids are for vectors, and this model has none."
             )
-        rows = [table for part in record.parts.values() for table in part.export(record, settings)]
+        rows = [table for part in record.parts.values() for table in part.export(record, shape)]
         table = pa.concat_tables(rows, promote_options="default")
         write_table(table, output, spark, settings, identity)
         return join_of(record, settings.dialect, flat=settings.flat)
@@ -95,12 +102,12 @@ def _to_delta(
     note: dict[str, str],
 ) -> None:
     from gce_spark._spark.addresses import output_address
-    from gce_spark._spark.delta import checks, commit_retry
+    from gce_spark._spark.delta import checks, commit
     from gce_spark._spark.delta.plan import plan_write
-    from gce_spark._spark.runtime import failures, transfer
+    from gce_spark._spark.runtime import failures, shipping
 
     with failures.explain_errors(f"Writing {output}"):
-        df = transfer.to_spark(spark, table)
+        df = shipping.to_spark(spark, table)
         plan = plan_write(
             df,
             output_address(spark, output),
@@ -109,7 +116,7 @@ def _to_delta(
         checks.check_schema(plan, df.schema)
         if plan.table and settings.mode == "error":
             raise _exists(output)
-        commit_retry.commit_with_retries(df, plan, note)
+        commit.commit_with_retries(df, plan, note)
 
 
 def _is_like(table: pa.Table, file: pa.NativeFile) -> bool:
@@ -121,3 +128,45 @@ def _is_like(table: pa.Table, file: pa.NativeFile) -> bool:
 
 def _exists(output: str | os.PathLike[str]) -> StorageError:
     return StorageError(f"{output} exists. Replace it with --mode overwrite, or choose another.")
+
+
+@lists_options(ForNeighbors)
+def neighbors(
+    model: ModelLike | CountsLike,
+    column: str,
+    *,
+    output: str | os.PathLike[str] | None = None,
+    labels: Labels | None = None,
+    spark: SparkSession | None = None,
+    **options: Unpack[NeighborsOptions],
+) -> pd.DataFrame:
+    """Every value's k neighbours in its own column: value, rank (from 1), neighbor, score.
+
+    Relation "similar" takes a Model, and scores by cosine. "together" takes Counts made with
+    `group_by` or of an array, adds the columns count, confidence and lift, and scores by the one
+    in `rank_by`. `labels` names the values, as for `inspect`, in the columns value_label and
+    neighbor_label. `output` is a Delta or Parquet table to write.
+
+    Example:
+        gce.neighbors(model, "sku", k=5, min_count=20)
+        gce.neighbors(counts, "sku", rank_by="confidence", labels={"sku": {1042: "whole milk"}})
+    """
+    if isinstance(model, Counts) and not options.get("relation"):
+        options["relation"] = "together"
+    with resolve_options(ForNeighbors, options) as settings:
+        idle = ["min_together", "rank_by"] if settings.relation == "similar" else ["search"]
+        for name in settings.model_fields_set & {*idle, *(() if output else ("mode", "format"))}:
+            raise SettingsError(f"{name} has no say in this call. Drop it.")
+        opener = open_model if settings.relation == "similar" else open_counts
+        record = opener(model)  # type: ignore[arg-type]
+        value_names = read_labels(labels, record.vocabularies, column)
+        with stage("Finding neighbours") as update:
+            if isinstance(record, CountsRecord):
+                table = together(record, column, settings)
+            else:
+                table = similar(record, column, settings, update)
+        if labels is not None:
+            table = add_names(table, names.resolve([column], record.columns)[0], value_names)
+        if output is not None:
+            write_table(table, output, spark, settings, {"model_id": record.id})
+        return table.to_pandas()

@@ -1,4 +1,4 @@
-"""diff and inspect: what can be told of models, and of the tables that they wrote."""
+"""diff, inspect, history and rollback: models, their versions, and the tables that they wrote."""
 
 from __future__ import annotations
 
@@ -13,17 +13,15 @@ from typing_extensions import Unpack
 from gce_spark._api.counting import any_session
 from gce_spark._api.loading import ModelLike, open_model
 from gce_spark._api.model import Model
-from gce_spark._host.messages import printable, warn
+from gce_spark._host.messages import printable, say, warn
 from gce_spark._inspect.diff import differences
 from gce_spark._inspect.page import render
 from gce_spark._inspect.reading_labels import Labels, read_labels
 from gce_spark._inspect.text import describe, describe_writes
-from gce_spark._options.calls import ForDiff
-from gce_spark._options.documenting import lists_options
+from gce_spark._options.calls import ForDiff, lists_options, resolve_options
 from gce_spark._options.groups import Output
 from gce_spark._options.keywords import DiffOptions, Quiet
-from gce_spark._options.resolving import resolve_options
-from gce_spark._store import files
+from gce_spark._store import files, folders
 from gce_spark._store.manifests import MANIFEST
 from gce_spark.errors import SettingsError
 
@@ -114,3 +112,25 @@ def write_page(path: str | os.PathLike[str], page: str) -> None:
 
     files.check_file(path, "a page", is_page)
     files.write_file(path, page.encode())
+
+
+def history(path: str | os.PathLike[str], **options: Unpack[Quiet]) -> pd.DataFrame:
+    """The versions in a model's folder, oldest first: id, parent, created, current, space_id."""
+    with resolve_options(Output, options):
+        return pd.DataFrame(
+            {
+                "id": manifest["id"],
+                "parent": manifest.get("parent"),
+                "created": pd.Timestamp(manifest["created"]),
+                "current": is_current,
+                "space_id": manifest.get("space_id"),
+            }
+            for manifest, is_current in folders.versions(path)
+        )
+
+
+def rollback(path: str | os.PathLike[str], version: str, **options: Unpack[Quiet]) -> None:
+    """Make an earlier version the folder's current one. The later ones stay in its history."""
+    with resolve_options(Output, options):
+        folders.roll_back(path, version)
+        say(f"{os.fspath(path)} now opens as {version}.")

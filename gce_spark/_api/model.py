@@ -16,11 +16,10 @@ from gce_spark._frames.rows import Rows, column_of, encode_rows
 from gce_spark._inspect.reading_labels import Labels, read_labels
 from gce_spark._inspect.text import overview
 from gce_spark._model.block import Matrix, unit_rows
-from gce_spark._model.packing import unpack
-from gce_spark._model.record import ModelRecord
-from gce_spark._model.selection import select_columns
+from gce_spark._model.layouts import unpack
+from gce_spark._model.record import ModelRecord, select_columns
 from gce_spark._store import codecs, folders
-from gce_spark._store.stored import Stored
+from gce_spark._store.codecs import Stored
 from gce_spark._values.keys import as_list, key_of
 from gce_spark.errors import InputError, SettingsError
 
@@ -30,6 +29,8 @@ class Model:
 
     Get one from `gce_spark.fit`, `train`, `extend` or `load`; the constructor is private.
     """
+
+    __module__ = "gce_spark"  # so that its pickles name no private path
 
     def __init__(self, record: ModelRecord) -> None:
         self._record = record

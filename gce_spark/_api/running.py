@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 from typing_extensions import Unpack
@@ -13,18 +13,16 @@ from gce_spark._api.column_selection import Columns, named_columns
 from gce_spark._api.encoding import prepare_write, takes_events, write_prepared
 from gce_spark._api.loading import ModelLike, as_model, open_model
 from gce_spark._api.model import Model
-from gce_spark._api.saving import check_model_folder, check_outside_table
 from gce_spark._api.training import check_fit, fit_model
 from gce_spark._frames.frame import AnyFrame
-from gce_spark._host.messages import warn
-from gce_spark._host.progress import say
+from gce_spark._host.messages import say, warn
 from gce_spark._model.record import SHORT_ID
-from gce_spark._options.calls import ForRun, ForWrite
-from gce_spark._options.documenting import lists_options
+from gce_spark._options.calls import ForRun, ForWrite, lists_options, resolve_options
+from gce_spark._options.groups import Training
 from gce_spark._options.keywords import RunOptions
-from gce_spark._options.resolving import resolve_options
 from gce_spark._spark.delta.report import WriteReport
 from gce_spark._store import codecs, folders
+from gce_spark._store.paths import local_path, qualify
 from gce_spark.errors import (
     DataCheckError,
     GceError,
@@ -36,6 +34,9 @@ from gce_spark.errors import (
 
 if TYPE_CHECKING:
     from gce_spark._spark.delta.writing import Write
+
+# Settings that bear on where and how fast a model is trained, and not on which.
+_INCIDENTAL = {"device", "memory_limit"}
 
 
 @lists_options(ForRun)
@@ -145,3 +146,30 @@ def _overtaken(folder: str, model_id: str) -> str:
         f"Another model has been saved in {folder} since, and stays current. To go on with the "
         f"table's, run `gce-spark rollback {folder} {model_id[:SHORT_ID]}`, and extend that."
     )
+
+
+def check_model_folder(
+    folder: str, settings: Training, columns: Sequence[str] | None, *, overwrite: bool
+) -> None:
+    """The same model may be saved again, as a retry does. Other settings cannot give that."""
+    there = folders.check_target(folder, "model", overwrite=overwrite)
+    if there is None or overwrite:
+        return
+    stored, stored_columns = there["info"]["settings"], list(map(str.lower, there["columns"]))
+    wanted = {key: value for key, value in settings.of(Training).items() if key not in _INCIDENTAL}
+    wanted["normalization"] = settings.normalization_for(stored)
+    if (
+        there["parent"]
+        or any(stored.get(key, value) != value for key, value in wanted.items())
+        or list(map(str.lower, columns or stored_columns)) != stored_columns
+    ):
+        raise folders.occupied_error(folder, "model")
+
+
+def check_outside_table(folder: str, output: str) -> None:
+    paths = local_path(folder) or qualify(folder), qualify(output)
+    inner, outer = (os.path.join(local_path(path) or path, "") for path in paths)
+    if inner.startswith(outer):
+        raise SettingsError(
+            "The model is inside the output, where VACUUM would delete it. Move it."
+        )

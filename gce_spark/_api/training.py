@@ -8,33 +8,39 @@ from typing import Any
 
 from typing_extensions import Unpack
 
-from gce_spark._api.baskets import refuse_beyond_rows
 from gce_spark._api.column_selection import Columns, choose_columns, sample
-from gce_spark._api.counting import announce_features, count_frame, number_rows
-from gce_spark._api.data_warnings import warn_about_counts, warn_of_twins
+from gce_spark._api.counting import (
+    announce_features,
+    count_frame,
+    number_rows,
+    refuse_beyond_rows,
+    warn_about_counts,
+    warn_of_duplicate_counts,
+)
 from gce_spark._api.loading import CountsLike, ModelLike, open_counts, open_model
 from gce_spark._api.model import Model
-from gce_spark._api.unused_options import warn_of_unused_options
-from gce_spark._counts.info import CountsInfo
-from gce_spark._counts.record import CountsRecord
+from gce_spark._counts.record import CountsInfo, CountsRecord
 from gce_spark._features.family import check_counting, families
-from gce_spark._features.fitting import learn
+from gce_spark._features.fitting import add_counts, learn
 from gce_spark._features.forms import for_sampling
 from gce_spark._features.labels import task_of
-from gce_spark._features.merging import add_counts
 from gce_spark._features.vectors.family import start_from
 from gce_spark._frames.frame import AnyFrame, Frame, frame_of
-from gce_spark._host.messages import warn
-from gce_spark._host.progress import stage
+from gce_spark._host.messages import stage, warn
 from gce_spark._learn.labels import labelled_rows
 from gce_spark._learn.memory import check_memory
 from gce_spark._learn.training import check_installed
 from gce_spark._learn.training_io import TrainingInput
-from gce_spark._options.calls import ForFit, ForTrain
-from gce_spark._options.documenting import lists_options
-from gce_spark._options.groups import FeatureOptions, FrequencyLimits
+from gce_spark._options.calls import (
+    ForEvaluate,
+    ForFit,
+    ForTrain,
+    build,
+    lists_options,
+    resolve_options,
+)
+from gce_spark._options.groups import FeatureOptions, FrequencyLimits, Training
 from gce_spark._options.keywords import FitOptions, TrainOptions
-from gce_spark._options.resolving import build, resolve_options
 from gce_spark._values.cells import pandas_cells
 from gce_spark._values.hashing import folds_of, row_hashes
 from gce_spark._values.row_ids import ROW_ID
@@ -183,7 +189,7 @@ def _sum_parts(parts: list[CountsRecord], settings: ForTrain) -> CountsRecord:
         raise SettingsError("There are no counts to train on. Name at least one folder.")
     if len(parts) == 1 and not folding and not max_cells:
         return parts[0]
-    warn_of_twins(parts)
+    warn_of_duplicate_counts(parts)
     lossy = sum(map(_is_lossy, parts))
     if lossy and len(parts) > 1:
         warn(
@@ -205,3 +211,37 @@ def _sum_parts(parts: list[CountsRecord], settings: ForTrain) -> CountsRecord:
 def _is_lossy(counts: CountsRecord) -> bool:
     pruned = counts.dropped_share > 0 or any(own.is_pruned for own in counts.aggregates.values())
     return pruned or any(vocabulary.has_rare for vocabulary in counts.vocabularies)
+
+
+def warn_of_unused_options(settings: ForFit) -> None:
+    if settings.numeric and not (settings.entry.supervised and settings.wants_vectors):
+        warn(
+            f"Only method entity learns from numeric columns, so {', '.join(settings.numeric)} "
+            "will just be left out. To embed numbers, name them in --bins."
+        )
+    fits = [settings] if settings.trains_vectors else []
+    _warn_of_others(
+        settings, fits, _taken_by(fits) | ({"seed"} if "affinity" in settings.features else set())
+    )
+
+
+def warn_of_unused_evaluation_options(settings: ForEvaluate, fits: Sequence[ForFit]) -> None:
+    """It samples and folds the rows for any method, and makes no estimate of memory."""
+    _warn_of_others(settings, fits, (_taken_by(fits) | {"sample_rows", "seed"}) - {"memory_limit"})
+
+
+def _taken_by(fits: Sequence[Training]) -> set[str]:
+    return {key for fit in fits for key in fit.options_in_use}
+
+
+def _warn_of_others(settings: Training, fits: Sequence[Training], taken: set[str]) -> None:
+    """A default is no request: the adapters pass theirs on."""
+    defaults = Training().of(Training)
+    changed = [key for key, value in settings.of(Training).items() if value != defaults[key]]
+    if idle := ", ".join(key for key in changed if key not in taken):
+        methods = " or ".join(dict.fromkeys(fit.method for fit in fits))
+        warn(
+            f"With method {methods} as it is set, these change nothing: {idle}."
+            if fits
+            else f"Only vectors are trained, so without them these change nothing: {idle}."
+        )

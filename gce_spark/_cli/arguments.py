@@ -14,7 +14,7 @@ from pydantic import BeforeValidator
 from pydantic.fields import FieldInfo
 
 from gce_spark import __version__
-from gce_spark._options.documenting import choices_of, describe_option
+from gce_spark._options.calls import advice, build, choices_of, describe_option, flag, option_names
 from gce_spark._options.groups import (
     FeatureOptions,
     FrequencyLimits,
@@ -27,7 +27,6 @@ from gce_spark._options.groups import (
     option,
 )
 from gce_spark._options.kinds import Names, Path, split
-from gce_spark._options.resolving import advice, build, flag, option_names
 from gce_spark._store import files
 from gce_spark._store.paths import local_path
 from gce_spark._values import names
@@ -47,7 +46,7 @@ def _files_by_column(value: Any) -> Any:
     return value if files.exists(value) else dict(item.partition("=")[::2] for item in split(value))
 
 
-class Job(Saving):
+class Arguments(Saving):
     """What the Python functions take as positional arguments, and what only commands have."""
 
     input: Path | None = option(None, "Delta path, catalog table, file, folder or glob to read")
@@ -156,7 +155,7 @@ def check(name: str, command: Command, options: Mapping[str, Any]) -> None:
         ):
             shown = key.upper() if key in command.positional else flag(key)
             raise SettingsError(f"{name} needs {shown}, or the key {key!r} in --config.")
-    build(Job, options)
+    build(Arguments, options)
     for group in command.groups:
         build(group, options)
     for key in ("model", "counts", "html"):
@@ -202,9 +201,11 @@ def _parser(commands: Mapping[str, Command]) -> argparse.ArgumentParser:
         summary = command.run.__doc__
         sub = choices.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         for key in command.positional:
-            sub.add_argument(key, nargs="?", metavar=key.upper(), help=_help(Job.model_fields[key]))
+            sub.add_argument(
+                key, nargs="?", metavar=key.upper(), help=_help(Arguments.model_fields[key])
+            )
         for key in (*command.required, *command.optional):
-            _add(sub, key, Job.model_fields[key])
+            _add(sub, key, Arguments.model_fields[key])
         sub.add_argument("--config", metavar="FILE", help="YAML file of options; flags win")
         groups: list[type[OptionGroup]] = [*command.groups, Common]
         added = {

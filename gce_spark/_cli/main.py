@@ -17,13 +17,11 @@ from typing import Any
 
 from gce_spark import __version__
 from gce_spark._cli import arguments
-from gce_spark._cli.context import Run
-from gce_spark._cli.registry import COMMANDS
-from gce_spark._cli.summary import summary
-from gce_spark._host.messages import printable, warn
-from gce_spark._host.progress import noting, silence
+from gce_spark._cli.commands import COMMANDS
+from gce_spark._cli.context import Run, summary
+from gce_spark._host.messages import noting, printable, silence, warn
+from gce_spark._options.calls import build, flag
 from gce_spark._options.groups import Session
-from gce_spark._options.resolving import build, flag
 from gce_spark._store import files
 from gce_spark._store.paths import is_scratch
 from gce_spark.errors import GceError, GceWarning

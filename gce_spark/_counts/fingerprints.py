@@ -13,8 +13,7 @@ import numpy as np
 
 from gce_spark._counts.record import CountsRecord
 from gce_spark._values.hashing import Hashes, key_hashes, mix_hashes
-from gce_spark._values.keys import as_list
-from gce_spark._values.spelling import usual_spellings
+from gce_spark._values.keys import as_list, usual_spellings
 from gce_spark._values.vocabulary import Vocabulary
 
 _DIGITS, _MODULUS = 16, 2**64
@@ -44,7 +43,7 @@ def is_total(fingerprint: str, earlier: Sequence[str]) -> bool:
 
 
 def _numbers(fingerprints: Iterable[str]) -> list[int]:
-    """Release 0.1.0 kept hashes of other lengths in the same lists."""
+    """Format 1 kept hashes of other lengths in the same lists."""
     return [int(text, 16) for text in fingerprints if len(text) == _DIGITS]
 
 

@@ -15,8 +15,7 @@ from gce_spark._counts.baskets import (
     unit_numbers,
     weights_of,
 )
-from gce_spark._counts.pair_kernel import BLOCK_CELLS, count_pairs
-from gce_spark._counts.pairs import Pairs, sum_and_prune
+from gce_spark._counts.pairs import BLOCK_CELLS, Pairs, count_pairs, sum_and_prune
 from gce_spark._counts.record import Counted, no_rows
 from gce_spark._values.cells import Cells
 from gce_spark._values.vocabulary import Limits, Vocabulary, check_size, offsets_of, vocabulary_of

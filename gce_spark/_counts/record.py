@@ -5,21 +5,110 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, NamedTuple, Protocol
+from itertools import combinations
+from typing import Any, NamedTuple, Protocol, TypedDict
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
 from gce_spark._counts.baskets import BasketSpec, Totals
-from gce_spark._counts.info import CountsInfo
 from gce_spark._counts.pairs import Pairs
-from gce_spark._values.digest import content_id
-from gce_spark._values.vocabulary import Columnar, Vocabulary
+from gce_spark._values.vocabulary import Columnar, Vocabulary, content_id
 from gce_spark.errors import DataCheckError, InputError
+
+Source = Any  # what `read` opened, or a list of those, or None
 
 # Called with the vocabularies and the expected number of pairs, before those are collected.
 Guard = Callable[[Sequence[Vocabulary], int], None]
+
+_FEWEST_VALUES = 5
+_EXCEPTIONS = 0.02  # the share of values that may have a second partner
+
+
+# What counts and models record of how they were made. Manifests store it under "info".
+
+
+class CountsInfo(TypedDict, total=False):
+    settings: dict[str, Any]
+    source: Source
+    types: dict[str, str]  # of the columns, as Spark SQL names them
+    zones: dict[str, str]  # for columns of instants, the zone that users see them in
+    decimals: dict[str, str]  # the mark of each column of written amounts, by its lower-case name
+    time_form: str | None  # of the time that `half_life` goes by
+
+
+class CrossSize(TypedDict):
+    columns: list[str]
+    cells: int
+
+
+class CrossInfo(CrossSize):
+    smoothing: list[float]
+    signal: float
+
+
+class StatisticsInfo(TypedDict):
+    label: str
+    classes: list[str] | None
+    fold_by: list[str]
+    mean: list[float]
+    floor: int
+    groups: list[CrossInfo]
+    sources: list[Source]
+
+
+class TemporalInfo(TypedDict):
+    time_column: str
+    period: str | None  # None if the times are numbers
+    time_zone: str
+    half_lives: list[float]
+    delay: int
+    open_periods: int
+    label: str | None
+    classes: list[str] | None
+    aggregate: list[str]
+    means: list[float]  # of the fit: those of the label, and then of each aggregate
+    first: str  # counted period
+    last: str
+    dropped_share: float
+    groups: list[CrossSize]
+
+
+class PairGain(TypedDict):
+    columns: list[str]
+    gain: float
+
+
+class AffinityInfo(TypedDict):
+    label: str
+    classes: list[str] | None
+    fold_by: list[str]
+    pairs: list[PairGain]
+    sources: list[Source]
+
+
+class ExtensionInfo(TypedDict):
+    source: Source
+    rows: int
+    anchor: float
+    added: dict[str, int]
+
+
+class ModelInfo(CountsInfo, total=False):
+    rows: int  # of the fit
+    pairs: int
+    dropped_share: float
+    training: dict[str, Any]  # as the method records it
+    statistics: StatisticsInfo
+    temporal: TemporalInfo
+    affinity: AffinityInfo
+    extension: ExtensionInfo  # the latest
+    selected_from: str  # the id of the whole model
+    # Fingerprints: of the fit's values, of each extension's, and of all the labels.
+    fitted: list[str]
+    counted: list[str]
+    absorbed: list[str]
 
 
 class Counted(NamedTuple):
@@ -113,3 +202,29 @@ def changed_between_passes() -> DataCheckError:
 
 def no_rows() -> InputError:
     return InputError("The input has no rows. Check the path and the filter (--where).")
+
+
+def column_of_nodes(counts: CountsRecord) -> NDArray[np.int32]:
+    return np.repeat(np.arange(len(counts.columns), dtype=np.int32), np.diff(counts.offsets))
+
+
+def repeated_columns(counts: CountsRecord) -> list[tuple[int, int]]:
+    """Pairs of columns whose values match one to one. None if there is no other column."""
+    sizes, found = np.diff(counts.offsets), []
+    if (
+        len(sizes) < 3
+        or not counts.has_pairs
+        or (counts.basket_spec and counts.basket_spec.group_by)
+    ):
+        return []
+    for a, b in combinations(range(len(sizes)), 2):
+        fewer, more = sorted((sizes[a], sizes[b]))
+        if fewer >= _FEWEST_VALUES and more <= (most := fewer * (1 + _EXCEPTIONS)):
+            # Each node's pairs with the other column lie side by side.
+            nodes = np.arange(counts.offsets[a], counts.offsets[a + 1]) << 32
+            low, high = (
+                counts.pairs.codes.searchsorted(nodes | end) for end in counts.offsets[b : b + 2]
+            )
+            if more <= (high - low).sum() <= most:
+                found.append((a, b))
+    return found

@@ -5,7 +5,7 @@ from __future__ import annotations
 import shlex
 
 from gce_spark._options.calls import ForEvaluate, ForFit
-from gce_spark._options.methods import METHODS
+from gce_spark._options.kinds import METHODS
 
 
 def affinity_settings(settings: ForEvaluate) -> ForFit | None:

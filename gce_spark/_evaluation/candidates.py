@@ -6,8 +6,8 @@ import shlex
 import sys
 import time
 import warnings
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -21,19 +21,21 @@ from sklearn.preprocessing import TargetEncoder
 from gce_spark._counts.in_memory import count_cells
 from gce_spark._counts.record import CountsRecord
 from gce_spark._evaluation.affinity import affinity_settings, pair_flags
-from gce_spark._evaluation.refreshed import backfill_rows, refresh_statistics
 from gce_spark._features.affinity.part import NO_PAIR
 from gce_spark._features.fitting import learn
-from gce_spark._host.extras import version_of
+from gce_spark._features.temporal.events import Events, combination_hashes, read_events, timeline_of
+from gce_spark._features.temporal.spec import TemporalSpec
+from gce_spark._features.temporal.timeline import Timeline
+from gce_spark._host.environment import version_of
 from gce_spark._learn.labels import Labels
-from gce_spark._learn.outputs import width_of
-from gce_spark._learn.training_io import TrainingInput, nodes_of
+from gce_spark._learn.training_io import TrainingInput, nodes_of, width_of
+from gce_spark._model.block import Matrix
 from gce_spark._model.record import ModelRecord
-from gce_spark._options.calls import ForEvaluate, ForFit
+from gce_spark._options.calls import ForEvaluate, ForFit, flag
 from gce_spark._options.groups import TemporalOptions
-from gce_spark._options.resolving import flag
-from gce_spark._values.cells import pandas_cells
-from gce_spark._values.hashing import folds_of, mix_hashes
+from gce_spark._values import names
+from gce_spark._values.cells import pandas_cells, raw_cells
+from gce_spark._values.hashing import Hashes, folds_of, mix_hashes
 from gce_spark._values.keys import as_list
 from gce_spark._values.vocabulary import Limits, Vocabulary, offsets_of, vocabulary_of
 
@@ -281,3 +283,45 @@ def _target(fold: Fold) -> Features:
 def _native(fold: Fold) -> Features:
     """Node numbers, which LightGBM is told are categories."""
     return fold.gather([np.append(np.arange(len(v)), np.nan)[:, None] for v in fold.vocabularies])
+
+
+def backfill_rows(spec: TemporalSpec, rows: pd.DataFrame) -> Matrix:
+    """Each row's temporal features, from the rows before it."""
+    events = _read(spec, rows)
+    return np.hstack(
+        [own.features(hashes, events.periods) for own, hashes in _timelines(spec, events)]
+    )
+
+
+def refresh_statistics(
+    model: ModelRecord, spec: TemporalSpec, rows: pd.DataFrame, start: int
+) -> Matrix:
+    """The statistics of the rows from `start` on, from all the periods that each may see.
+
+    The mean and the smoothing stay those of the model.
+    """
+    info, crosses = model.info["statistics"], model.parts["statistics"].aggregate.target_spec.groups
+    spec, found = replace(spec, crosses=crosses), []
+    events, mean = _read(spec, rows), np.array(info["mean"])
+    for (timeline, hashes), cross in zip(_timelines(spec, events), info["groups"], strict=True):
+        sums = timeline.visible(hashes[start:], events.periods[start:])[0][:, 0].T
+        (n, s), smoothing = spec.split_label(sums), np.array(cross["smoothing"])
+        rates = (s.T + smoothing * mean) / (n[:, None] + smoothing)
+        found += [
+            rates if spec.classes is None else np.log(rates / (1 - rates)),
+            np.log1p(sums[:1].T),
+        ]
+    return np.hstack(found, dtype=np.float32)
+
+
+def _read(spec: TemporalSpec, rows: pd.DataFrame) -> Events:
+    columns = enumerate(names.resolve(spec.event_columns, list(rows.columns)))
+    cells = [
+        raw_cells(rows[c], c) if at in spec.raw else pandas_cells(rows, [c])[0] for at, c in columns
+    ]
+    return read_events(spec, cells, knows_all_classes=False)
+
+
+def _timelines(spec: TemporalSpec, events: Events) -> Iterator[tuple[Timeline, Hashes]]:
+    for cross in spec.crosses[1:]:
+        yield timeline_of(spec, events, cross), combination_hashes(events.values, cross)

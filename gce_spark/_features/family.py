@@ -2,8 +2,8 @@
 
     aggregate ──▶ merge ──▶ finalize ──▶ extend, check_drift, render
 
-The rest of the program loops over `_model/registry.py`. What a fitted family does by itself, such
-as `select`, `export` and storage, is in its `Part`.
+The rest of the program loops over `FAMILIES`. What a fitted family does by itself, such as
+`select`, `export` and storage, is in its `Part`.
 """
 
 from __future__ import annotations
@@ -17,12 +17,11 @@ from typing import Any, ClassVar, NamedTuple
 from gce_spark._counts.baskets import BasketSpec
 from gce_spark._counts.pairs import NO_PAIRS, Pairs
 from gce_spark._counts.record import Aggregate, CountsRecord, Guard
-from gce_spark._features.growth import Tally
-from gce_spark._features.value_table import ValueTable
+from gce_spark._features.growth import ColumnGrowth
 from gce_spark._frames.frame import Frame
 from gce_spark._learn.training_io import TrainingInput
+from gce_spark._model.part import FAMILIES
 from gce_spark._model.record import ModelRecord
-from gce_spark._model.registry import FAMILIES
 from gce_spark._options.calls import ForExtend
 from gce_spark._options.groups import Counting, Drifting
 from gce_spark._values.row_ids import ROW_ID, Numbering
@@ -34,6 +33,8 @@ REMEMBERED_STEPS = 1_000
 LOOKALIKES = {"half_lives": "half_life", "groups": "group_by"}  # and the option that vectors have
 
 NewRows = CountsRecord | Frame
+
+LISTED = 8
 
 
 @dataclass(frozen=True)
@@ -68,13 +69,13 @@ class Extension:
     counts: CountsRecord  # of its columns, in order, and with no value bucketed as rare
     batches: Sequence[CountsRecord]  # that those are the sum of
     settings: ForExtend
-    tallies: Sequence[Tally]
+    growths: Sequence[ColumnGrowth]
     may_overlap: bool  # the rows that the base has counted
     is_new: bool  # whether their values are added to the base's counts
 
     @property
-    def ripe(self) -> list[Ints]:
-        return [tally.ripe(self.settings.limits.min_count) for tally in self.tallies]
+    def frequent(self) -> list[Ints]:
+        return [growth.frequent(self.settings.limits.min_count) for growth in self.growths]
 
 
 class Update(NamedTuple):
@@ -82,8 +83,8 @@ class Update(NamedTuple):
 
     apply: Callable[[ModelRecord], ModelRecord]  # adds it to a model of the grown vocabularies
     changes: bool  # even if no value is added or counted
-    fresh: Sequence[Ints] | None = None  # the values that may have a node, if not all the ripe
-    edges: Sequence[Pairs] | None = None  # what each column's values have met, for its backlog
+    fresh: Sequence[Ints] | None = None  # the values to get a node, if not all the frequent ones
+    edges: Sequence[Pairs] | None = None  # what each column's pending values have met
 
 
 class Finding(NamedTuple):
@@ -217,3 +218,18 @@ def values_alone(vocabularies: Sequence[Vocabulary], rows: int) -> CountsRecord:
 
 def has_column(frame: Frame, name: str) -> bool:
     return name.lower() in map(str.lower, frame.columns)
+
+
+class ValueRef(NamedTuple):
+    """The page gives it its name."""
+
+    vocabulary: Vocabulary
+    node: int
+
+
+class ValueTable(NamedTuple):
+    column: int
+    title: str
+    headings: Sequence[str]
+    rows: Sequence[Sequence[ValueRef | str]]
+    note: str = ""

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any, TypeVar
 
 from gce_spark._frames.frame import Frame
-from gce_spark._host.progress import say
+from gce_spark._host.messages import say
 from gce_spark._model.record import ModelRecord
 from gce_spark._options.groups import Counting
 from gce_spark._values import names

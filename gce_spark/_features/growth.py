@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gce_spark._counts.pairs import Pairs, concatenate, strongest, sum_pairs
-from gce_spark._model.backlog import NO_BACKLOG, Backlog
+from gce_spark._model.record import NOTHING_PENDING, Pending
 from gce_spark._values.keys import as_list
 from gce_spark._values.vocabulary import REMEMBERED, Ints, Vocabulary
 
@@ -19,14 +19,14 @@ _EDGES_EACH = 256
 
 
 @dataclass(frozen=True)
-class Tally:
+class ColumnGrowth:
     """One column of the new rows, beside the model's."""
 
     old: Vocabulary
     seen: Vocabulary
-    backlog: Backlog
+    pending: Pending
     known: Ints  # for each node that was seen, the model's node of its own, or -1
-    waited: Ints  # for each value that was seen, its place in the backlog, or -1
+    pending_at: Ints  # for each value that was seen, its place in the pending values, or -1
     earlier: Ints  # and its count there
     adds: bool  # False if these rows have been counted before
 
@@ -35,15 +35,15 @@ class Tally:
         now = self.seen.counts[: len(self.earlier)]
         return now + self.earlier if self.adds else np.maximum(now, self.earlier)
 
-    def ripe(self, min_count: int) -> Ints:
+    def frequent(self, min_count: int) -> Ints:
         """The values that have no vector, and have now been seen often enough."""
-        return np.flatnonzero((self.known[: len(self.waited)] < 0) & (self.totals >= min_count))
+        return np.flatnonzero((self.known[: len(self.pending_at)] < 0) & (self.totals >= min_count))
 
     def earlier_edges(self) -> Pairs:
-        """From the values that were seen to the nodes that they met while they waited."""
-        again, edges = np.flatnonzero(self.waited >= 0), self.backlog.edges
-        place = np.full(len(self.backlog.values), -1)
-        place[self.waited[again]] = again
+        """From the values that were seen to the nodes that they met while they were pending."""
+        again, edges = np.flatnonzero(self.pending_at >= 0), self.pending.edges
+        place = np.full(len(self.pending.values), -1)
+        place[self.pending_at[again]] = again
         return _from(place, edges)
 
     def grown(self, fresh: Ints) -> Vocabulary:
@@ -59,37 +59,41 @@ class Tally:
         current = replace(old, counts=counts[:-1])
         return current.with_values(self.seen.values.take(fresh), self.totals[fresh])
 
-    def waiting(self, fresh: Ints, edges: Pairs) -> Backlog:
-        """The backlog after these rows. `edges` start at the nodes that were seen."""
-        is_left = self.known[: len(self.waited)] < 0
+    def still_pending(self, fresh: Ints, edges: Pairs) -> Pending:
+        """The pending values after these rows. `edges` start at the nodes that were seen."""
+        is_left = self.known[: len(self.pending_at)] < 0
         is_left[fresh] = False
         new = np.flatnonzero(is_left & self.adds)
-        gone = self.waited[np.append(new, fresh)]
-        old = np.setdiff1d(np.arange(len(self.backlog.values)), gone)
+        gone = self.pending_at[np.append(new, fresh)]
+        old = np.setdiff1d(np.arange(len(self.pending.values)), gone)
         new, old = new[:REMEMBERED], old[: max(0, REMEMBERED - len(new))]
-        from_seen, from_old = np.full(len(self.seen), -1), np.full(len(self.backlog.values), -1)
+        from_seen, from_old = np.full(len(self.seen), -1), np.full(len(self.pending.values), -1)
         from_seen[new], from_old[old] = np.arange(len(new)), len(new) + np.arange(len(old))
-        return Backlog(
-            pa.concat_arrays([self.seen.values.take(new), self.backlog.values.take(old)]),
-            np.append(self.totals[new], self.backlog.counts[old]),
-            concatenate([_from(from_seen, edges), _from(from_old, self.backlog.edges)]),
+        return Pending(
+            pa.concat_arrays([self.seen.values.take(new), self.pending.values.take(old)]),
+            np.append(self.totals[new], self.pending.counts[old]),
+            concatenate([_from(from_seen, edges), _from(from_old, self.pending.edges)]),
         )
 
 
-def tally(old: Vocabulary, seen: Vocabulary, backlog: Backlog = NO_BACKLOG, *, adds: bool) -> Tally:
+def column_growth(
+    old: Vocabulary, seen: Vocabulary, pending: Pending = NOTHING_PENDING, *, adds: bool
+) -> ColumnGrowth:
     found = old.find(as_list(seen.keys[: seen.rare]))
     known = np.append(np.where(found < old.rare, found, -1), [-1] * seen.has_rare).astype(np.int64)
-    waited = pc.index_in(seen.values, backlog.values).fill_null(-1).to_numpy().astype(np.int64)
-    return Tally(old, seen, backlog, known, waited, np.append(backlog.counts, 0)[waited], adds)
+    pending_at = pc.index_in(seen.values, pending.values).fill_null(-1).to_numpy().astype(np.int64)
+    return ColumnGrowth(
+        old, seen, pending, known, pending_at, np.append(pending.counts, 0)[pending_at], adds
+    )
 
 
-def bound_backlogs(backlogs: Sequence[Backlog], moved: Ints) -> tuple[Backlog, ...]:
+def bound_pending(columns: Sequence[Pending], moved: Ints) -> tuple[Pending, ...]:
     """With each value's strongest edges alone, and the model's nodes renumbered by `moved`."""
-    waiting = sum(len(backlog.values) for backlog in backlogs)
+    waiting = sum(len(pending.values) for pending in columns)
     most = int(np.clip(_MOST_EDGES // max(waiting, 1), 1, _EDGES_EACH))
     return tuple(
         b._replace(edges=strongest(sum_pairs([Pairs.of(e.first, moved[e.second], e.counts)]), most))
-        for b in backlogs
+        for b in columns
         for e in [b.edges]
     )
 

@@ -7,7 +7,7 @@ import numpy as np
 from gce_spark._counts.fingerprints import fingerprint_values, is_among
 from gce_spark._counts.record import CountsRecord
 from gce_spark._model.record import SHORT_ID, ModelRecord
-from gce_spark._values.digest import content_id
+from gce_spark._values.vocabulary import content_id
 
 
 def recognize_values(model: ModelRecord, counts: CountsRecord) -> tuple[str, bool]:
@@ -15,7 +15,7 @@ def recognize_values(model: ModelRecord, counts: CountsRecord) -> tuple[str, boo
     counted = model.info.get("counted", [])
     values = fingerprint_values(counts, with_pairs=model.uses_pairs)
     is_known = is_fit(model, counts) or is_among(values, [*model.info.get("fitted", []), *counted])
-    if any(len(text) == SHORT_ID for text in counted):  # As release 0.1.0 noted them.
+    if any(len(text) == SHORT_ID for text in counted):  # As format 1 noted them.
         is_known |= content_id(counts.vocabularies, counts.pairs)[:SHORT_ID] in counted
     return values, is_known
 

@@ -10,13 +10,11 @@ import pyarrow as pa
 
 from gce_spark._counts.baskets import BasketSpec
 from gce_spark._counts.record import Counted, Guard
-from gce_spark._frames.on_arrow import ArrowFrame
-from gce_spark._frames.on_pandas import PandasFrame
+from gce_spark._frames.in_memory import ArrowFrame, PandasFrame
 from gce_spark._frames.rows import as_arrow, is_from
 from gce_spark._model.record import ModelRecord
 from gce_spark._options.groups import Counting, Encoding
-from gce_spark._values.bins import Edges
-from gce_spark._values.numbers import Decimals
+from gce_spark._values.numbers import Decimals, Edges
 from gce_spark._values.vocabulary import Limits
 from gce_spark._workers.job import MapReduce, R
 from gce_spark._workers.lookup_join import LookupJoin

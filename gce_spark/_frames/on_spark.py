@@ -13,17 +13,18 @@ from pyspark.sql import functions as F
 
 from gce_spark._counts.baskets import BasketSpec
 from gce_spark._counts.record import Counted, Guard
-from gce_spark._frames.mismatches import session_zone
-from gce_spark._host.extras import require
+from gce_spark._frames.rows import session_zone
+from gce_spark._host.environment import require
 from gce_spark._model.record import ModelRecord
 from gce_spark._options.groups import Counting, Encoding
 from gce_spark._spark import encoding, sampling
+from gce_spark._spark.addresses import source_of
 from gce_spark._spark.columns import (
     column,
     examples_of,
     is_garbled,
     print_cells,
-    wire_of,
+    row_format_of,
     with_bins,
     with_decimals,
 )
@@ -31,17 +32,14 @@ from gce_spark._spark.count.arrow import count_values
 from gce_spark._spark.count.engines import ENGINES
 from gce_spark._spark.count.shuffle import run_job
 from gce_spark._spark.lookup_join import join_floats
-from gce_spark._spark.row_ids import with_row_ids
-from gce_spark._spark.runtime.failures import explain_errors
-from gce_spark._spark.runtime.progress import track_progress
-from gce_spark._spark.sources import source_of
-from gce_spark._values.bins import Edges
+from gce_spark._spark.runtime.failures import explain_errors, track_progress
+from gce_spark._spark.sampling import with_row_ids
 from gce_spark._values.keys import not_text
-from gce_spark._values.numbers import Decimals
+from gce_spark._values.numbers import Decimals, Edges
+from gce_spark._values.row_format import RowFormat
 from gce_spark._values.sql_types import ARROW_TYPES, TEXT
 from gce_spark._values.times import zone_in
 from gce_spark._values.vocabulary import Limits
-from gce_spark._values.wire import Wire
 from gce_spark._workers.job import MapReduce, R
 from gce_spark._workers.lookup_join import LookupJoin
 from gce_spark.errors import InputError
@@ -76,13 +74,15 @@ class SparkFrame:
         }
 
     def arrays(self, columns: Sequence[str]) -> list[str]:
-        return [columns[at] for at in sorted(wire_of(self.df, columns, columns).bags)]
+        return [columns[at] for at in sorted(row_format_of(self.df, columns, columns).bags)]
 
     def is_categorical(self, column: str) -> bool:
         return False
 
     def types(self, columns: Sequence[str]) -> dict[str, str]:
-        found = ("bigint" if k in _WHOLE else k for k in wire_of(self.df, columns, columns).types)
+        found = (
+            "bigint" if k in _WHOLE else k for k in row_format_of(self.df, columns, columns).types
+        )
         known = (*ARROW_TYPES, "decimal")
         return {c: kind if kind in known else TEXT for c, kind in zip(columns, found, strict=True)}
 
@@ -111,11 +111,11 @@ class SparkFrame:
         ]
 
     def zone(self, column: str) -> str | None:
-        wire = wire_of(self.df, [column])
-        if wire.text_columns:
-            first = self.df.select(print_cells(wire)[0].alias("text")).dropna().first()
+        row_format = row_format_of(self.df, [column])
+        if row_format.text_columns:
+            first = self.df.select(print_cells(row_format)[0].alias("text")).dropna().first()
             return zone_in(first[0]) if first else None
-        is_instant = wire.types == ("timestamp",)
+        is_instant = row_format.types == ("timestamp",)
         return (session_zone(self.df.sparkSession) or "UTC") if is_instant else None
 
     def head(self, columns: Sequence[str], most: int) -> pd.DataFrame:
@@ -133,19 +133,22 @@ class SparkFrame:
         guard: Guard,
         basket_spec: BasketSpec | None,
     ) -> Counted:
-        engine, wire = ENGINES[settings.count_engine], wire_of(self.df, columns, columns)
-        with self._naming_bad_text(wire), track_progress(self.df.sparkSession, "Counting"):
-            return engine(self.df, wire, settings.limits, guard, basket_spec)
+        engine, row_format = (
+            ENGINES[settings.count_engine],
+            row_format_of(self.df, columns, columns),
+        )
+        with self._naming_bad_text(row_format), track_progress(self.df.sparkSession, "Counting"):
+            return engine(self.df, row_format, settings.limits, guard, basket_spec)
 
     def count_values(self, columns: Sequence[str], limits: Limits) -> Counted:
-        wire = wire_of(self.df, columns, columns)
-        with self._naming_bad_text(wire), track_progress(self.df.sparkSession, "Counting"):
-            return count_values(self.df, wire, limits)
+        row_format = row_format_of(self.df, columns, columns)
+        with self._naming_bad_text(row_format), track_progress(self.df.sparkSession, "Counting"):
+            return count_values(self.df, row_format, limits)
 
     def run(self, job: MapReduce[R], expected: int = 0) -> R:
-        wire = wire_of(self.df, job.columns)
-        with self._naming_bad_text(wire), track_progress(self.df.sparkSession, job.title):
-            return run_job(self.df, wire, job, expected)
+        row_format = row_format_of(self.df, job.columns)
+        with self._naming_bad_text(row_format), track_progress(self.df.sparkSession, job.title):
+            return run_job(self.df, row_format, job, expected)
 
     def join_floats(
         self, events: object, job: LookupJoin, kept: Sequence[str], name: str
@@ -163,9 +166,11 @@ class SparkFrame:
         return self.df
 
     def zones(self, columns: Sequence[str]) -> dict[str, str]:
-        wire = wire_of(self.df, columns, columns)
+        row_format = row_format_of(self.df, columns, columns)
         instants = [
-            c for c, kind in zip(wire.columns, wire.types, strict=True) if kind == "timestamp"
+            c
+            for c, kind in zip(row_format.columns, row_format.types, strict=True)
+            if kind == "timestamp"
         ]
         zone = instants and session_zone(self.df.sparkSession)
         return dict.fromkeys(instants, zone) if zone else {}
@@ -176,12 +181,12 @@ class SparkFrame:
         return frame
 
     @contextmanager
-    def _naming_bad_text(self, wire: Wire) -> Iterator[None]:
+    def _naming_bad_text(self, row_format: RowFormat) -> Iterator[None]:
         """In a joined row, one kind of bad byte cannot be traced to its column."""
         try:
             yield
         except InputError as error:
-            texts = wire.text_columns
+            texts = row_format.text_columns
             if len(texts) > 1 and str(error) == str(not_text(*texts)):
                 found = self.df.select(
                     [F.max(is_garbled(column(c).cast("string"))) for c in texts]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Container, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
@@ -10,7 +11,7 @@ from typing import Any, Protocol, TypeAlias
 import pandas as pd
 import pyarrow as pa
 
-from gce_spark._frames.mismatches import session_zone, warn_of_zones
+from gce_spark._host.messages import warn
 from gce_spark._model.block import Batch, Matrix
 from gce_spark._model.lookup import coverage, warn_wholly_unseen
 from gce_spark._model.part import RowsSeen
@@ -30,6 +31,8 @@ from gce_spark._values.cells import (
 from gce_spark._values.numbers import Decimals, plain_amount, plain_amounts
 from gce_spark._values.times import looks_like_dates
 from gce_spark.errors import InputError
+
+_UTC = ("UTC", "Etc/UTC", "GMT", "Etc/GMT", "Z", "+00:00", "+0000", "+00")
 
 
 class PolarsLike(Protocol):
@@ -115,13 +118,13 @@ def batch_of(
     rows: Rows, model: ModelRecord, cross_fit: bool | None, *, serving: bool = False
 ) -> Batch:
     lookup, zones = model.lookup_for(cross_fit), model.info.get("zones", {})
-    keyed = lookup.input_columns[: -1 if lookup.history else None]
+    keyed = lookup.input_columns[: -1 if lookup.past else None]
     given, rows = rows, as_arrow(rows, keyed)
     columns = cells_of(rows, keyed, lookup.bags)
     for name, decimal in _written_columns(model).items():
         columns[keyed.index(name)] = _amount_cells(rows, name, decimal)
-    if lookup.history:
-        columns.append(_time_cells(given, lookup.history.column, columns[0].rows))
+    if lookup.past:
+        columns.append(_time_cells(given, lookup.past.column, columns[0].rows))
     batch, strange = lookup.batch(columns, serving=serving), []
     for vocabulary, cells, nodes in zip(lookup.vocabularies, columns, batch.nodes, strict=False):
         all_known = nodes.max(initial=0) < len(vocabulary)
@@ -196,3 +199,26 @@ def has_naive_times(rows: Rows, column: str) -> bool:
         return pa.types.is_timestamp(kind) and kind.tz is None
     cells = (cell(row, column) for row in rows) if isinstance(rows, list | tuple) else ()
     return any(isinstance(found, datetime) and found.tzinfo is None for found in cells)
+
+
+def is_utc(zone: str) -> bool:
+    return zone in _UTC
+
+
+def session_zone(spark: Any = None) -> str | None:
+    """The time zone of this Spark, or of the active one, unless it is UTC. None is started."""
+    with suppress(Exception):  # No Spark, or one that has stopped.
+        spark = spark or sys.modules["pyspark.sql"].SparkSession.getActiveSession()
+        zone = spark.conf.get("spark.sql.session.timeZone")
+        return None if is_utc(zone) else str(zone)
+    return None
+
+
+def warn_of_zones(zones: Mapping[str, str | None]) -> None:
+    for column, zone in zones.items():
+        if zone:
+            warn(
+                f"Column {column!r} holds times without a zone, which count as UTC. Spark's "
+                f"toPandas and collect give them in the session's zone, {zone}. If they came from "
+                f"there, mark them first: .dt.tz_localize({zone!r})."
+            )

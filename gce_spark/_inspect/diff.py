@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy.linalg import orthogonal_procrustes
 
-from gce_spark._learn.outputs import pad_matrix
+from gce_spark._learn.training_io import pad_matrix
 from gce_spark._model.block import Matrix, unit_rows
 from gce_spark._model.record import ModelRecord
 from gce_spark._values import names

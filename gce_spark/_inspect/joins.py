@@ -12,9 +12,8 @@ from zoneinfo import ZoneInfo
 from gce_spark._inspect.sql_keys import Sql, case
 from gce_spark._model.part import KEY_COLUMNS, ExportedPeriod
 from gce_spark._model.record import ModelRecord
-from gce_spark._values.keys import as_list
+from gce_spark._values.keys import TIME, as_list, find_respellings, usual_spelling
 from gce_spark._values.names import escape_substitution
-from gce_spark._values.spelling import TIME, find_respellings, usual_spelling
 from gce_spark._values.times import Clock
 from gce_spark._values.vocabulary import Vocabulary
 

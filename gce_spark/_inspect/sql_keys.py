@@ -1,4 +1,4 @@
-"""The rules of `_values/keys.py`, `spelling.py` and `bins.py` in SQL, for a cell of any type.
+"""The rules of keys, their spellings and bins in SQL, for a cell of any type.
 
 Where SQL cannot follow a rule, the expression raises an error that names the cause.
 """
@@ -13,8 +13,8 @@ from dataclasses import dataclass
 from functools import cache, partial
 from unicodedata import combining
 
-from gce_spark._values.bins import Edges, assign_bins, float32_twins
-from gce_spark._values.spelling import BOOLEAN, TIME, WHOLE, WIDENED
+from gce_spark._values.keys import BOOLEAN, TIME, WHOLE, WIDENED
+from gce_spark._values.numbers import Edges, assign_bins, float32_equivalents
 
 _NUMBER, _DATE = r"(?i)-?([\d.]+|inf\w*) *$", r"\d{4}-\d\d-\d\d"
 _TEXT_TYPES = "(?is)(string|varchar|char|enum).*"
@@ -95,7 +95,7 @@ class Sql:
         branches = {
             f"{key} IS NULL OR isnan({number})": "NULL",
             is_unread: self.error(f"Column {column!r} has bins. Cast it to a number."),
-            **{f"{number} = {n:.17e}": label_of[e] for n, e in float32_twins(edges).items()},
+            **{f"{number} = {n:.17e}": label_of[e] for n, e in float32_equivalents(edges).items()},
             **{f"{number} <= {edge:.17e}": label for edge, label in label_of.items()},
         }
         return case(branches, f"'{last}'")

@@ -26,7 +26,7 @@ def facts(model: ModelRecord) -> dict[str, str]:
     if step := info.get("extension"):
         added = f"{sum(step['added'].values()):,} values added from {source_text(step['source'])}"
         found["extends"] = f"{model.parent}; {added}"
-    if waiting := sum(len(backlog.values) for backlog in model.backlogs):
+    if waiting := sum(len(pending.values) for pending in model.pending):
         found["waiting"] = f"{waiting:,} values have been seen too rarely for a vector"
     if model.whole_id != model.id:
         found["selected from"] = model.whole_id

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 import torch
 
-from gce_spark._host.active_spark import spark_context
+from gce_spark._host.environment import spark_context
 from gce_spark._host.messages import warn
 from gce_spark.errors import SettingsError
 

@@ -7,7 +7,7 @@ from importlib.util import find_spec
 
 from gce_spark._host.memory import free_memory
 from gce_spark._options.groups import Training
-from gce_spark._options.methods import METHODS
+from gce_spark._options.kinds import METHODS
 from gce_spark.errors import SettingsError
 
 _GB = 1e9

@@ -1,4 +1,4 @@
-"""Pickles of release 0.1.0 look for the network here."""
+"""Pickles of format 1 look for the network here."""
 
 from gce_spark._learn.entity.network import EntityNetwork
 

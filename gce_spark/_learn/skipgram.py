@@ -11,7 +11,7 @@ from gensim.models import Word2Vec
 from numpy.typing import NDArray
 
 from gce_spark._counts.record import CountsRecord
-from gce_spark._learn import outputs
+from gce_spark._learn import training_io
 from gce_spark._learn.graph.weights import build_graph
 from gce_spark._learn.training_io import TrainingInput, TrainingResult, nodes_of
 from gce_spark._options.groups import Training
@@ -99,7 +99,7 @@ def _learn(
     tables = np.split(network.wv[words.tolist()], counts.offsets[1:-1])
     matrices = []
     for table, vocabulary, dim in zip(tables, counts.vocabularies, dims, strict=True):
-        width = outputs.width_of(vocabulary, dim)
-        matrix = table if width == table.shape[1] else outputs.principal(table, width)
-        matrices.append(outputs.with_fallback(matrix, vocabulary))
+        width = training_io.width_of(vocabulary, dim)
+        matrix = table if width == table.shape[1] else training_io.principal(table, width)
+        matrices.append(training_io.with_fallback(matrix, vocabulary))
     return TrainingResult(matrices, {"device": "cpu", "epochs": options["epochs"]})

@@ -9,9 +9,8 @@ from pkgutil import resolve_name
 import numpy as np
 
 from gce_spark._counts.record import CountsRecord
-from gce_spark._host.extras import require
-from gce_spark._learn.outputs import pad_matrix
-from gce_spark._learn.training_io import Floats, TrainingInput, TrainingResult
+from gce_spark._host.environment import require
+from gce_spark._learn.training_io import Floats, TrainingInput, TrainingResult, pad_matrix
 from gce_spark._options.groups import Training
 from gce_spark.errors import InputError
 

@@ -21,7 +21,7 @@ class Batch(NamedTuple):
     starts: Mapping[
         int, NDArray[np.int64]
     ] = {}  # for columns of arrays, where each row's nodes start
-    timed: Matrix | None = None  # the floats that a `History` has given the rows
+    timed: Matrix | None = None  # the floats that a `PastEvents` has given the rows
 
     @property
     def rows(self) -> int:

@@ -6,20 +6,19 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
 from itertools import accumulate, groupby, pairwise
-from typing import Any
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gce_spark._host.messages import warn
 from gce_spark._model.block import Batch, Block, Matrix
-from gce_spark._model.folds import Folds, FoldTally
-from gce_spark._model.history import History
 from gce_spark._values import names
-from gce_spark._values.bins import assign_bins
 from gce_spark._values.cells import Cells, cell, optional_cell
 from gce_spark._values.hashing import folds_of, row_hashes
 from gce_spark._values.keys import Key, key_of
+from gce_spark._values.numbers import assign_bins
+from gce_spark._values.row_ids import ROW_ID, Numbering
 from gce_spark._values.vocabulary import Columnar, Ints, Vocabulary
 
 _CACHE_BYTES = 1 << 19  # Output is filled in blocks that stay in the CPU's cache.
@@ -31,7 +30,7 @@ class Lookup(Columnar):
 
     blocks: tuple[Block, ...]
     folds: Folds | None = None  # in a lookup that cross-fits
-    history: History | None = None
+    past: PastEvents | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
@@ -57,13 +56,13 @@ class Lookup(Columnar):
     @property
     def input_columns(self) -> list[str]:
         """The model's columns, then any that decide the folds, and then the history's."""
-        timed = [self.history.column] if self.history else []
+        timed = [self.past.column] if self.past else []
         return [*self.columns, *(self.folds.fold_by if self.folds else ()), *timed]
 
     @cached_property
     def raw(self) -> list[int]:
         """The positions of those that need no keys."""
-        return [len(self.input_columns) - 1] if self.history else []
+        return [len(self.input_columns) - 1] if self.past else []
 
     def batch(self, cells: Sequence[Cells], *, serving: bool = False) -> Batch:
         """From the cells of `input_columns`."""
@@ -73,8 +72,8 @@ class Lookup(Columnar):
         if self.folds:
             deciding = self._fold_by(cells) or self._as_counted(columns)
             folds = folds_of(row_hashes(deciding, exact_keys=self.folds.exact_keys))
-        if self.history:
-            timed = self.history.floats(self._as_counted(columns), cells[-1], serving=serving)
+        if self.past:
+            timed = self.past.floats(self._as_counted(columns), cells[-1], serving=serving)
         return Batch(nodes, folds, starts, timed)
 
     def count_coverage(self, batch: Batch, cells: Sequence[Cells]) -> Ints:
@@ -121,12 +120,12 @@ class Lookup(Columnar):
         return np.concatenate(found)[np.newaxis]
 
     def _timed(self, keys: list[Key], row: Mapping[str, Any]) -> Matrix:
-        assert self.history is not None
+        assert self.past is not None
         counted = [
             key if v.edges is None else assign_bins([key], v.edges, v.name)[0]
             for v, key in zip(self.vocabularies, keys, strict=True)
         ]
-        return self.history.for_one_row(counted, optional_cell(row, self.history.column))
+        return self.past.for_one_row(counted, optional_cell(row, self.past.column))
 
     @cached_property
     def _for_one_row(self) -> list[Callable[[list[int]], Matrix] | None]:
@@ -151,3 +150,61 @@ def warn_wholly_unseen(vocabulary: Vocabulary) -> None:
         "or a batch number brings, extend the model or leave the column out. Otherwise their "
         f"spelling or type differs from that of the model's values{example}."
     )
+
+
+class FoldTally(NamedTuple):
+    """Of some rows. Tallies add up, field by field."""
+
+    misplaced: int = 0  # rows in a fold that their combination has no row in
+    empty: int = 0  # such folds, over all the rows
+    uncounted: int = 0  # rows of a combination that was never counted
+    rows: int = 0
+    unidentified: int = 0  # rows whose `fold_by` cells are all missing
+
+    def plus(self, other: Sequence[int]) -> FoldTally:
+        return FoldTally(*(int(a + b) for a, b in zip(self, other, strict=True)))
+
+
+class Novelty(NamedTuple):
+    """Of the cross in which most counted rows were alone."""
+
+    rows: int  # that were counted
+    share: float  # of them that were alone in their combination
+    exposed: float  # and that had so few others in it that their own labels would show
+    count_new: Callable[[Sequence[NDArray[np.int32]]], int]  # from each column's nodes
+    is_exact: bool  # False if counted combinations were dropped, and so look new
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Folds:
+    fold_by: tuple[str, ...] = (ROW_ID,)  # If there are none, the row's categories decide.
+    exact_keys: bool = False
+    numbering: Numbering | None = None  # if the rows had no ids of their own
+    # Each part of a batch is numbered from 0. Were many rows equal, then all those of one label
+    # would share a fold across small parts, and their floats would tell that label.
+    smallest_part: int = 0
+    novelty: Novelty | None = None
+
+    def tally(self, batch: Batch, fold_by: Sequence[Cells]) -> FoldTally:
+        return FoldTally()
+
+    def refuse_misplaced(self, tally: FoldTally) -> None:
+        """While rows are encoded."""
+
+    def check(self, tally: FoldTally) -> None:
+        """Once they all have been."""
+
+
+class PastEvents(Protocol):
+    @property
+    def column(self) -> str:
+        """The time, or else the column that holds the floats already."""
+
+    @property
+    def given_bytes(self) -> int:
+        """In each cell of such a column, or else 0."""
+
+    def floats(self, columns: Sequence[Cells], own: Cells, *, serving: bool) -> Matrix:
+        """`own` are its column's raw cells. Only in `serving` may they be missing."""
+
+    def for_one_row(self, keys: Sequence[Key], time: Any) -> Matrix: ...

@@ -7,7 +7,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, ClassVar
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -15,16 +16,22 @@ from numpy.typing import NDArray
 
 from gce_spark._counts.record import Aggregate
 from gce_spark._model.block import Batch, Block, Matrix, list_array
-from gce_spark._model.folds import Folds, FoldTally
-from gce_spark._model.history import History
+from gce_spark._model.lookup import Folds, FoldTally, PastEvents
 from gce_spark._values.times import Clock
 from gce_spark._values.vocabulary import Cross, Ints, text_array
 
 if TYPE_CHECKING:
     from gce_spark._model.record import ModelRecord
-    from gce_spark._options.groups import LookupTable
 
 KEY_COLUMNS = ("value", "value_2", "value_3")
+
+
+class ExportShape(NamedTuple):
+    """The options of `export` that bear on a part's rows."""
+
+    unit: bool
+    typed: bool
+    with_ids: bool
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,7 +65,7 @@ class Part:
         kept = (block for block in self.blocks if set(block.columns) <= set(chosen))
         return tuple(replace(block, columns=move_cross(block.columns, chosen)) for block in kept)
 
-    def export(self, model: ModelRecord, options: LookupTable) -> Iterable[pa.Table]:
+    def export(self, model: ModelRecord, options: ExportShape) -> Iterable[pa.Table]:
         """Its rows of the lookup table."""
         raise NotImplementedError
 
@@ -97,7 +104,7 @@ class Part:
         """If it cross-fits."""
         return None
 
-    def history(self) -> History | None:
+    def past(self) -> PastEvents | None:
         """If its floats depend on a row's time."""
         return None
 
@@ -146,3 +153,23 @@ def export_combinations(
             **values,
         }
     )
+
+
+class Registration(NamedTuple):
+    """By name, so that a serving host imports no more than a family's `Part`."""
+
+    family: str  # its subclass of `Family`, as "module:name"
+    part: str  # and of `Part`
+
+
+def _built_in(name: str) -> Registration:
+    folder, title = f"gce_spark._features.{name}", name.capitalize()
+    return Registration(f"{folder}.family:{title}Family", f"{folder}.part:{title}Part")
+
+
+# The choices of `features=`, in the order of their floats. Each has a folder under `_features`.
+FAMILIES = {name: _built_in(name) for name in ("vectors", "statistics", "temporal", "affinity")}
+
+
+def part_types() -> dict[str, type[Part]]:
+    return {name: resolve_name(entry.part) for name, entry in FAMILIES.items()}

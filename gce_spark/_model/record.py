@@ -1,33 +1,32 @@
-"""A model as plain data."""
+"""A model as plain data, and a selection of its columns."""
 
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
-from gce_spark._counts.info import ModelInfo
-from gce_spark._counts.pairs import Pairs
+from gce_spark._counts.pairs import NO_PAIRS, Pairs
+from gce_spark._counts.record import ModelInfo
 from gce_spark._host.messages import warn
-from gce_spark._model.backlog import Backlog
 from gce_spark._model.block import Block
 from gce_spark._model.lookup import Lookup
 from gce_spark._model.part import Part, RowsSeen
 from gce_spark._values import names
-from gce_spark._values.digest import content_id
-from gce_spark._values.vocabulary import Columnar
-from gce_spark.errors import InputError
+from gce_spark._values.vocabulary import Columnar, Ints, content_id, text_array
+from gce_spark.errors import InputError, SettingsError
 
 SHORT_ID = 12
 
 
 def revision_of(model_id: str, info: Mapping[str, Any]) -> str:
-    """Finer than the id, which an extension keeps if it adds only to the backlog."""
+    """Finer than the id, which an extension keeps if it adds only to the pending values."""
     text = " ".join([model_id, *info.get("counted", ())])
     return hashlib.sha256(text.encode()).hexdigest()[:SHORT_ID]
 
@@ -45,8 +44,8 @@ class ModelRecord(Columnar):
     edges: Pairs  # the part of the graph that `inspect` and `extend` use
     inherited_space: str | None = None  # Without one, the model starts a space of its own.
     parent: str | None = None
-    backlogs: tuple[Backlog, ...] = ()  # one for each column, or none
-    recorded_lineage: tuple[str, ...] = ()  # Release 0.1.0 recorded none.
+    pending: tuple[Pending, ...] = ()  # one for each column, or none
+    recorded_lineage: tuple[str, ...] = ()  # Format 1 recorded none.
     # The revisions that it was made from, back to one that was fitted or read from a folder.
     bases: tuple[str, ...] = ()
     origin: Origin | None = None  # of this record, or else of its first base. It is not stored.
@@ -122,8 +121,8 @@ class ModelRecord(Columnar):
 
     @cached_property
     def lookup(self) -> Lookup:
-        history = next(filter(None, (part.history() for part in self.parts.values())), None)
-        return Lookup(self.vocabularies, self.blocks, history=history)
+        past = next(filter(None, (part.past() for part in self.parts.values())), None)
+        return Lookup(self.vocabularies, self.blocks, past=past)
 
     def lookup_for(self, cross_fit: bool | None) -> Lookup:
         return self._cross_fitting_lookup if cross_fit and self.cross_fits else self.lookup
@@ -142,3 +141,40 @@ class ModelRecord(Columnar):
     def check_encoded(self, cross_fit: bool | None, seen: RowsSeen) -> None:
         for part in self.parts.values():
             part.check_encoded(self, cross_fit, seen)
+
+
+class Pending(NamedTuple):
+    """One column's waiting values, the most recently seen first."""
+
+    values: pa.Array
+    counts: Ints
+    edges: Pairs  # from a value's place here to the model's nodes that it has been seen with
+
+
+NOTHING_PENDING = Pending(text_array([]), np.zeros(0, np.int64), NO_PAIRS)
+
+
+def select_columns(model: ModelRecord, columns: Sequence[str]) -> ModelRecord:
+    """A cross's floats stay where all its columns do."""
+    chosen = [names.position(name, model.columns) for name in columns]
+    if not chosen or len(set(chosen)) < len(chosen):
+        raise SettingsError(f"Select some of {names.listing(model.columns)}, each once.")
+    if chosen == list(range(len(model.columns))):
+        return model
+    nodes = np.concatenate([np.arange(*model.offsets[at : at + 2]) for at in chosen])
+    number = np.full(model.offsets[-1], -1)
+    number[nodes] = np.arange(len(nodes))
+    edges = model.edges.take((number[model.edges.first] >= 0) & (number[model.edges.second] >= 0))
+    selection = ModelRecord(
+        tuple(model.vocabularies[at] for at in chosen),
+        {},
+        model.info | {"selected_from": model.whole_id},
+        model.super_nodes[nodes],
+        Pairs.of(number[edges.first], number[edges.second], edges.counts),
+        model.space_id,
+        model.parent,
+        recorded_lineage=model.lineage,
+    ).made_from(model)
+    for part in model.parts.values():
+        selection = part.select(chosen, selection)
+    return selection

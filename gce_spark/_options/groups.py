@@ -20,11 +20,13 @@ from pydantic import (
 
 from gce_spark._model.layouts import Shape
 from gce_spark._options.kinds import (
+    METHODS,
     Bins,
     Classifier,
     Dim,
     Feature,
     Members,
+    Method,
     MethodName,
     Names,
     Path,
@@ -32,7 +34,6 @@ from gce_spark._options.kinds import (
     crossings,
     split,
 )
-from gce_spark._options.methods import METHODS, Method
 from gce_spark._values import names
 from gce_spark._values.vocabulary import MAX_NODES, Limits
 

@@ -1,4 +1,4 @@
-"""Column expressions: safe names, and the JVM's half of the wire format."""
+"""Column expressions: safe names, and the JVM's half of the row format."""
 
 from __future__ import annotations
 
@@ -10,10 +10,9 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from gce_spark._values import names
-from gce_spark._values.bins import Edges
 from gce_spark._values.keys import unsupported_type_error
-from gce_spark._values.numbers import Decimals
-from gce_spark._values.wire import ELEMENT_SEPARATOR, NULL, SEPARATOR, Wire
+from gce_spark._values.numbers import Decimals, Edges
+from gce_spark._values.row_format import ELEMENT_SEPARATOR, NULL, SEPARATOR, RowFormat
 
 _PRINTED_AS_KEYS = (
     T.StringType,
@@ -37,7 +36,7 @@ def column(name: str) -> Column:
     return F.col(quote_name(name))
 
 
-def wire_of(df: DataFrame, columns: Sequence[str], bags: Container[str] = ()) -> Wire:
+def row_format_of(df: DataFrame, columns: Sequence[str], bags: Container[str] = ()) -> RowFormat:
     """The columns named in `bags` may hold arrays."""
     schema = df.schema
     fields = [schema.fields[names.position(name, schema.names)] for name in columns]
@@ -59,7 +58,7 @@ def wire_of(df: DataFrame, columns: Sequence[str], bags: Container[str] = ()) ->
         if _EDGES in f.metadata
     }
     decimals = {f.name.lower(): f.metadata[_DECIMAL] for f in fields if _DECIMAL in f.metadata}
-    return Wire(
+    return RowFormat(
         tuple(f.name for f in fields), tuple(types), frozenset(arrays), edges, decimals=decimals
     )
 
@@ -74,7 +73,7 @@ def with_decimals(df: DataFrame, decimals: Decimals) -> DataFrame:
 
 
 def _marked(df: DataFrame, key: str, marks: Mapping[str, str]) -> DataFrame:
-    """Every wire of the frame then reads these columns as their marks say."""
+    """Every row format of the frame then reads these columns as their marks say."""
     for name, mark in marks.items():
         metadata = df.schema[name].metadata | {key: mark}
         df = df.withColumn(name, column(name).alias(name, metadata=metadata))
@@ -83,7 +82,9 @@ def _marked(df: DataFrame, key: str, marks: Mapping[str, str]) -> DataFrame:
 
 def examples_of(df: DataFrame, columns: Sequence[str], exact: int) -> DataFrame:
     """For each column `at`, the `least` and the `most` of its cells of each shape."""
-    cells = F.posexplode(F.array(*(F.trim(text) for text in print_cells(wire_of(df, columns)))))
+    cells = F.posexplode(
+        F.array(*(F.trim(text) for text in print_cells(row_format_of(df, columns))))
+    )
     text = F.col("text")
     digits = F.translate(F.substring(text, exact + 1, 2**30), "123456789", "0" * 9)
     found = df.select(cells.alias("at", "text")).where(text.isNotNull())
@@ -91,7 +92,7 @@ def examples_of(df: DataFrame, columns: Sequence[str], exact: int) -> DataFrame:
     return shapes.agg(F.min(text).alias("least"), F.max(text).alias("most"))
 
 
-def print_cells(wire: Wire) -> list[Column]:
+def print_cells(row_format: RowFormat) -> list[Column]:
     """Each column as text that loses nothing and owes nothing to the session's time zone."""
 
     def exact(kind: str, cell: Column) -> Column:
@@ -107,16 +108,16 @@ def print_cells(wire: Wire) -> list[Column]:
             F.size(cells) > 0, F.call_function("concat_ws", _marker(ELEMENT_SEPARATOR), elements)
         )
 
-    fields = enumerate(zip(wire.types, map(column, wire.columns), strict=True))
-    return [(bag if at in wire.bags else exact)(*field) for at, field in fields]
+    fields = enumerate(zip(row_format.types, map(column, row_format.columns), strict=True))
+    return [(bag if at in row_format.bags else exact)(*field) for at, field in fields]
 
 
-def join_cells(wire: Wire) -> Column:
-    """One byte string a row, which `Wire.split` takes apart."""
+def join_cells(row_format: RowFormat) -> Column:
+    """One byte string a row, which `RowFormat.split` takes apart."""
     separator, null = _marker(SEPARATOR), _marker(NULL)
-    cells = [F.coalesce(text, null) for text in print_cells(wire)]
+    cells = [F.coalesce(text, null) for text in print_cells(row_format)]
     joined = F.call_function("concat_ws", separator, *cells).cast("binary")
-    return F.concat(column(wire.prefix[0]), joined) if wire.prefix else joined
+    return F.concat(column(row_format.prefix[0]), joined) if row_format.prefix else joined
 
 
 def survives_arrow(schema: T.StructType) -> bool:

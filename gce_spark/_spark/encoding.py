@@ -15,13 +15,13 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
-from gce_spark._model.folds import FoldTally
+from gce_spark._model.lookup import FoldTally
 from gce_spark._model.record import ModelRecord
 from gce_spark._options.groups import Encoding
-from gce_spark._spark.columns import column, join_cells, survives_arrow, wire_of
+from gce_spark._spark.columns import column, join_cells, row_format_of, survives_arrow
 from gce_spark._spark.runtime.session import version_of
 from gce_spark._spark.runtime.shipping import ship_lookup
-from gce_spark._workers.encoding import COUNTS, COVERAGE_SCHEMA, Fingerprint, Job
+from gce_spark._workers.encoding import COUNTS, COVERAGE_SCHEMA, EncodeJob, Fingerprint
 
 # This module's annotations stay live, since Spark reads a UDF's kind from them.
 
@@ -35,7 +35,7 @@ _PARTITION_ROWS = 1_000_000
 Fingerprints = dict[int, Fingerprint]
 
 
-class Survey(NamedTuple):
+class InputSummary(NamedTuple):
     rows: int
     rates: dict[str, dict[str, float]]  # each column's missing, rare and unseen shares
     folds: FoldTally
@@ -61,7 +61,7 @@ def encode(
     # Under plain names, since mapInArrow cannot take every name that a table can.
     plain = [f"c{at}" for at in range(len(kept))]
     fields = {field.name: field for field in df.schema.fields}
-    rows = df.select(*map(column, kept), join_cells(job.wire)).toDF(*plain, "row")
+    rows = df.select(*map(column, kept), join_cells(job.row_format)).toDF(*plain, "row")
     engine, kind = _engine(rows, settings.encode_engine), _COMPACT.get(settings.layout, _EMBEDDING)
     vectors = engine(rows, job, kind)
     if checked is not None:
@@ -87,9 +87,9 @@ def encode(
     )
 
 
-def survey(df: DataFrame, model: ModelRecord, settings: Encoding) -> Survey:
+def survey(df: DataFrame, model: ModelRecord, settings: Encoding) -> InputSummary:
     job = _job(df, model, settings)
-    partials = df.select(join_cells(job.wire).alias("row")).mapInArrow(
+    partials = df.select(join_cells(job.row_format).alias("row")).mapInArrow(
         lambda batches: job.task(TaskContext.get()).coverage(batches), COVERAGE_SCHEMA
     )
     sums = partials.groupBy("item").agg(*map(F.sum, COUNTS)).collect()
@@ -97,19 +97,21 @@ def survey(df: DataFrame, model: ModelRecord, settings: Encoding) -> Survey:
     found = {-1 - at: Fingerprint(*counts[:2]) for at, counts in totals.items() if at < 0}
     rates = _rates_of(model, [totals.get(at, [0] * 4)[:4] for at in range(width)])
     rows = sum(fingerprint.rows for fingerprint in found.values())
-    return Survey(rows, rates, FoldTally(*totals.get(width, ())), found)
+    return InputSummary(rows, rates, FoldTally(*totals.get(width, ())), found)
 
 
 def in_fixed_order(df: DataFrame, model: ModelRecord, settings: Encoding) -> DataFrame:
     """Shuffled, so that the partitions and the order depend on the rows' values alone."""
-    row = join_cells(_job(df, model, settings).wire)
+    row = join_cells(_job(df, model, settings).row_format)
     return df.repartition(df.count() // _PARTITION_ROWS + 1, row).sortWithinPartitions(row)
 
 
-def add_tallies(model: ModelRecord, tallies: Sequence[Mapping[str, Any]]) -> Survey:
+def add_tallies(model: ModelRecord, tallies: Sequence[Mapping[str, Any]]) -> InputSummary:
     totals = sum((np.array(t["totals"]) for t in tallies), np.zeros((len(model.columns), 4)))
     folds = reduce(FoldTally.plus, (t["folds"] for t in tallies), FoldTally())
-    return Survey(sum(t["rows"] for t in tallies), _rates_of(model, totals.tolist()), folds, {})
+    return InputSummary(
+        sum(t["rows"] for t in tallies), _rates_of(model, totals.tolist()), folds, {}
+    )
 
 
 def _rates_of(model: ModelRecord, totals: Sequence[Sequence[float]]) -> dict[str, dict[str, float]]:
@@ -120,17 +122,17 @@ def _rates_of(model: ModelRecord, totals: Sequence[Sequence[float]]) -> dict[str
     }
 
 
-def _job(df: DataFrame, model: ModelRecord, settings: Encoding) -> Job:
+def _job(df: DataFrame, model: ModelRecord, settings: Encoding) -> EncodeJob:
     lookup = model.lookup_for(settings.cross_fit)
-    columns, history = lookup.input_columns, lookup.history
-    if history and history.given_bytes:
-        wire = replace(
-            wire_of(df, columns[:-1], model.bags), prefix=(columns[-1], history.given_bytes)
+    columns, past = lookup.input_columns, lookup.past
+    if past and past.given_bytes:
+        row_format = replace(
+            row_format_of(df, columns[:-1], model.bags), prefix=(columns[-1], past.given_bytes)
         )
     else:
-        wire = wire_of(df, columns, model.bags).as_raw(*lookup.raw)
-    wire = replace(wire, decimals=model.info.get("decimals", {}))
-    return Job(wire, ship_lookup(df.sparkSession, lookup), shape=settings.shape)
+        row_format = row_format_of(df, columns, model.bags).as_raw(*lookup.raw)
+    row_format = replace(row_format, decimals=model.info.get("decimals", {}))
+    return EncodeJob(row_format, ship_lookup(df.sparkSession, lookup), shape=settings.shape)
 
 
 def _carry_metadata(metadata: dict[str, Any]) -> dict[str, Any]:
@@ -147,14 +149,14 @@ def _engine(rows: DataFrame, name: str) -> Any:
     return _by_map_in_arrow if survives_arrow(rows.schema) else _by_pandas_udf
 
 
-def _by_pandas_udf(rows: DataFrame, job: Job, kind: T.DataType) -> DataFrame:
+def _by_pandas_udf(rows: DataFrame, job: EncodeJob, kind: T.DataType) -> DataFrame:
     def embed(batches: Iterator[pd.Series]) -> Iterator[pd.Series]:
         return job.task(TaskContext.get()).series(batches)
 
     return rows.withColumn("row", F.pandas_udf(embed, kind)("row"))  # type: ignore[call-overload]
 
 
-def _by_arrow_udf(rows: DataFrame, job: Job, kind: T.DataType) -> DataFrame:
+def _by_arrow_udf(rows: DataFrame, job: EncodeJob, kind: T.DataType) -> DataFrame:
     def embed(batches: Iterator[pa.Array]) -> Iterator[pa.Array]:
         return job.task(TaskContext.get()).arrays(batches)
 
@@ -166,7 +168,7 @@ def _without_nulls(kind: T.DataType) -> T.DataType:
     return T.ArrayType(kind.elementType, False) if isinstance(kind, T.ArrayType) else kind
 
 
-def _by_map_in_arrow(rows: DataFrame, job: Job, kind: T.DataType) -> DataFrame:
+def _by_map_in_arrow(rows: DataFrame, job: EncodeJob, kind: T.DataType) -> DataFrame:
     schema = T.StructType([*rows.schema.fields[:-1], T.StructField("row", kind)])
     return rows.mapInArrow(lambda batches: job.task(TaskContext.get()).batches(batches), schema)
 

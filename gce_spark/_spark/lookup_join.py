@@ -9,11 +9,10 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
-from gce_spark._spark.columns import column, join_cells, survives_arrow, wire_of
-from gce_spark._spark.runtime.mapping import map_batches
+from gce_spark._spark.columns import column, join_cells, row_format_of, survives_arrow
 from gce_spark._spark.runtime.persist import is_drawn
 from gce_spark._spark.runtime.session import is_connect, version_of
-from gce_spark._spark.runtime.shipping import ship_package
+from gce_spark._spark.runtime.shipping import map_batches, ship_package
 from gce_spark._workers.encoding import CHANGED
 from gce_spark._workers.lookup_join import SCHEMA, JoinTasks, LookupJoin
 
@@ -21,7 +20,7 @@ from gce_spark._workers.lookup_join import SCHEMA, JoinTasks, LookupJoin
 _SHARD_BYTES = 16 << 20
 _MOST_SHARDS = 2**16
 _FEWEST_SHARDS = 256  # where the number of cores is unknown
-_SHARDS_A_TASK = 32  # Spark deals them out by hash, which is even only with several.
+_SHARDS_A_TASK = 32  # Spark assigns them by hash, which is even only with several.
 
 
 def join_floats(
@@ -38,11 +37,11 @@ def join_floats(
     sizes = (rows if events is df else events.count()) * job.event_bytes, rows * job.row_bytes
     fewest = 4 * cores if cores else _FEWEST_SHARDS
     shards, blocks = (min(max(size // _SHARD_BYTES + 1, fewest), _MOST_SHARDS) for size in sizes)
-    event_wire, row_wire = (
-        replace(wire_of(frame, columns), raw=tuple(raw), decimals=job.decimals)
+    events_format, rows_format = (
+        replace(row_format_of(frame, columns), raw=tuple(raw), decimals=job.decimals)
         for frame, (columns, raw) in ((events, job.event_columns), (df, job.row_columns))
     )
-    tasks = JoinTasks(job, event_wire, row_wire, shards)
+    tasks = JoinTasks(job, events_format, rows_format, shards)
 
     def shuffle(rows: DataFrame, count: int) -> DataFrame:
         """Without a number of partitions, adaptive execution fits it to the cluster."""
@@ -55,7 +54,7 @@ def join_floats(
         """From a frame of `data` and further columns to one of those and `floats`."""
         key = (F.pmod(F.xxhash64("data"), F.lit(blocks)) * 2 + 1).cast("int").alias("key")
         keyed = given.select(key, "*")
-        summed = events.select(join_cells(event_wire).alias("data"))
+        summed = events.select(join_cells(events_format).alias("data"))
         summed = map_batches(summed, tasks.sum_events, SCHEMA)
         asked = map_batches(keyed.select("key", "data"), tasks.ask, SCHEMA)
         answers = shuffle(summed.union(asked), shards)
@@ -66,7 +65,7 @@ def join_floats(
 
     # Under plain names, since mapInArrow cannot take every name that a table can.
     plain = [f"c{at}" for at in range(len(kept))]
-    given = df.select(join_cells(row_wire), *map(column, kept)).toDF("data", *plain)
+    given = df.select(join_cells(rows_format), *map(column, kept)).toDF("data", *plain)
     if survives_arrow(given.schema):
         found = with_floats(given)
     else:

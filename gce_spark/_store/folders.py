@@ -14,7 +14,8 @@ from dataclasses import dataclass
 from pyarrow import fs
 
 from gce_spark._model.record import SHORT_ID, revision_of
-from gce_spark._store import history
+from gce_spark._store import manifests
+from gce_spark._store.codecs import Stored
 from gce_spark._store.files import Directory, PathLike
 from gce_spark._store.manifests import (
     DATA_FILE,
@@ -28,7 +29,6 @@ from gce_spark._store.manifests import (
     read_version,
 )
 from gce_spark._store.paths import check_durable, local_path, qualify
-from gce_spark._store.stored import Stored
 from gce_spark.errors import SettingsError, StorageError
 
 KEPT_MODELS = 100
@@ -47,7 +47,7 @@ def save(
     """If the folder has held any of the revisions `bases`, one of them must be current."""
     folder = _open_folder(path, stored.kind, overwrite, keep)
     with folder.errors("write"), folder.locked():
-        current = _occupant(folder, stored.kind, overwrite)
+        current = _existing_manifest(folder, stored.kind, overwrite)
         _check_base(folder, stored, current, bases)
         if manifest := _put(folder, stored, current, overwrite):
             if not folder.is_locked:  # Another writer may have finished during the upload.
@@ -78,7 +78,7 @@ class Staged:
             return True
         with self.folder.errors("write"), self.folder.locked():
             current = _readable(self.folder)
-            if current and history.sequence_of(current) > history.sequence_of(self.manifest):
+            if current and manifests.sequence_of(current) > manifests.sequence_of(self.manifest):
                 return bool(current["space_id"] == self.manifest["space_id"])
             _publish(self.folder, self.manifest, current, self.keep)
             return True
@@ -88,23 +88,23 @@ class Staged:
             return
         with self.folder.errors("write"), self.folder.locked():
             if not self.is_first:
-                self.folder.delete(history.entry_name(self.manifest, staged=True))
+                self.folder.delete(manifests.entry_name(self.manifest, staged=True))
             elif _readable(self.folder) == self.manifest:
                 self.folder.delete(MANIFEST)
             with suppress(StorageError):  # Beside a damaged manifest, every file may be live.
-                history.release(self.folder, self.manifest)
+                manifests.release(self.folder, self.manifest)
 
 
 def stage(path: PathLike, stored: Stored, *, overwrite: bool, keep: int | None) -> Staged:
     folder = _open_folder(path, stored.kind, overwrite, keep)
     with folder.errors("write"), folder.locked():
-        current = _occupant(folder, stored.kind, overwrite)
+        current = _existing_manifest(folder, stored.kind, overwrite)
         is_first = folder.get(MANIFEST) is None
         manifest = _put(folder, stored, current, overwrite)
         if manifest and is_first:
             put_manifest(folder, MANIFEST, manifest)
         elif manifest:
-            history.archive(folder, manifest, staged=True)
+            manifests.archive(folder, manifest, staged=True)
         return Staged(folder, manifest, keep, is_first)
 
 
@@ -114,7 +114,7 @@ def left_staged(path: PathLike, space_id: str) -> Staged | None:
     with folder.errors("read"):
         if (_readable(folder) or {}).get("space_id") == space_id:
             return None
-        for entry in reversed(history.entries(folder)):
+        for entry in reversed(manifests.entries(folder)):
             if entry.is_staged and entry.manifest["space_id"] == space_id:
                 return Staged(folder, entry.manifest, None)
     return None
@@ -160,7 +160,7 @@ def check_target(path: PathLike, kind: str, *, overwrite: bool) -> Manifest | No
     """Refuse now what a later save would refuse. Returns the manifest that is there."""
     folder = Directory(path)
     with folder.errors("write"):
-        manifest = _occupant(folder, kind, overwrite)
+        manifest = _existing_manifest(folder, kind, overwrite)
         if manifest is None or overwrite:
             folder.probe()
         return manifest
@@ -179,7 +179,7 @@ def _open_folder(path: PathLike, kind: str, overwrite: bool, keep: int | None) -
         raise SettingsError(f"keep_versions must be at least 1, not {keep}.")
     folder = Directory(path)
     with folder.errors("write"):
-        _occupant(folder, kind, overwrite)  # A folder that is refused gets no lock file.
+        _existing_manifest(folder, kind, overwrite)  # A folder that is refused gets no lock file.
     return folder
 
 
@@ -207,7 +207,7 @@ def _put(
         if is_whole(folder, *current["files"].values()):
             return None
     known = _all(folder)
-    sequence = max(map(history.sequence_of, known), default=0) + 1
+    sequence = max(map(manifests.sequence_of, known), default=0) + 1
     earlier = {"earlier": _held(known)[-_REMEMBERED:]} if known else {}
     return put_version(folder, stored, current, {"sequence": sequence, **earlier})
 
@@ -226,16 +226,16 @@ def _publish(
     folder: Directory, manifest: Manifest, current: Manifest | None, keep: int | None
 ) -> None:
     _replace(folder, manifest, current)
-    history.expire(folder, manifest, keep or (KEPT_MODELS if kind_of(manifest) == "model" else 1))
+    manifests.expire(folder, manifest, keep or (KEPT_MODELS if kind_of(manifest) == "model" else 1))
 
 
 def _replace(folder: Directory, manifest: Manifest, current: Manifest | None) -> None:
     if current is not None and current["id"] != manifest["id"]:
-        history.archive(folder, current)
+        manifests.archive(folder, current)
     put_manifest(folder, MANIFEST, manifest)
-    folder.delete(history.entry_name(manifest, staged=True))
+    folder.delete(manifests.entry_name(manifest, staged=True))
     if folder.is_locked:  # Or another writer may just have archived it.
-        folder.delete(history.entry_name(manifest))
+        folder.delete(manifests.entry_name(manifest))
 
 
 def _readable(folder: Directory) -> Manifest | None:
@@ -245,9 +245,9 @@ def _readable(folder: Directory) -> Manifest | None:
 
 
 def _all(folder: Directory) -> list[Manifest]:
-    found = [*(entry.manifest for entry in history.entries(folder)), _readable(folder)]
+    found = [*(entry.manifest for entry in manifests.entries(folder)), _readable(folder)]
     by_id = {manifest["id"]: manifest for manifest in found if manifest}
-    return sorted(by_id.values(), key=history.sequence_of)
+    return sorted(by_id.values(), key=manifests.sequence_of)
 
 
 def _choose_version(folder: Directory, version: str | None) -> Manifest:
@@ -269,7 +269,7 @@ def _choose_version(folder: Directory, version: str | None) -> Manifest:
     return found[0]
 
 
-def _occupant(folder: Directory, kind: str, overwrite: bool) -> Manifest | None:
+def _existing_manifest(folder: Directory, kind: str, overwrite: bool) -> Manifest | None:
     """The manifest that a save of this kind would replace."""
     check_durable(folder.shown)
     if folder.filesystem.get_file_info(folder.root).type == fs.FileType.File:

@@ -14,7 +14,7 @@ from typing import Any
 import pyarrow as pa
 from pyarrow import fs
 
-from gce_spark._host.active_spark import driver_jvm, hadoop_conf
+from gce_spark._host.environment import driver_jvm, hadoop_conf
 
 
 def open_through_jvm(path: str) -> tuple[fs.FileSystem, str] | None:

@@ -12,8 +12,13 @@ from urllib.parse import urlsplit
 import pyarrow as pa
 from pyarrow import fs
 
-from gce_spark._host.active_spark import driver_jvm, hadoop_conf, hadoop_setting, spark_context
-from gce_spark._host.extras import require
+from gce_spark._host.environment import (
+    driver_jvm,
+    hadoop_conf,
+    hadoop_setting,
+    require,
+    spark_context,
+)
 from gce_spark._store.hadoop import open_through_jvm
 from gce_spark.errors import StorageError
 

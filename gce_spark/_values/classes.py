@@ -10,8 +10,7 @@ from numpy.typing import NDArray
 
 from gce_spark._host.messages import warn
 from gce_spark._values import names
-from gce_spark._values.keys import Key
-from gce_spark._values.spelling import find_lookalikes, usual_spelling, usual_spellings
+from gce_spark._values.keys import Key, find_lookalikes, usual_spelling, usual_spellings
 from gce_spark._values.vocabulary import text_array
 
 MOST_CLASSES = 100  # that a label may have, if each is to get a rate
@@ -53,9 +52,9 @@ def describe_label(label: str, classes: Sequence[str] | None) -> str:
 
 
 def warn_of_lookalike_classes(label: str, classes: Sequence[str]) -> None:
-    if twins := find_lookalikes(text_array(classes)):
+    if alike := find_lookalikes(text_array(classes)):
         warn(
             f"The label {label!r} has classes that differ only in case, spacing or a final period, "
-            f"such as {twins[0][:60]!r} and {twins[1][:60]!r}. Each is a class of its own. If "
+            f"such as {alike[0][:60]!r} and {alike[1][:60]!r}. Each is a class of its own. If "
             "they mean the same, give them one spelling."
         )

@@ -9,8 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from gce_spark._values.cells import Cells
-from gce_spark._values.keys import Key
-from gce_spark._values.spelling import usual_spellings
+from gce_spark._values.keys import Key, usual_spellings
 
 FOLDS = 5
 

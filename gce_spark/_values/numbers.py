@@ -7,8 +7,10 @@ a program would have printed it, and all other code reads only such plain number
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
+from functools import lru_cache
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -19,7 +21,7 @@ from numpy.typing import NDArray
 from gce_spark._host.messages import warn
 from gce_spark._values import names
 from gce_spark._values.cells import Cells, pandas_cells
-from gce_spark._values.keys import keys_of
+from gce_spark._values.keys import Key, key_of, keys_of
 from gce_spark.errors import InputError
 
 Decimals = Mapping[str, str]  # "point" or "comma", by the column's name in lower case
@@ -36,6 +38,8 @@ _AMOUNTS = {
     for decimal, mark, group in (("point", ".", ","), ("comma", ",", "."))
 }
 _FEWEST_STEPS = 10  # of float32, in a label's standard deviation
+
+Edges = tuple[float, ...]
 
 
 def is_missing(text: str) -> bool:
@@ -124,3 +128,47 @@ def check_precision(label: str, mean: float, deviation: float) -> None:
         raise InputError(message)
     if deviation < _FEWEST_STEPS * step:
         warn(message)
+
+
+# Numbers as categories: each becomes the key of the interval that it falls in.
+
+
+def quantile_edges(numbers: NDArray[np.float64], bins: int) -> Edges:
+    """Values of the data itself, so that no bin is empty. Ties leave fewer bins.
+
+    A value that fills a whole bin or more is set apart from the values below it too.
+    """
+    finite = numbers[np.isfinite(numbers)]
+    if not len(finite):
+        return ()
+    quantiles = np.quantile(finite, np.arange(1, bins + 1) / bins, method="lower")
+    values, (edges, repeats) = np.unique(finite), np.unique(quantiles, return_counts=True)
+    below = values.searchsorted(edges[repeats > 1]) - 1
+    return tuple(np.union1d(edges[:-1], values[below[below >= 0]]).tolist())
+
+
+@lru_cache(maxsize=1_024)
+def float32_equivalents(edges: Edges) -> dict[float, float]:
+    """A float32 arrives by its shortest digits, or widened to a double. Both are on its edge.
+
+    This leads from such a number to the edge, where it would otherwise pass into the next bin.
+    """
+    equivalents = {}
+    for edge in edges:
+        with np.errstate(over="ignore"):
+            narrow = np.float32(edge)
+        spellings = float(narrow), float(str(key_of(narrow, "")))
+        if edge == min(spellings) != max(spellings) and max(spellings) not in edges:
+            equivalents[max(spellings)] = edge
+    return equivalents
+
+
+def assign_bins(keys: Sequence[Key], edges: Edges, column: str) -> list[Key]:
+    """A bin holds its upper edge. The outer two are open, so every number has one."""
+    ends = ["-inf", *(key_of(edge, column) for edge in edges), "inf"]
+    labels = np.array([*(f"({low}, {high}]" for low, high in pairwise(ends)), None], object)
+    numbers = parsed_numbers(Cells(np.arange(len(keys)), list(keys)), column)
+    if equivalents := float32_equivalents(edges):
+        for at in np.flatnonzero(np.isin(numbers, list(equivalents))):
+            numbers[at] = equivalents[numbers[at]]
+    return labels[np.where(np.isnan(numbers), -1, np.searchsorted(edges, numbers))].tolist()

@@ -19,7 +19,7 @@ import pyarrow as pa
 
 from gce_spark._values.cells import Cells
 from gce_spark._values.hashing import Hashes, key_hashes, mix_hashes
-from gce_spark._values.spelling import usual_spellings
+from gce_spark._values.keys import usual_spellings
 from gce_spark._values.vocabulary import Ints
 
 ROW_ID = "gce_spark_row_id"  # the column that holds them

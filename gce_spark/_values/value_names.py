@@ -7,8 +7,7 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from gce_spark._values.keys import Key, as_list
-from gce_spark._values.spelling import usual_spelling, usual_spellings
+from gce_spark._values.keys import Key, as_list, usual_spelling, usual_spellings
 from gce_spark._values.vocabulary import Vocabulary
 
 _LONGEST = 120

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import hashlib
+import json
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -13,10 +15,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from gce_spark._values.bins import Edges, assign_bins
 from gce_spark._values.cells import Cells
-from gce_spark._values.keys import Key, as_list
-from gce_spark._values.spelling import find_respellings, usual_spelling
+from gce_spark._values.keys import Key, as_list, find_respellings, usual_spelling
+from gce_spark._values.numbers import Edges, assign_bins
 from gce_spark.errors import InputError
 
 MAX_COLUMNS = 1_000
@@ -223,3 +224,17 @@ def nodes_in(old: Vocabulary, new: Vocabulary) -> Ints:
     """The node in `old` of each node of `new`, or `len(old)`."""
     special = [old.missing] * new.has_missing + [old.rare] * new.has_rare
     return np.append(old.find(as_list(new.values)), np.array(special, np.int64))
+
+
+def content_id(vocabularies: Iterable[Vocabulary], arrays: Iterable[NDArray[Any]]) -> str:
+    """No library's version, and no file format, has a say in it."""
+    digest = hashlib.sha256()
+    for v in vocabularies:
+        described = [v.name, v.has_missing, v.has_rare, as_list(v.values), as_list(v.folded)]
+        described += [v.is_bag, v.edges] if v.is_bag or v.edges is not None else []
+        digest.update(json.dumps(described).encode())
+        digest.update(v.counts.tobytes())
+    for array in arrays:
+        digest.update(repr(array.shape).encode())
+        digest.update(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+    return digest.hexdigest()[:32]

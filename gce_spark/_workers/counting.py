@@ -20,12 +20,17 @@ from gce_spark._counts.baskets import (
     unit_numbers,
     weights_of,
 )
-from gce_spark._counts.pair_kernel import BLOCK_CELLS, count_pairs
-from gce_spark._counts.pairs import Accumulator, Pairs, concatenate, strongest
+from gce_spark._counts.pairs import (
+    BLOCK_CELLS,
+    Accumulator,
+    Pairs,
+    concatenate,
+    count_pairs,
+    strongest,
+)
+from gce_spark._values.row_format import CellSource, bytes_of
 from gce_spark._values.vocabulary import Ints, Vocabulary, offsets_of
-from gce_spark._values.wire import CellSource, bytes_of
-from gce_spark._workers.blobs import deal, shards_of
-from gce_spark._workers.job import Batches
+from gce_spark._workers.job import Batches, partition, shards_of
 
 # A reducer's last row says how many pairs it saw, and what their counts add up to.
 SUMMARY = -1
@@ -38,25 +43,25 @@ _WIDE = np.dtype([("code", "<i8"), ("count", "<i8")])
 
 def shard_pairs(
     batches: Batches,
-    wire: CellSource,
+    row_format: CellSource,
     vocabularies: Sequence[Vocabulary],
     shards: int,
     mirror: bool,
 ) -> Iterator[pa.RecordBatch]:
-    """The second pass: count blocks of rows, and deal their pairs out to shards.
+    """The second pass: count blocks of rows, and partition their pairs into shards.
 
     Mirrored, a pair goes to the shard of each of its ends, so that one reducer sees all the
     edges of a node and can tell which are its strongest.
     """
     offsets = offsets_of(vocabularies)
-    for block in _blocks(batches, wire, vocabularies):
+    for block in _blocks(batches, row_format, vocabularies):
         for pairs in _bundles(count_pairs(block, offsets)):
-            yield from _deal_out(pairs, shards, mirror, _NARROW)
+            yield from _partition_all(pairs, shards, mirror, _NARROW)
 
 
 def shard_baskets(
     batches: Batches,
-    wire: CellSource,
+    row_format: CellSource,
     vocabularies: Sequence[Vocabulary],
     basket_spec: BasketSpec,
     shards: int,
@@ -68,13 +73,13 @@ def shard_baskets(
 
     def emitted() -> Iterator[pa.RecordBatch]:
         pairs, totals = apart(total.total(), size)
-        yield _deal(totals, totals.first, shards, layout)
+        yield _partition(totals, totals.first, shards, layout)
         for start in range(0, pairs.size, _EMIT_PAIRS):
-            yield from _deal_out(
+            yield from _partition_all(
                 pairs.take(slice(start, start + _EMIT_PAIRS)), shards, mirror, layout
             )
 
-    for members, seen in _whole_units(batches, wire, vocabularies, basket_spec):
+    for members, seen in _whole_units(batches, row_format, vocabularies, basket_spec):
         rows += seen
         for pairs in count_units(members, basket_spec, size):
             total.add(pairs)
@@ -86,11 +91,14 @@ def shard_baskets(
 
 
 def _whole_units(
-    batches: Batches, wire: CellSource, vocabularies: Sequence[Vocabulary], basket_spec: BasketSpec
+    batches: Batches,
+    row_format: CellSource,
+    vocabularies: Sequence[Vocabulary],
+    basket_spec: BasketSpec,
 ) -> Iterator[tuple[Members, int]]:
     """The last group of a batch may go on in the next, so it is held back until then."""
     held, last, width = None, None, len(vocabularies)
-    for cells in wire.split_all(batches):
+    for cells in row_format.split_all(batches):
         rows, group_by = cells[0].rows, cells[width : width + len(basket_spec.group_by)]
         units = unit_numbers(group_by, rows) + 1
         members = members_of(
@@ -115,12 +123,12 @@ def _layout(basket_spec: BasketSpec | None) -> np.dtype[np.void]:
     return _WIDE if basket_spec and basket_spec.scale > 1 else _NARROW
 
 
-def _deal_out(
+def _partition_all(
     pairs: Pairs, shards: int, mirror: bool, layout: np.dtype[np.void]
 ) -> Iterator[pa.RecordBatch]:
-    yield _deal(pairs, pairs.first if mirror else pairs.codes, shards, layout)
+    yield _partition(pairs, pairs.first if mirror else pairs.codes, shards, layout)
     if mirror:
-        yield _deal(pairs.flip(), pairs.second, shards, layout)
+        yield _partition(pairs.flip(), pairs.second, shards, layout)
 
 
 def reduce_pairs(
@@ -152,12 +160,12 @@ def read_result(blob: pa.Buffer) -> Pairs:
 
 
 def _blocks(
-    batches: Batches, wire: CellSource, vocabularies: Sequence[Vocabulary]
+    batches: Batches, row_format: CellSource, vocabularies: Sequence[Vocabulary]
 ) -> Iterator[list[NDArray[np.int32]]]:
     """Node numbers for a block of rows at a time, in a buffer that the next block reuses."""
     block, filled = np.empty((len(vocabularies), BLOCK_CELLS // len(vocabularies)), np.int32), 0
     sizes = np.array([[len(vocabulary)] for vocabulary in vocabularies])
-    for cells in wire.split_all(batches):
+    for cells in row_format.split_all(batches):
         nodes = np.stack([v.nodes(c, v.rare) for v, c in zip(vocabularies, cells, strict=True)])
         known = (nodes < sizes).all(axis=0)
         if not known.all():  # The input has changed. The driver sees that from the total.
@@ -185,9 +193,9 @@ def _bundles(parts: Iterable[Pairs]) -> Iterator[Pairs]:
         yield concatenate(bundle)
 
 
-def _deal(pairs: Pairs, by: Ints, shards: int, layout: np.dtype[np.void]) -> pa.RecordBatch:
+def _partition(pairs: Pairs, by: Ints, shards: int, layout: np.dtype[np.void]) -> pa.RecordBatch:
     mixed = by.view(np.uint64) * np.uint64(0x9E3779B97F4A7C15)  # Fibonacci hashing
-    shard, blobs = deal(_records(pairs, layout), shards_of(mixed, shards))
+    shard, blobs = partition(_records(pairs, layout), shards_of(mixed, shards))
     return pa.RecordBatch.from_pydict({"shard": shard, "pairs": blobs})
 
 

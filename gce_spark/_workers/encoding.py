@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import zlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -11,13 +11,13 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from gce_spark._model.folds import FoldTally
+from gce_spark._model.block import Batch
 from gce_spark._model.layouts import Shape
-from gce_spark._model.lookup import Lookup
-from gce_spark._values.wire import Wire, bytes_of
+from gce_spark._model.lookup import FoldTally, Lookup
+from gce_spark._values.cells import Cells
+from gce_spark._values.row_format import RowFormat, bytes_of
 from gce_spark._workers.broadcast import Broadcast
-from gce_spark._workers.imports import forget_zip_importers
-from gce_spark._workers.tally import Tally
+from gce_spark._workers.job import forget_zip_importers
 from gce_spark.errors import DataCheckError
 
 # A row for each column's cells, one after those for the folds, and one with `item` -1 - partition
@@ -43,8 +43,8 @@ class Fingerprint(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Job:
-    wire: Wire  # of the lookup's input columns
+class EncodeJob:
+    row_format: RowFormat  # of the lookup's input columns
     lookup: Broadcast
     checked: Mapping[int, Fingerprint] | None = None  # what each partition must hold
     shape: Shape = field(default_factory=Shape)
@@ -64,10 +64,10 @@ class Job:
 class Task:
     """The encoding of one partition, as each of Spark's three kinds of function."""
 
-    def __init__(self, job: Job, partition: int) -> None:
+    def __init__(self, job: EncodeJob, partition: int) -> None:
         self._job, self._partition, self._seen = job, partition, Fingerprint()
         self._lookup: Lookup = job.lookup.value
-        self._folds, self._tally = FoldTally(), Tally(self._lookup)
+        self._folds, self._tally = FoldTally(), EncodeStats(self._lookup)
 
     def arrays(self, batches: Iterable[pa.Array]) -> Iterator[pa.Array]:
         for batch in self.batches(pa.record_batch([joined], ["row"]) for joined in batches):
@@ -87,7 +87,7 @@ class Task:
         self._finish()
 
     def coverage(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        for cells in self._job.wire.split_all(map(self._note_batch, batches)):
+        for cells in self._job.row_format.split_all(map(self._note_batch, batches)):
             self._tally.add(self._lookup.batch(cells), cells)
         totals = np.zeros((len(self._tally.totals) + 2, len(COUNTS)), np.int64)
         totals[:-2, :4], totals[-2], totals[-1, :2] = (
@@ -111,7 +111,7 @@ class Task:
         step = max(1, _BATCH_BYTES // (4 * self._lookup.width))
         for start in range(0, len(joined), step):
             rows = slice(start, start + step)
-            cells = self._job.wire.split(joined[rows])
+            cells = self._job.row_format.split(joined[rows])
             batch = self._lookup.batch(cells)
             if self._lookup.folds and self._job.checked is None:  # No pass has gone before.
                 self._folds = self._folds.plus(self._lookup.tally_folds(batch, cells))
@@ -123,3 +123,18 @@ class Task:
         checked = self._job.checked
         if checked is not None and self._seen != checked.get(self._partition, Fingerprint()):
             raise DataCheckError(CHANGED)
+
+
+class EncodeStats:
+    def __init__(self, lookup: Lookup) -> None:
+        self._lookup, self.rows, self.folds = lookup, 0, FoldTally()
+        # Each column's cells, and those of them that are missing, rare and unseen.
+        self.totals = np.zeros((len(lookup.vocabularies), 4), np.int64)
+
+    def add(self, batch: Batch, cells: Sequence[Cells]) -> None:
+        self.rows += batch.rows
+        self.totals += self._lookup.count_coverage(batch, cells)
+        self.folds = self.folds.plus(self._lookup.tally_folds(batch, cells))
+
+    def as_dict(self) -> dict[str, Any]:
+        return {"rows": self.rows, "totals": self.totals.tolist(), "folds": self.folds}

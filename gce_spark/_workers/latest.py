@@ -11,8 +11,7 @@ import pyarrow as pa
 
 from gce_spark._values.cells import Cells
 from gce_spark._values.times import days_of
-from gce_spark._workers.blobs import fill_batch
-from gce_spark._workers.job import Batches
+from gce_spark._workers.job import Batches, fill_batch
 
 
 class Latest(NamedTuple):

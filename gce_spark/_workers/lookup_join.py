@@ -18,16 +18,15 @@ from numpy.typing import NDArray
 
 from gce_spark._counts.pairs import run_starts
 from gce_spark._model.block import Matrix
-from gce_spark._model.packing import pack_floats
+from gce_spark._model.layouts import pack_floats
 from gce_spark._values.cells import Cells
 from gce_spark._values.numbers import Decimals
-from gce_spark._values.wire import Wire, bytes_of
-from gce_spark._workers.blobs import deal
-from gce_spark._workers.job import Batches, group_batches
+from gce_spark._values.row_format import RowFormat, bytes_of
+from gce_spark._workers.job import Batches, group_batches, partition
 
 SCHEMA = "key int, data binary"
 
-Dealt = tuple[NDArray[np.void], NDArray[np.uint16]]  # records, and where each is to go
+Partitioned = tuple[NDArray[np.void], NDArray[np.uint16]]  # records, and where each is to go
 
 
 class LookupJoin(Protocol):
@@ -49,13 +48,13 @@ class LookupJoin(Protocol):
     def event_bytes(self) -> int:
         """The most that an event takes in the memory of `answer`."""
 
-    def sum_events(self, cells: list[Cells], shards: int) -> Iterator[Dealt]: ...
+    def sum_events(self, cells: list[Cells], shards: int) -> Iterator[Partitioned]: ...
 
     def ask(
         self, cells: list[Cells], blocks: NDArray[np.integer], shards: int
-    ) -> Iterator[Dealt]: ...
+    ) -> Iterator[Partitioned]: ...
 
-    def answer(self, summed: bytes, questions: Iterable[bytes]) -> Iterator[Dealt]: ...
+    def answer(self, summed: bytes, questions: Iterable[bytes]) -> Iterator[Partitioned]: ...
 
     def assembler(self, answers: bytes) -> Callable[[list[Cells]], Matrix]: ...
 
@@ -63,17 +62,17 @@ class LookupJoin(Protocol):
 @dataclass(frozen=True)
 class JoinTasks:
     job: LookupJoin
-    event_wire: Wire
-    row_wire: Wire
+    events_format: RowFormat
+    rows_format: RowFormat
     shards: int
 
     def sum_events(self, batches: Batches) -> Iterator[pa.RecordBatch]:
-        for cells in self.event_wire.split_all(batches):
+        for cells in self.events_format.split_all(batches):
             yield from _blobs(self.job.sum_events(cells, self.shards), 0)
 
     def ask(self, batches: Batches) -> Iterator[pa.RecordBatch]:
         for rows in group_batches(batches, 64):
-            cells = self.row_wire.split(rows["data"].combine_chunks())
+            cells = self.rows_format.split(rows["data"].combine_chunks())
             yield from _blobs(self.job.ask(cells, rows["key"].to_numpy() // 2, self.shards), 1)
 
     def answer(self, batches: Batches) -> Iterator[pa.RecordBatch]:
@@ -86,13 +85,13 @@ class JoinTasks:
         for answers, own in _odd_parts(batches):
             assemble = self.job.assembler(answers)
             for rows in group_batches(own, self.job.row_bytes):
-                floats = assemble(self.row_wire.split(rows["data"].combine_chunks()))
+                floats = assemble(self.rows_format.split(rows["data"].combine_chunks()))
                 found = rows.append_column("floats", pack_floats(floats, "float32"))
                 yield from found.drop(["key", "data"]).to_batches()
 
 
-def _blobs(parts: Iterable[Dealt], parity: int) -> Iterator[pa.RecordBatch]:
-    for places, data in (deal(*part) for part in parts):
+def _blobs(parts: Iterable[Partitioned], parity: int) -> Iterator[pa.RecordBatch]:
+    for places, data in (partition(*part) for part in parts):
         yield pa.RecordBatch.from_pydict({"key": 2 * places + parity, "data": data})
 
 

@@ -39,7 +39,7 @@ class Split(NamedTuple):
 
 @dataclass(frozen=True)
 class ParquetCells:
-    """In the place of a `Wire`, for rows that are the numbers of tasks."""
+    """In the place of a `RowFormat`, for rows that are the numbers of tasks."""
 
     columns: tuple[str, ...]
     types: tuple[str, ...]

@@ -12,14 +12,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from gce_spark._counts.pair_kernel import BLOCK_CELLS, count_pairs
-from gce_spark._counts.pairs import Pairs, concatenate, sum_pairs
+from gce_spark._counts.pairs import BLOCK_CELLS, Pairs, concatenate, count_pairs, sum_pairs
 from gce_spark._values.cells import Cells
 from gce_spark._values.keys import Key, as_list
+from gce_spark._values.row_format import CellSource, bytes_of
 from gce_spark._values.vocabulary import Ints, check_lengths, text_array
-from gce_spark._values.wire import CellSource, bytes_of
-from gce_spark._workers.blobs import BLOB_BYTES, cut
-from gce_spark._workers.job import Batches
+from gce_spark._workers.job import BLOB_BYTES, Batches, cut
 
 # The first pass's rows. `kind` is a column's position for a value, or else one of these.
 SURVEY_SCHEMA = "kind int, a int, key string, b int, other string, codes binary, n long"
@@ -30,21 +28,21 @@ _SURVEY_KEYS = 400_000
 
 
 def survey(
-    batches: Batches, wire: CellSource, with_pairs: bool, with_codes: bool
+    batches: Batches, row_format: CellSource, with_pairs: bool, with_codes: bool
 ) -> Iterator[pa.RecordBatch]:
     """The first pass. `with_codes` adds the rows themselves, for `CodedRows` to read back."""
-    tally = _Tally(wire.columns, with_pairs, with_codes)
-    for cells in wire.split_all(batches):
+    tally = _ValueCounter(row_format.columns, with_pairs, with_codes)
+    for cells in row_format.split_all(batches):
         tally.add(cells)
         if tally.sizes.sum() > _SURVEY_KEYS or tally.held >= BLOCK_CELLS:
             yield from tally.rows()
-            tally = _Tally(wire.columns, tally.pairs is not None, tally.with_codes)
+            tally = _ValueCounter(row_format.columns, tally.pairs is not None, tally.with_codes)
     yield from tally.rows()
 
 
 @dataclass(frozen=True)
 class CodedRows:
-    """In the place of a `Wire`, for the first pass's own output, in the order of its making."""
+    """In place of a `RowFormat`, for the first pass's own output, in the order of its making."""
 
     columns: tuple[str, ...]
 
@@ -67,7 +65,7 @@ class CodedRows:
         return found
 
 
-class _Tally:
+class _ValueCounter:
     """Counts over a vocabulary that grows as keys are met."""
 
     def __init__(self, columns: Sequence[str], with_pairs: bool, with_codes: bool) -> None:

@@ -5,7 +5,7 @@ import os
 import pytest
 
 import gce_spark as gce
-from gce_spark._spark.delta.restores import EarlierRun
+from gce_spark._spark.delta.log import EarlierRun
 from gce_spark._spark.runtime import delta_adapter
 from gce_spark._spark.runtime.delta_adapter import DeltaWrite
 from gce_spark._spark.runtime.java import Java

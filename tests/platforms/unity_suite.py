@@ -6,8 +6,8 @@ from urllib.request import Request, urlopen
 import pytest
 
 import gce_spark as gce
-from gce_spark._host.progress import noting
-from gce_spark._spark.delta import commit_retry
+from gce_spark._host.messages import noting
+from gce_spark._spark.delta import commit
 from gce_spark.errors import InputError, SettingsError, StorageError
 from tests import support
 from tests.support import ROOT, same_bits, stacked
@@ -91,14 +91,14 @@ def test_a_managed_table(spark, ask, frame, sales, model, refit, monkeypatch):
     with pytest.raises(StorageError, match="access the table via its name"):
         gce.write(frame, model, entry["storage_location"], mode="append", write_engine="direct")
 
-    commit = commit_retry.commit
+    real = commit.commit
 
     def after_another_overwrite(*arguments):
-        monkeypatch.setattr(commit_retry, "commit", commit)
+        monkeypatch.setattr(commit, "commit", real)
         assert gce.write(frame.where("id < 9"), refit, table, mode="overwrite").version == 3
-        commit(*arguments)
+        real(*arguments)
 
-    monkeypatch.setattr(commit_retry, "commit", after_another_overwrite)
+    monkeypatch.setattr(commit, "commit", after_another_overwrite)
     with pytest.raises(StorageError, match="incompatible"):
         gce.write(frame, model, table, mode="append")
     with pytest.raises(StorageError, match="no type for Spark ML's vectors"):

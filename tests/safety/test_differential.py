@@ -18,7 +18,7 @@ from pyspark.errors import PySparkException
 from pyspark.sql import functions as F
 
 import gce_spark as gce
-from gce_spark._host.progress import noting
+from gce_spark._host.messages import noting
 from tests import support
 from tests.support import expects
 

@@ -8,7 +8,7 @@ from urllib.parse import unquote
 import pytest
 
 import gce_spark as gce
-from gce_spark._spark.delta.direct.transaction import DeltaFolder
+from gce_spark._spark.delta.transaction import DeltaFolder
 from gce_spark.errors import DataCheckError, SettingsError
 from tests.support import expects, rows_of, versions
 

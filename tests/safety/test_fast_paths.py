@@ -12,12 +12,12 @@ import pytest
 from pyspark.sql import types as T
 
 import gce_spark as gce
-from gce_spark._host.progress import noting
-from gce_spark._spark.count import parquet
-from gce_spark._spark.delta.direct.staging import Staging
-from gce_spark._spark.delta.direct.transaction import DeltaFolder
+from gce_spark._host.messages import noting
+from gce_spark._spark.count import shuffle
+from gce_spark._spark.delta.direct import Staging
+from gce_spark._spark.delta.transaction import DeltaFolder
+from gce_spark._spark.runtime import stores
 from gce_spark._spark.runtime.delta_adapter import DeltaWrite
-from gce_spark._spark.runtime.stores import probing
 from gce_spark._store.paths import s3_options
 from gce_spark._workers.stores import Store
 from tests import support
@@ -90,14 +90,14 @@ def test_rows_that_were_deleted_after_the_frame_was_opened(spark, tmp_path):
 
 def test_counting_falls_back_and_says_why(cli, spark, tmp_path, monkeypatch):
     ROWS.to_parquet(tmp_path / "in.parquet")
-    df, listed = spark.read.parquet(f"{tmp_path}/in.parquet"), parquet.scanned_files
+    df, listed = spark.read.parquet(f"{tmp_path}/in.parquet"), shuffle.scanned_files
     with monkeypatch.context() as patch:
         patch.setenv("DATABRICKS_RUNTIME_VERSION", "17.3")
         assert "Databricks" in counted(df)[1]["engine_reason"]
-    monkeypatch.setattr(parquet, "scanned_files", lambda *given: 2 * listed(*given))
+    monkeypatch.setattr(shuffle, "scanned_files", lambda *given: 2 * listed(*given))
     counts, report = counted(df)
     assert (counts.rows, report["engine_reason"]) == (4, "the files hold 8 rows, not 4")
-    monkeypatch.setattr(parquet, "scanned_files", lambda java, index: index.noSuchMethod())
+    monkeypatch.setattr(shuffle, "scanned_files", lambda java, index: index.noSuchMethod())
     options = [f"--counts={tmp_path}/c", "--columns=a,b", f"--report={tmp_path}/r.json"]
     assert (
         "spark, since the direct engine failed"
@@ -128,10 +128,10 @@ def test_an_executor_that_sees_other_bytes_leaves_the_counting_to_spark(
     shutil.copy(f"{tmp_path}/ours{tmp_path}/t.parquet", tmp_path)
     df = spark.read.parquet(f"{tmp_path}/t.parquet")
     for is_one_machine in (True, False):  # Every task checks, and on a cluster one does so first.
-        monkeypatch.setattr(probing, "is_local", lambda _, found=is_one_machine: found)
+        monkeypatch.setattr(stores, "is_local", lambda _, found=is_one_machine: found)
         for name, engine in {"ours": "direct", "theirs": "spark"}.items():
             store = Store(prefix=f"{tmp_path}/{name}")
-            monkeypatch.setattr(parquet, "describe_store", lambda *_, s=store, **__: s)
+            monkeypatch.setattr(shuffle, "describe_store", lambda *_, s=store, **__: s)
             check_counts(df, engine)
         assert counted(df)[1]["engine_reason"].endswith("it finds another file than Spark does")
 

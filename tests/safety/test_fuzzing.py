@@ -12,9 +12,9 @@ import pyarrow as pa
 import pytest
 
 from gce_spark._options.groups import Reading
-from gce_spark._spark.read.csv import on_driver, text
-from gce_spark._values.spelling import usual_spelling
-from gce_spark._values.wire import Wire
+from gce_spark._spark.read import csv_files
+from gce_spark._values.keys import usual_spelling
+from gce_spark._values.row_format import RowFormat
 from gce_spark.errors import GceError
 from tests.test_reading import VARIANTS
 
@@ -36,15 +36,14 @@ def parse_csv(data, rng):
         delimiter=rng.choice([None, None, ",", " ", "]", "^"]),
         skip_rows=rng.choice([None, None, 0, 2]),
     )
-    encoding = text.encoding_of(data)
-    content = text.decode(data, encoding, "f", whole=True)
-    form = on_driver._sniff(content, encoding, settings, "f")
-    on_driver._table(on_driver._rows(content, form, "f"), form)
+    content, encoding = csv_files._decode(data, settings, "f", whole=True)
+    form = csv_files._sniff(content, encoding, settings, "f")
+    csv_files._table(csv_files._rows(content, form, "f"), form)
 
 
 def parse_keys(data, rng):
     usual_spelling(data.decode(errors="replace"))
-    Wire(("a", "b"), ("string", "string")).split(pa.array([data]))
+    RowFormat(("a", "b"), ("string", "string")).split(pa.array([data]))
 
 
 def mutated(seeds, rng):

@@ -10,8 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import gce_spark as gce
-from gce_spark._spark.read import columnar
-from gce_spark._spark.read.csv import on_driver
+from gce_spark._spark.read import columnar, csv_files
 from gce_spark.errors import GceWarning, InputError
 from tests.support import expects, keys_by_column, read_delta, rows_of, same_bits, save, stacked
 
@@ -123,7 +122,7 @@ def test_a_backslash_keeps_a_separator_in_its_cell(read, tmp_path):
 
 
 def test_long_cells_and_many_columns_are_read_by_spark(read, tmp_path, monkeypatch):
-    monkeypatch.setattr(on_driver, "MOST_BYTES", 10)
+    monkeypatch.setattr(csv_files, "MOST_BYTES", 10)
     blob = json.dumps({f"k{at}": "v" for at in range(30_000)})
     pd.DataFrame({"id": [1, 2], "blob": blob}).to_csv(tmp_path / "long.csv", index=False)
     assert rows_of(read(tmp_path / "long.csv")) == [("1", blob), ("2", blob)]

@@ -73,9 +73,9 @@ def test_a_new_folder_has_one_winner(race, model, refit, tmp_path):
 def test_another_process_overwrites_during_an_append(
     spark, jars, frame, model, refit, table, tmp_path, monkeypatch
 ):
-    from gce_spark._spark.delta import commit_retry
+    from gce_spark._spark.delta import commit
 
-    commit = commit_retry.commit
+    real = commit.commit
     gce.write(frame, model, table)
     refit.save(tmp_path / "m")
 
@@ -91,9 +91,9 @@ def test_another_process_overwrites_during_an_append(
             ),
             *(f"--model={tmp_path}/m", f"--output={table}", f"--jars={jars}", *QUICK_FLAGS),
         )
-        commit(*arguments)
+        real(*arguments)
 
-    monkeypatch.setattr(commit_retry, "commit", late)
+    monkeypatch.setattr(commit, "commit", late)
     with pytest.raises(gce.errors.StorageError, match="incompatible"):
         gce.write(frame, model, table, mode="append")
     rows = read_delta(spark, table)

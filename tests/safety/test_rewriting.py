@@ -6,7 +6,7 @@ import pytest
 from pyspark.sql import functions as F
 
 import gce_spark as gce
-from gce_spark._spark.delta import commit_retry, log
+from gce_spark._spark.delta import commit, log
 from gce_spark.errors import StorageError, WriteError
 from tests.support import read_delta, versions, write_day
 
@@ -95,14 +95,14 @@ def test_four_parallel_backfills_all_land(spark, frame, sales, model, table, par
 
 @pytest.mark.parametrize(("retries", "error"), [(0, WriteError), (3, StorageError)])
 def test_a_lost_race_is_checked_again(frame, model, refit, table, monkeypatch, retries, error):
-    commit = commit_retry.commit
+    real = commit.commit
 
     def lose(*arguments):
-        monkeypatch.setattr(commit_retry, "commit", commit)
+        monkeypatch.setattr(commit, "commit", real)
         gce.write(frame, refit, table)
-        commit(*arguments)
+        real(*arguments)
 
-    monkeypatch.setattr(commit_retry, "commit", lose)
+    monkeypatch.setattr(commit, "commit", lose)
     with pytest.raises(error):
         gce.write(frame, model, table, mode="append", retries=retries)
     assert versions(table) == 1

@@ -21,10 +21,9 @@ from gce_spark._features.statistics.sums import TargetSpec
 from gce_spark._values.cells import Cells
 from gce_spark._values.hashing import key_hashes
 from gce_spark._values.keys import as_list
+from gce_spark._values.row_format import bytes_of
 from gce_spark._values.vocabulary import Cross, Vocabulary
-from gce_spark._values.wire import bytes_of
-from gce_spark._workers.blobs import fill_batch, quota_of
-from gce_spark._workers.job import Batches
+from gce_spark._workers.job import Batches, fill_batch, quota_of
 from gce_spark.errors import SettingsError
 
 _OF_PAIRS = -1  # as the `shard` of a reducer's blob of entries

@@ -19,7 +19,7 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import NDArray
 
-from gce_spark._features.affinity.blocks import FITS
+from gce_spark._features.affinity.part import FITS
 from gce_spark._features.affinity.sums import PairSums
 from gce_spark._features.statistics.rates import by_output
 from gce_spark._features.statistics.sums import LabelSums

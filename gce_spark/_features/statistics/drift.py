@@ -8,11 +8,10 @@ import numpy as np
 from scipy.stats import hypergeom
 
 from gce_spark._counts.record import CountsRecord
-from gce_spark._features.family import Finding, Findings
+from gce_spark._features.family import LISTED, Finding, Findings, ValueRef, ValueTable
 from gce_spark._features.statistics.rates import by_output, moments
 from gce_spark._features.statistics.sums import LabelSums, add_sums
 from gce_spark._features.statistics.views import describe_rate, format_rate
-from gce_spark._features.value_table import LISTED, ValueRef, ValueTable
 from gce_spark._model.record import ModelRecord
 from gce_spark._values import names
 from gce_spark._values.vocabulary import Doubles, Ints, Vocabulary

@@ -20,13 +20,17 @@ from gce_spark._features.family import (
 from gce_spark._features.labels import warn_of_lost_crosses
 from gce_spark._features.statistics.aggregation import sum_labels
 from gce_spark._features.statistics.drift import compare_labels
-from gce_spark._features.statistics.extension import extend_statistics, with_statistics
+from gce_spark._features.statistics.extension import (
+    extend_statistics,
+    fingerprint_labels,
+    overlaps,
+    recognize_labels,
+    with_statistics,
+)
 from gce_spark._features.statistics.rates import check_usable, drop_sparse_triples
-from gce_spark._features.statistics.repeats import fingerprint_labels, overlaps, recognize_labels
 from gce_spark._features.statistics.sums import LabelSums, TargetSpec, add_sums, with_sorted_classes
 from gce_spark._features.statistics.views import MOST_CLASSES, view_crosses
-from gce_spark._host.messages import warn
-from gce_spark._host.progress import say
+from gce_spark._host.messages import say, warn
 from gce_spark._learn.training_io import TrainingInput
 from gce_spark._model.record import ModelRecord
 from gce_spark._options.calls import ForExtend

@@ -10,21 +10,24 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from gce_spark._counts.record import Source
 from gce_spark._features.statistics.block import Statistics
 from gce_spark._features.statistics.sums import CrossSums, LabelSums
 from gce_spark._host.messages import warn
 from gce_spark._model.block import Batch
-from gce_spark._model.folds import Folds, FoldTally, Novelty
+from gce_spark._model.lookup import Folds, FoldTally, Novelty
+from gce_spark._model.part import RowsSeen
 from gce_spark._model.record import ModelRecord
 from gce_spark._values.cells import Cells
 from gce_spark._values.hashing import FOLDS
 from gce_spark._values.row_ids import ROW_ID
 from gce_spark._values.vocabulary import Doubles, Ints, Vocabulary
-from gce_spark.errors import DataCheckError
+from gce_spark.errors import DataCheckError, SettingsError
 
 _FEWEST_TO_REFUSE = 10
 _FEW_ROWS = 10  # of a combination
@@ -84,7 +87,7 @@ def has_all_rows(model: ModelRecord, sums: LabelSums) -> bool:
         sums.is_pruned
         or model.info["settings"]["min_count"] > 1
         or any(v.has_rare for v in model.vocabularies)
-        or any(len(backlog.values) for backlog in model.backlogs)
+        or any(len(pending.values) for pending in model.pending)
     )
     is_summed = "extension" in model.info or len(model.info.get("absorbed", ())) > 1
     return not (has_dropped and is_summed)
@@ -159,3 +162,74 @@ def _empty_folds(cells: CrossSums, sums: LabelSums) -> NDArray[np.uint8]:
     labelled = _labelled(cells, sums)
     masks: Ints = (labelled == 0) @ (1 << np.arange(FOLDS))
     return np.where(labelled @ np.ones(FOLDS) == cells.rows, masks, 0).astype(np.uint8)
+
+
+def sources_of(model: ModelRecord, family: str) -> list[Source]:
+    """Of the rows whose labels a family has summed."""
+    info: Any = model.info
+    return list(info[family]["sources"])
+
+
+def check_told(
+    model: ModelRecord,
+    sums: LabelSums,
+    cross_fit: bool | None,
+    source: dict[str, Any] | None,
+    family: str = "statistics",
+) -> None:
+    if (
+        cross_fit
+        and not (sums.target_spec.fold_by or sums.numbering)
+        and model.whole_id != model.id
+    ):
+        raise SettingsError(
+            "This model's folds are a hash of all its columns, so a selection of them cannot "
+            "cross-fit. Use the whole model, or fit with --fold-by."
+        )
+    counted = sources_of(model, family)
+    if source and cross_fit is False and _as_read(source) in counted:
+        _warn_of_leak("are read just as the counted ones were")
+    elif (
+        source
+        and cross_fit
+        and all(isinstance(other, dict) and other["input"] != source["input"] for other in counted)
+    ):
+        _warn_of_waste(f"come from {source['input']}, which was not counted")
+
+
+def check_fits_rows(
+    model: ModelRecord, sums: LabelSums, cross_fit: bool | None, seen: RowsSeen
+) -> None:
+    if cross_fit is None:
+        return
+    # A column with rare values does not remember them all.
+    strange = [
+        v.name
+        for v, found in zip(model.vocabularies, seen.unseen, strict=True)
+        if found and not v.has_rare
+    ]
+    if cross_fit and strange:
+        _warn_of_waste(f"hold values of {strange[0]!r} that were never counted")
+    elif folds := model.lookup_for(cross_fit).folds:
+        folds.check(seen.folds)
+    elif not strange and seen.rows == sums.groups[0].rows.sum():
+        _warn_of_leak("are as many as were counted, and hold no new value")
+
+
+def _as_read(source: dict[str, Any]) -> dict[str, Any]:
+    """Whatever is derived from counted rows holds counted rows."""
+    return {key: value for key, value in source.items() if key != "derived"}
+
+
+def _warn_of_leak(why: str) -> None:
+    warn(
+        f"cross_fit is false, but these rows {why}. If they were counted, each sees its own "
+        "label: pass cross_fit=True (--cross-fit, or crossFit in pyspark.ml)."
+    )
+
+
+def _warn_of_waste(why: str) -> None:
+    warn(
+        f"cross_fit is true, but these rows {why}. If they are new rows, pass cross_fit=False "
+        "(--no-cross-fit), so that they get the statistics that serving gives."
+    )

@@ -11,12 +11,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gce_spark._features.statistics.kernel import (
+    EntryCounter,
     Keys,
     Labelled,
     Records,
     Reduced,
     Reducer,
-    Tally,
     combination_hashes,
     combination_layout,
     entry_layout,
@@ -27,9 +27,8 @@ from gce_spark._values.cells import Cells
 from gce_spark._values.hashing import key_hashes
 from gce_spark._values.keys import as_list
 from gce_spark._values.numbers import finite_labels, parsed_numbers
-from gce_spark._values.wire import bytes_of
-from gce_spark._workers.blobs import deal, quota_of, shards_of
-from gce_spark._workers.job import Batches
+from gce_spark._values.row_format import bytes_of
+from gce_spark._workers.job import Batches, partition, quota_of, shards_of
 
 _RESULT_RECORDS = 1 << 14
 
@@ -56,15 +55,15 @@ class SumLabels:
 
     def map(self, chunks: Iterable[list[Cells]], shards: int) -> Iterator[pa.RecordBatch]:
         target_spec, width = self.target_spec, len(self.categories)
-        counter, label = Tally(self.categories, target_spec), target_spec.label
+        counter, label = EntryCounter(self.categories, target_spec), target_spec.label
         for cells in chunks:
             labels: Any = cells[width]
             if target_spec.classes is None:
                 labels = finite_labels(parsed_numbers(labels, label), label)
             for found in counter.add(Labelled(cells[:width], labels, cells[width + 1 :])):
-                yield _deal_out(found, target_spec, shards)
+                yield _partition(found, target_spec, shards)
         for found in counter.flush():
-            yield _deal_out(found, target_spec, shards)
+            yield _partition(found, target_spec, shards)
 
     def reduce(self, batches: Batches, shards: int) -> Iterator[pa.RecordBatch]:
         """Send the combinations that have most rows."""
@@ -98,13 +97,13 @@ def keys_in(rows: pa.Table) -> Iterator[Keys]:
         yield Keys(column, as_list(keyed["key"].filter(pc.equal(keyed["column"], column))))
 
 
-def _deal_out(found: Records | Keys, target_spec: TargetSpec, shards: int) -> pa.RecordBatch:
+def _partition(found: Records | Keys, target_spec: TargetSpec, shards: int) -> pa.RecordBatch:
     """A key goes to the shard that its own combination goes to."""
     if isinstance(found, Keys):
         cells = np.zeros(len(found.keys), entry_layout(target_spec))
         cells["group"], cells["members"][:, 0] = 1 + found.column, key_hashes(found.keys)
         return _rows(shards_of(combination_hashes(cells), shards), keys=found)
-    return _rows(*deal(found, shards_of(combination_hashes(found), shards)))
+    return _rows(*partition(found, shards_of(combination_hashes(found), shards)))
 
 
 def _rows(shard: Any, records: pa.Array | None = None, keys: Keys | None = None) -> pa.RecordBatch:

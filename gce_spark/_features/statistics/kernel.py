@@ -1,7 +1,7 @@
 """Sum a label over combinations in one pass, with no vocabulary: each goes by its keys' hashes.
 
-A `Tally` turns rows into entries, a `Reducer` adds those up, and `assign_nodes` gives them nodes.
-pandas runs one of each. Spark runs many, with a shuffle between.
+An `EntryCounter` turns rows into entries, a `Reducer` adds those up, and `assign_nodes` gives them
+nodes. pandas runs one of each. Spark runs many, with a shuffle between.
 """
 
 from __future__ import annotations
@@ -78,7 +78,7 @@ class Keys(NamedTuple):
     keys: list[Key]
 
 
-class Tally:
+class EntryCounter:
     """Numbers keys as it meets them, and starts afresh with each block of rows."""
 
     def __init__(self, columns: Sequence[str], target_spec: TargetSpec) -> None:

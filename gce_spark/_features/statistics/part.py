@@ -4,23 +4,24 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
 from gce_spark._features.statistics.block import Statistics
-from gce_spark._features.statistics.cross_fitting import check_fits_rows, check_told
-from gce_spark._features.statistics.folds import folds_of_model, has_all_rows
+from gce_spark._features.statistics.folds import (
+    check_fits_rows,
+    check_told,
+    folds_of_model,
+    has_all_rows,
+)
 from gce_spark._features.statistics.sums import read_sums
-from gce_spark._model.folds import Folds
-from gce_spark._model.part import Part, RowsSeen, export_combinations, move_cross
+from gce_spark._model.lookup import Folds
+from gce_spark._model.part import ExportShape, Part, RowsSeen, export_combinations, move_cross
 from gce_spark._model.record import ModelRecord
 from gce_spark._values.classes import describe_label
-
-if TYPE_CHECKING:
-    from gce_spark._options.groups import LookupTable
 
 SIGNAL = (
     "Signal is the share of the label's variance that a group's cross-fitted rate explains alone."
@@ -46,7 +47,7 @@ class StatisticsPart(Part):
         part = StatisticsPart(self.blocks_among(chosen), sums)
         return selection.with_part(part, {"statistics": info | {"groups": described}})
 
-    def export(self, model: ModelRecord, options: LookupTable) -> Iterator[pa.Table]:
+    def export(self, model: ModelRecord, options: ExportShape) -> Iterator[pa.Table]:
         for block, combinations in zip(self.blocks, self.aggregate.groups[1:], strict=True):
             members = zip(block.columns, np.unravel_index(block.codes, block.sizes), strict=True)
             keys = [model.vocabularies[column].keys.take(nodes) for column, nodes in members]

@@ -16,7 +16,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from gce_spark._counts.info import CrossInfo, Source, StatisticsInfo
+from gce_spark._counts.record import CrossInfo, Source, StatisticsInfo
 from gce_spark._features.statistics.block import Statistics
 from gce_spark._features.statistics.sums import CrossSums, LabelSums, combination_codes
 from gce_spark._model.block import stem_of

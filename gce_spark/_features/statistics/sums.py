@@ -35,7 +35,7 @@ class TargetSpec:
     groups: tuple[Cross, ...]  # first the empty one, whose only combination is the whole table
     max_cells: int
     automatic: bool = False  # whether the crosses were chosen for the user
-    exact_folds: bool = False  # Release 0.1.0 hashed keys as they were spelled.
+    exact_folds: bool = False  # Format 1 hashed keys as they were spelled.
 
     @property
     def slots(self) -> int:
@@ -94,7 +94,6 @@ class LabelSums:
     def stored(self) -> tuple[dict[str, Any], dict[str, pa.Table]]:
         target_spec = asdict(self.target_spec)
         described = {
-            # Beside "supervision", in which release 0.1.0 takes no key that it does not know.
             "exact_folds": target_spec.pop("exact_folds"),
             "witnesses": " ".join(self.witnesses),
             "supervision": target_spec,
@@ -226,7 +225,7 @@ def _join_numberings(parts: Sequence[Numbering | None]) -> Numbering | None:
 
 
 def with_sorted_classes(sums: LabelSums) -> LabelSums:
-    """Counts of release 0.1.0 have classes that are numbers in the order of their text."""
+    """Counts of format 1 have classes that are numbers in the order of their text."""
     target_spec = sums.target_spec
     if (
         not target_spec.classes

@@ -1,8 +1,11 @@
-"""From a frame of events to a state: settle what is to be summed, and sum it."""
+"""From a frame of events to a state: choose the clock and the crosses, and sum by them."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import cache
+from itertools import combinations
 from zoneinfo import available_timezones
 
 import numpy as np
@@ -11,7 +14,8 @@ from gce_spark._counts.record import CountsRecord, changed_between_passes
 from gce_spark._features import labels
 from gce_spark._features.family import Request
 from gce_spark._features.forms import settle_time
-from gce_spark._features.temporal.crosses import choose_crosses
+from gce_spark._features.labels import MOST_CHOSEN, NARROW, Search
+from gce_spark._features.temporal.events import Events, combination_hashes, hash_values, timeline_of
 from gce_spark._features.temporal.job import SumEvents, SurveyPeriods
 from gce_spark._features.temporal.ledger import Ledger
 from gce_spark._features.temporal.periods import check_gaps, find_overlap
@@ -19,16 +23,21 @@ from gce_spark._features.temporal.spec import TemporalSpec
 from gce_spark._features.temporal.state import State, build_state
 from gce_spark._features.temporal.sums import charted_hashes
 from gce_spark._frames.frame import Frame
-from gce_spark._frames.mismatches import is_utc
+from gce_spark._frames.rows import is_utc
 from gce_spark._host.messages import warn
 from gce_spark._options.calls import ForExtend
 from gce_spark._options.groups import Counting
 from gce_spark._values import names
-from gce_spark._values.cells import pandas_cells
+from gce_spark._values.cells import pandas_cells, raw_cells
 from gce_spark._values.numbers import check_precision
 from gce_spark._values.times import Clock
+from gce_spark._values.vocabulary import Cross, Doubles
 
 _OPEN_PERIODS = 7
+
+_SAMPLE_ROWS = 200_000
+_FEW = 3  # Up to this many columns, every pair is kept.
+_MOST_SEARCHED = 12  # columns
 
 
 def aggregate_events(request: Request, counts: CountsRecord) -> State:
@@ -99,3 +108,41 @@ def _clock(frame: Frame, time: str, settings: Counting) -> Clock:
     own = None if "time_zone" in settings.model_fields_set else frame.zone(time)
     is_named = own and not is_utc(own) and not frame.zones([time]) and own in available_timezones()
     return Clock(time, settings.period, str(own) if is_named else zone, form)
+
+
+def choose_crosses(request: Request, spec: TemporalSpec) -> Sequence[Cross]:
+    """Without a label, or among counts that may be added up, nothing tells pairs apart."""
+    width = len(spec.columns)
+    pairs = list(combinations(range(width), 2))
+    unjudged = pairs if width <= NARROW else []
+    if width <= _FEW or spec.label is None or not request.is_whole:
+        return unjudged
+    wanted = list(dict.fromkeys([*spec.columns, spec.clock.column, spec.label]))
+    drawn = request.frame.sample(wanted, _SAMPLE_ROWS, 0)
+    periods = spec.clock.known_periods(raw_cells(drawn[spec.clock.column], spec.clock.column))
+    if np.ptp(periods) <= spec.delay:
+        return unjudged
+    values = hash_values(spec.columns, pandas_cells(drawn, spec.columns))
+    targets = labels.search_targets(pandas_cells(drawn, [spec.label])[0], spec.label, spec.classes)
+    order = np.lexsort([*targets.T, *values, periods])  # The choice must not depend on the rows'.
+    values, periods, targets = values[:, order], periods[order], targets[order]
+    centred = replace(spec, classes=None, numbers=(), priors=(0.0,))
+
+    @cache
+    def rates(cross: Cross) -> Doubles:
+        """The mean of a row's rates. Like all its features, they come from earlier rows alone."""
+        hashes, ones, found = combination_hashes(values, cross), np.ones(len(periods)), []
+        for target in targets.T:
+            events = Events(values, periods, np.array([ones, ones, target]))
+            timeline = timeline_of(centred, events, cross)
+            found.append(
+                timeline.features(hashes, periods)[:, : 1 + len(spec.half_lives)].mean(axis=1)
+            )
+        return np.concatenate(found)
+
+    strength = [rates((at,)) @ targets.T.ravel() for at in range(width)]
+    columns = sorted(np.argsort(strength, kind="stable")[-_MOST_SEARCHED:].tolist())
+    search = Search(rates, targets, [(at,) for at in columns])
+    chosen = search.best(list(combinations(columns, 2)))
+    grown = [tuple(sorted({*pair, at})) for pair in chosen for at in columns if at not in pair]
+    return [*chosen, *search.best(sorted(set(grown))[: 2 * MOST_CHOSEN])]

@@ -30,14 +30,13 @@ from gce_spark._features.temporal.events import (
 from gce_spark._features.temporal.spec import TemporalSpec
 from gce_spark._features.temporal.timeline import Entries, Timeline, accumulate
 from gce_spark._model.block import Matrix
-from gce_spark._values.bins import Edges, assign_bins
 from gce_spark._values.cells import Cells
 from gce_spark._values.hashing import Hashes
-from gce_spark._values.numbers import Decimals
+from gce_spark._values.numbers import Decimals, Edges, assign_bins
 from gce_spark._values.vocabulary import Ints
-from gce_spark._workers.blobs import shards_of
 from gce_spark._workers.encoding import CHANGED
-from gce_spark._workers.lookup_join import Dealt
+from gce_spark._workers.job import shards_of
+from gce_spark._workers.lookup_join import Partitioned
 from gce_spark.errors import DataCheckError
 
 _QUESTION = np.dtype([("hash", "<u8"), ("period", "<i8"), ("block", "<u2")])
@@ -69,7 +68,7 @@ class Backfill:
     def event_bytes(self) -> int:
         return 8 * self.spec.slots * (2 + len(self.spec.half_lives)) * self.records_per_row
 
-    def sum_events(self, cells: list[Cells], shards: int) -> Iterator[Dealt]:
+    def sum_events(self, cells: list[Cells], shards: int) -> Iterator[Partitioned]:
         events = read_events(self.spec, self._binned(cells))
         for cross in self.spec.crosses[1:]:
             rows, sums = events.sum_by(cross)
@@ -78,7 +77,9 @@ class Backfill:
             records["hash"], records["period"], records["sums"] = hashes, events.periods[rows], sums
             yield records, shards_of(hashes, shards)
 
-    def ask(self, cells: list[Cells], blocks: NDArray[np.integer], shards: int) -> Iterator[Dealt]:
+    def ask(
+        self, cells: list[Cells], blocks: NDArray[np.integer], shards: int
+    ) -> Iterator[Partitioned]:
         salt = blocks.astype(np.uint64) * np.uint64(0xD1B54A32D192ED03)
         for hashes, periods in self._combinations(cells):
             rows = distinct_rows(tags_of(hashes, periods) + salt)[1]
@@ -87,7 +88,7 @@ class Backfill:
             records["block"] = blocks[rows]
             yield records, shards_of(hashes[rows], shards)
 
-    def answer(self, summed: bytes, questions: Iterable[bytes]) -> Iterator[Dealt]:
+    def answer(self, summed: bytes, questions: Iterable[bytes]) -> Iterator[Partitioned]:
         """For the combinations of one shard."""
         found = np.frombuffer(summed, self._entry)
         entries = Entries(*(found[name].copy() for name in ("hash", "period", "sums")))

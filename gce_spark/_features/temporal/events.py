@@ -15,9 +15,8 @@ from gce_spark._features.temporal.timeline import Entries, Timeline, accumulate
 from gce_spark._values.cells import Cells
 from gce_spark._values.classes import find_classes
 from gce_spark._values.hashing import Hashes, key_hashes, mix_hashes, row_hashes
-from gce_spark._values.keys import Key
+from gce_spark._values.keys import Key, usual_spellings
 from gce_spark._values.numbers import parsed_numbers
-from gce_spark._values.spelling import usual_spellings
 from gce_spark._values.vocabulary import Cross, Doubles, Ints
 from gce_spark.errors import InputError
 

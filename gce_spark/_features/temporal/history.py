@@ -15,10 +15,9 @@ from gce_spark._host.messages import warn
 from gce_spark._model.block import Matrix
 from gce_spark._values.cells import Cells
 from gce_spark._values.hashing import Hashes, key_hashes
-from gce_spark._values.keys import Key
-from gce_spark._values.spelling import usual_spelling
+from gce_spark._values.keys import Key, usual_spelling
+from gce_spark._values.row_format import bytes_of
 from gce_spark._values.times import NO_TIME
-from gce_spark._values.wire import bytes_of
 from gce_spark.errors import InputError
 
 _TOLERATED_LAG = 3  # periods without events, such as a long weekend

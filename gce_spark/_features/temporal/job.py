@@ -27,11 +27,10 @@ from gce_spark._values.cells import Cells
 from gce_spark._values.classes import MOST_CLASSES
 from gce_spark._values.keys import as_list
 from gce_spark._values.numbers import parsed_numbers
+from gce_spark._values.row_format import bytes_of
 from gce_spark._values.vocabulary import Doubles, check_lengths, text_array
-from gce_spark._values.wire import bytes_of
-from gce_spark._workers.blobs import deal, fill_batch, quota_of, shards_of
 from gce_spark._workers.broadcast import pack
-from gce_spark._workers.job import Batches
+from gce_spark._workers.job import Batches, fill_batch, partition, quota_of, shards_of
 
 _MOST_LABELS = 10 * MOST_CLASSES  # that are sent, since a class may have several spellings
 
@@ -49,7 +48,7 @@ class _OnEvents:
         return self.spec.raw
 
 
-class Survey(NamedTuple):
+class PeriodSummary(NamedTuple):
     ledger: Ledger
     labels: list[str]  # the keys of classes, or a numeric label's least and greatest value
 
@@ -73,26 +72,26 @@ class SurveyPeriods(_OnEvents):
                 periods, np.ones(len(periods), np.int64), fingerprint_rows(self.spec, cells)
             )
             labels = self._labels(cells[width + 1]) if self.spec.label else []
-            yield from self._rows(Survey(ledger.by_period(), labels))
+            yield from self._rows(PeriodSummary(ledger.by_period(), labels))
 
     def reduce(self, batches: Batches, shards: int) -> Iterator[pa.RecordBatch]:
         return self._rows(self.collect(pa.Table.from_batches(list(batches), self.schema)))
 
-    def collect(self, reduced: pa.Table) -> Survey:
+    def collect(self, reduced: pa.Table) -> PeriodSummary:
         lines = reduced.filter(pc.is_null(reduced["label"]))
         periods, rows, fingerprints = (lines[name].to_numpy() for name in Ledger._fields)
         ledger = Ledger(periods, rows, fingerprints.view(np.uint64))
         labels = as_list(reduced["label"].drop_null().unique())
         if self.spec.classes is None:
             labels = _extremes(np.array(labels, float))
-        return Survey(ledger.by_period(), labels)
+        return PeriodSummary(ledger.by_period(), labels)
 
     def _labels(self, cells: Cells) -> list[str]:
         if self.spec.classes is None:
             return _extremes(parsed_numbers(cells, str(self.spec.label)))
         return cells.present_keys()
 
-    def _rows(self, found: Survey) -> Iterator[pa.RecordBatch]:
+    def _rows(self, found: PeriodSummary) -> Iterator[pa.RecordBatch]:
         lines = {name: part.view(np.int64) for name, part in found.ledger._asdict().items()}
         labels = sorted(found.labels)[:_MOST_LABELS]
         yield fill_batch(self.schema, np.zeros(len(found.ledger.rows)), **lines)
@@ -136,7 +135,9 @@ class SumEvents(_OnEvents):
                 values, records = events.values[:, rows], np.empty(len(rows), self._layout(number))
                 records["members"][:, : len(cross)] = values[list(cross)].T
                 records["period"], records["sums"] = events.periods[rows], sums
-                shard, blobs = deal(records, shards_of(combination_hashes(values, cross), shards))
+                shard, blobs = partition(
+                    records, shards_of(combination_hashes(values, cross), shards)
+                )
                 yield fill_batch(self.schema, shard, number=np.full(len(shard), number), blob=blobs)
 
     def reduce(self, batches: Batches, shards: int) -> Iterator[pa.RecordBatch]:

@@ -4,30 +4,26 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from gce_spark._counts.info import TemporalInfo
+from gce_spark._counts.record import TemporalInfo
 from gce_spark._features.temporal.events import hash_keys
 from gce_spark._features.temporal.history import Timed
 from gce_spark._features.temporal.state import State, read_state
 from gce_spark._features.temporal.timeline import Timeline
 from gce_spark._model.block import Batch, Matrix, stem_of
-from gce_spark._model.history import History
-from gce_spark._model.part import ExportedPeriod, Part, export_combinations, move_cross
+from gce_spark._model.lookup import PastEvents
+from gce_spark._model.part import ExportedPeriod, ExportShape, Part, export_combinations, move_cross
 from gce_spark._model.record import ModelRecord
 from gce_spark._values.classes import describe_label
 from gce_spark._values.hashing import Hashes
-from gce_spark._values.keys import as_list
-from gce_spark._values.spelling import usual_spellings
+from gce_spark._values.keys import as_list, usual_spellings
 from gce_spark._values.vocabulary import text_array
-
-if TYPE_CHECKING:
-    from gce_spark._options.groups import LookupTable
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,13 +68,13 @@ class TemporalPart(Part):
     block_types = (Temporal,)
     read_aggregate = staticmethod(read_state)
 
-    from_events: History | None = None  # in place of the state's own, while rows are backfilled
+    from_events: PastEvents | None = None  # in place of the state's own, while rows are backfilled
 
     @property
     def arrays(self) -> list[NDArray[Any]]:
         return list(self.aggregate.arrays)
 
-    def history(self) -> History:
+    def past(self) -> PastEvents:
         state: State = self.aggregate
         return self.from_events or Timed(state.spec, self._timeline(), state.ledger.last)
 
@@ -89,7 +85,7 @@ class TemporalPart(Part):
         spec = replace(spec, columns=tuple(selection.columns), crosses=tuple(crosses))
         return with_state(selection, self.aggregate.conform(spec))
 
-    def export(self, model: ModelRecord, options: LookupTable) -> Iterator[pa.Table]:
+    def export(self, model: ModelRecord, options: ExportShape) -> Iterator[pa.Table]:
         """The features of the period that comes next, under each key and its usual spelling."""
         state: State = self.aggregate
         combinations, timeline = state.sums.combinations, self._timeline()

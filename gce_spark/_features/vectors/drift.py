@@ -19,6 +19,7 @@ from numpy.typing import NDArray
 
 from gce_spark._counts.pairs import concatenate
 from gce_spark._counts.record import CountsRecord
+from gce_spark._features.family import LISTED, ValueRef, ValueTable
 from gce_spark._features.vectors.part import matrices_of
 from gce_spark._learn.sketch import EDGES_EACH, prominent_nodes
 from gce_spark._learn.training_io import Floats
@@ -159,4 +160,39 @@ def _terms(
         weight**2
         * noise
         * (((then @ spread) * then).sum(axis=1) + noises[0] * np.square(spread).sum()),
+    )
+
+
+def list_broken_values(model: ModelRecord, landmarks: Landmarks, column: int) -> ValueTable:
+    start, stop = model.offsets[column : column + 2]
+    lost, signal = landmarks.signal - landmarks.held, landmarks.signal.sum(axis=1)
+    loss = lost.sum(axis=1)
+    is_own = (start <= landmarks.nodes) & (landmarks.nodes < stop)
+    own = np.flatnonzero(is_own & (loss > 0) & (signal > 0))
+    rows = []
+    for at in own[np.argsort(-loss[own], kind="stable")[:LISTED]].tolist():
+        other = int(lost[at].argmax())
+        span = slice(*model.offsets[other : other + 2])
+        then, now = (
+            edges[at, span].toarray()[0] * landmarks.is_partner[span]
+            for edges in (landmarks.then, landmarks.now)
+        )
+        then, now = then / then.sum(), now / now.sum()
+        partner = int((then - now).argmax())
+        rows.append(
+            (
+                ValueRef(model.vocabularies[column], int(landmarks.nodes[at] - start)),
+                f"{max(0, 1 - loss[at] / signal[at]):.0%}",
+                ValueRef(model.vocabularies[other], partner),
+                f"{then[partner]:.1%}",
+                f"{now[partner]:.1%}",
+            )
+        )
+    return ValueTable(
+        column,
+        "Values whose co-occurrences broke",
+        ("value", "holds", "lost partner", "then", "now"),
+        rows,
+        "How much of each value's pattern holds, and the partner whose share of its "
+        "co-occurrences fell most.",
     )

@@ -20,12 +20,9 @@ from gce_spark._features.family import (
     Update,
 )
 from gce_spark._features.vectors import views
-from gce_spark._features.vectors.blocks import FoldedVectors
-from gce_spark._features.vectors.broken_values import list_broken_values
-from gce_spark._features.vectors.contexts import Contexts
-from gce_spark._features.vectors.drift import compare_cooccurrence
-from gce_spark._features.vectors.part import build_part, vectors_of
-from gce_spark._features.vectors.placement import place_values
+from gce_spark._features.vectors.drift import compare_cooccurrence, list_broken_values
+from gce_spark._features.vectors.part import FoldedVectors, build_part, vectors_of
+from gce_spark._features.vectors.placement import Contexts, place_values
 from gce_spark._learn.training import train_vectors
 from gce_spark._learn.training_io import Start, TrainingInput
 from gce_spark._model.block import Matrix
@@ -76,11 +73,11 @@ class VectorsFamily(Family):
         return "anchor" if given.anchor < 1 else None
 
     def extend(self, extension: Extension) -> Update:
-        tallies, anchor = extension.tallies, extension.settings.anchor
-        contexts = Contexts(extension.base, extension.counts, tallies)
+        growths, anchor = extension.growths, extension.settings.anchor
+        contexts = Contexts(extension.base, extension.counts, growths)
         placed = [
-            place_values(contexts, at, tallies[at], ripe, anchor)
-            for at, ripe in enumerate(extension.ripe)
+            place_values(contexts, at, growths[at], frequent, anchor)
+            for at, frequent in enumerate(extension.frequent)
         ]
         fresh, matrices = zip(*placed, strict=True)
 
@@ -92,7 +89,7 @@ class VectorsFamily(Family):
             apply,
             anchor < 1,
             fresh,
-            [contexts.edges(at) for at in range(len(tallies))],
+            [contexts.edges(at) for at in range(len(growths))],
         )
 
     def check_drift(self, model: ModelRecord, counts: CountsRecord, limits: Drifting) -> Findings:

@@ -1,6 +1,6 @@
 """Supervised entity embeddings."""
 
-# Pickles of release 0.1.0 look for these here.
+# Pickles of format 1 look for these here.
 from gce_spark._learn.entity.training import Entity, Scaler
 
 __all__ = ["Entity", "Scaler"]

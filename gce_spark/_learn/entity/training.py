@@ -14,12 +14,18 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
-from gce_spark._host.progress import Update
+from gce_spark._host.messages import Update
 from gce_spark._learn.devices import pick_device, seed_torch
 from gce_spark._learn.entity.network import EntityNetwork
 from gce_spark._learn.labels import Labels, labels_of, numbers_of
-from gce_spark._learn.outputs import width_of
-from gce_spark._learn.training_io import Floats, Start, TrainingInput, TrainingResult, nodes_of
+from gce_spark._learn.training_io import (
+    Floats,
+    Start,
+    TrainingInput,
+    TrainingResult,
+    nodes_of,
+    width_of,
+)
 from gce_spark._options.groups import Training
 from gce_spark._values.hashing import FOLDS
 from gce_spark._values.keys import as_list

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from gce_spark._host.progress import Update
+from gce_spark._host.messages import Update
 from gce_spark._learn.graph.operators import Operators
 from gce_spark._learn.graph.weights import Graph
 from gce_spark._learn.training_io import Floats

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from gce_spark._host.progress import Update
-from gce_spark._learn import memory, outputs
+from gce_spark._host.messages import Update
+from gce_spark._learn import memory, training_io
 from gce_spark._learn.graph.spectral import Spectrum, random_start, spectrum
 from gce_spark._learn.graph.weights import (
     Graph,
@@ -41,7 +41,7 @@ def diffpool(inputs: TrainingInput) -> TrainingResult:
 
 def _by_softmax(inputs: TrainingInput) -> TrainingResult:
     from gce_spark._learn.devices import pick_device
-    from gce_spark._learn.graph.recipes import train_likelihood, train_smoothed
+    from gce_spark._learn.graph.likelihood import train_likelihood, train_smoothed
 
     device, (graph, reachable) = pick_device(inputs.settings.device), _graph(inputs)
     recipe = train_smoothed if inputs.settings.is_smoothed else train_likelihood
@@ -82,13 +82,13 @@ def _build_result(
     matrices = [
         vectors[nodes]
         if settings.representation == "assignment"
-        else outputs.graph_vectors(vectors[nodes], vocabulary, dim)
+        else training_io.graph_vectors(vectors[nodes], vocabulary, dim)
         for nodes, vocabulary, dim in zip(
             graph.spans, counts.vocabularies, settings.dims_of(counts.columns), strict=True
         )
     ]
     return TrainingResult(
-        list(map(outputs.with_fallback, matrices, counts.vocabularies)),
+        list(map(training_io.with_fallback, matrices, counts.vocabularies)),
         {**record, "reconstruction": min(1.0, reconstructed)},
         vectors.argmax(axis=1).astype(np.int32),
     )

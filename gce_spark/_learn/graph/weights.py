@@ -12,8 +12,7 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import NDArray
 
-from gce_spark._counts.duplicate_columns import column_of_nodes, repeated_columns
-from gce_spark._counts.record import CountsRecord
+from gce_spark._counts.record import CountsRecord, column_of_nodes, repeated_columns
 from gce_spark._learn.training_io import Floats
 from gce_spark._values.vocabulary import Ints
 

@@ -24,14 +24,12 @@ from gce_spark._counts import pairs as sparse
 from gce_spark._counts.baskets import BasketSpec, Totals, totals_of
 from gce_spark._counts.pairs import Pairs
 from gce_spark._counts.record import Counted, Guard, changed_between_passes, check_total, no_rows
-from gce_spark._spark.columns import column, join_cells, wire_of
-from gce_spark._spark.count.parquet import with_cells
-from gce_spark._spark.count.shuffle import shuffle
-from gce_spark._spark.runtime.mapping import map_batches
+from gce_spark._spark.columns import column, join_cells, row_format_of
+from gce_spark._spark.count.shuffle import shuffle, with_cells
 from gce_spark._spark.runtime.persist import is_reshuffled, persist_rows
-from gce_spark._spark.runtime.shipping import release, ship, ship_package
-from gce_spark._spark.runtime.transfer import to_arrow
+from gce_spark._spark.runtime.shipping import map_batches, release, ship, ship_package, to_arrow
 from gce_spark._values.keys import as_list
+from gce_spark._values.row_format import CellSource, RowFormat
 from gce_spark._values.vocabulary import (
     MAX_NODES,
     REMEMBERED,
@@ -42,7 +40,6 @@ from gce_spark._values.vocabulary import (
     check_size,
     offsets_of,
 )
-from gce_spark._values.wire import CellSource, Wire
 from gce_spark._workers import counting as tasks
 from gce_spark._workers import survey as first_pass
 from gce_spark._workers.broadcast import Broadcast
@@ -72,47 +69,55 @@ class _Reduced(NamedTuple):
 
 class _Pass(NamedTuple):
     rows: DataFrame
-    wire: CellSource
+    row_format: CellSource
     total: int
     vocabularies: Sequence[Vocabulary]
     basket_spec: BasketSpec | None
 
 
 def count_arrow(
-    df: DataFrame, wire: Wire, limits: Limits, guard: Guard, basket_spec: BasketSpec | None
+    df: DataFrame,
+    row_format: RowFormat,
+    limits: Limits,
+    guard: Guard,
+    basket_spec: BasketSpec | None,
 ) -> Counted:
     ship_package(df.sparkSession)
 
     def run(rows: DataFrame, source: CellSource) -> Counted:
         if basket_spec:
-            return _count_baskets(df, wire, _first_pass(rows, source), limits, guard, basket_spec)
-        return _count_rows(rows, source, wire, limits, guard)
+            return _count_baskets(
+                df, row_format, _first_pass(rows, source), limits, guard, basket_spec
+            )
+        return _count_rows(rows, source, row_format, limits, guard)
 
-    return with_cells(df, wire, run, lambda found: found.rows)
+    return with_cells(df, row_format, run, lambda found: found.rows)
 
 
-def count_values(df: DataFrame, wire: Wire, limits: Limits) -> Counted:
+def count_values(df: DataFrame, row_format: RowFormat, limits: Limits) -> Counted:
     """The first pass alone."""
     ship_package(df.sparkSession)
 
     def run(rows: DataFrame, source: CellSource) -> Counted:
-        survey = _rank(_first_pass(rows, source), wire, limits)
-        total, _, vocabularies = _read_survey(survey, wire, limits)
+        survey = _rank(_first_pass(rows, source), row_format, limits)
+        total, _, vocabularies = _read_survey(survey, row_format, limits)
         return Counted(vocabularies, sparse.NO_PAIRS, total)
 
-    return with_cells(df, wire, run, lambda found: found.rows)
+    return with_cells(df, row_format, run, lambda found: found.rows)
 
 
 def _count_baskets(
     df: DataFrame,
-    wire: Wire,
+    row_format: RowFormat,
     partials: DataFrame,
     limits: Limits,
     guard: Guard,
     basket_spec: BasketSpec,
 ) -> Counted:
-    total, cells, vocabularies = _read_survey(_rank(partials, wire, limits), wire, limits)
-    second = _Pass(*_group_rows(df, wire, basket_spec), total, vocabularies, basket_spec)
+    total, cells, vocabularies = _read_survey(
+        _rank(partials, row_format, limits), row_format, limits
+    )
+    second = _Pass(*_group_rows(df, row_format, basket_spec), total, vocabularies, basket_spec)
     expected = min(sum(map(len, vocabularies)) ** 2 // 2, _PAIRS_A_CELL * sum(cells))
     guard(vocabularies, min(expected, limits.max_pairs))
     pairs, totals = _second_pass(second, expected, limits.max_pairs)
@@ -120,23 +125,23 @@ def _count_baskets(
 
 
 def _count_rows(
-    rows: DataFrame, source: CellSource, wire: Wire, limits: Limits, guard: Guard
+    rows: DataFrame, source: CellSource, row_format: RowFormat, limits: Limits, guard: Guard
 ) -> Counted:
     with ExitStack() as kept:
         partials = _first_pass(rows, source, with_pairs=True, with_codes=True)
         # Spark does not coalesce the small partitions of a shuffle in a frame that it persists.
-        is_worth_keeping = source is wire and not is_reshuffled(rows)
+        is_worth_keeping = source is row_format and not is_reshuffled(rows)
         if not (is_worth_keeping and kept.enter_context(persist_rows(partials))):
             partials = _first_pass(rows, source, with_pairs=True)
-        survey = _rank(partials, wire, limits)
-        total, _, vocabularies = _read_survey(survey, wire, limits)
+        survey = _rank(partials, row_format, limits)
+        total, _, vocabularies = _read_survey(survey, row_format, limits)
         expected = sparse.expected_pairs(vocabularies, total)
         guard(vocabularies, min(expected, limits.max_pairs))
         early = _of_kind(survey, first_pass.PAIR)
         if len(early) <= first_pass.FEW_PAIRS and not _sum_of(survey, first_pass.PAIRS_SKIPPED):
             return Counted(vocabularies, _number_pairs(early, vocabularies, limits), total)
         if _sum_of(survey, first_pass.CODED_ROWS) == total:
-            rows, source = partials, first_pass.CodedRows(wire.columns)
+            rows, source = partials, first_pass.CodedRows(row_format.columns)
         second = _Pass(rows, source, total, vocabularies, None)
         return Counted(vocabularies, _second_pass(second, expected, limits.max_pairs)[0], total)
 
@@ -159,14 +164,14 @@ def _sum_of(survey: pa.Table, kind: int) -> int:
 
 
 def _read_survey(
-    survey: pa.Table, wire: Wire, limits: Limits
+    survey: pa.Table, row_format: RowFormat, limits: Limits
 ) -> tuple[int, list[int], list[Vocabulary]]:
     """The number of rows, and each column's cells and vocabulary."""
     total = _sum_of(survey, first_pass.ROWS)
     if not total:
         raise no_rows()
     cells, vocabularies = _of_kind(survey, first_pass.CELLS).sort_by("a")["n"].to_pylist(), []
-    for at, name in enumerate(wire.columns):
+    for at, name in enumerate(row_format.columns):
         found = build_vocabulary(
             name,
             _of_kind(survey, at)["key"],
@@ -174,37 +179,43 @@ def _read_survey(
             cells[at],
             limits,
         )
-        vocabularies.append(replace(found, is_bag=at in wire.bags))
+        vocabularies.append(replace(found, is_bag=at in row_format.bags))
     return total, cells, vocabularies
 
 
-def _group_rows(df: DataFrame, wire: Wire, basket_spec: BasketSpec) -> tuple[DataFrame, Wire]:
+def _group_rows(
+    df: DataFrame, row_format: RowFormat, basket_spec: BasketSpec
+) -> tuple[DataFrame, RowFormat]:
     """The joined rows with the basket's columns, and each group's rows side by side."""
-    wire = wire_of(
-        df, [*wire.columns, *basket_spec.columns], [wire.columns[at] for at in wire.bags]
+    row_format = row_format_of(
+        df,
+        [*row_format.columns, *basket_spec.columns],
+        [row_format.columns[at] for at in row_format.bags],
     )
-    rows = df.select(join_cells(wire).alias("row"))
+    rows = df.select(join_cells(row_format).alias("row"))
     if basket_spec.group_by:
-        groups = join_cells(wire_of(df, basket_spec.group_by))
+        groups = join_cells(row_format_of(df, basket_spec.group_by))
         # Rows without a group are spread out, or one task would get them all.
         grouped = reduce(and_, (column(name).isNotNull() for name in basket_spec.group_by))
         keyed = df.select(
-            join_cells(wire).alias("row"),
-            F.when(grouped, groups).otherwise(join_cells(wire)).alias("key"),
+            join_cells(row_format).alias("row"),
+            F.when(grouped, groups).otherwise(join_cells(row_format)).alias("key"),
         )
         rows = keyed.repartition("key").sortWithinPartitions("key").select("row")
-    width = len(wire.columns)
-    return rows, wire.as_raw(*range(width - len(basket_spec.numbers), width))
+    width = len(row_format.columns)
+    return rows, row_format.as_raw(*range(width - len(basket_spec.numbers), width))
 
 
 def _first_pass(
     rows: DataFrame, source: CellSource, *, with_pairs: bool = False, with_codes: bool = False
 ) -> DataFrame:
-    step = partial(first_pass.survey, wire=source, with_pairs=with_pairs, with_codes=with_codes)
+    step = partial(
+        first_pass.survey, row_format=source, with_pairs=with_pairs, with_codes=with_codes
+    )
     return map_batches(rows, step, first_pass.SURVEY_SCHEMA)
 
 
-def _rank(partials: DataFrame, wire: Wire, limits: Limits) -> pa.Table:
+def _rank(partials: DataFrame, row_format: RowFormat, limits: Limits) -> pa.Table:
     """Each column's most frequent values, and the pairs if they are few."""
     # One more than is needed: the missing node ranks first, and too many pairs must show.
     most = F.when(F.col("kind") == first_pass.PAIR, first_pass.FEW_PAIRS + 1).otherwise(
@@ -224,7 +235,7 @@ def _rank(partials: DataFrame, wire: Wire, limits: Limits) -> pa.Table:
         .agg(F.sum("n").alias("n"))
     )
     ranked = top(top(totals, "kind", "bucket"), "kind").select(*_SURVEY.names)
-    if len(wire.columns) * (limits.max_values + REMEMBERED) <= MAX_NODES:
+    if len(row_format.columns) * (limits.max_values + REMEMBERED) <= MAX_NODES:
         return to_arrow(ranked, _SURVEY)
     survey = to_arrow(ranked.limit(MAX_NODES + 1), _SURVEY)
     check_size(len(survey))
@@ -269,19 +280,21 @@ def _reduce(
     keep: int | None = None,
 ) -> _Reduced:
     """Count the pairs: all of them, or mirrored and cut to the `keep` strongest of each node."""
-    rows, wire, total, vocabularies, basket_spec = second
+    rows, row_format, total, vocabularies, basket_spec = second
     mirror, size = keep is not None, sum(map(len, vocabularies))
 
-    def deal(batches: Batches, shards: int) -> Batches:
+    def partition(batches: Batches, shards: int) -> Batches:
         if basket_spec:
-            return tasks.shard_baskets(batches, wire, broadcast.value, basket_spec, shards, mirror)
-        return tasks.shard_pairs(batches, wire, broadcast.value, shards, mirror)
+            return tasks.shard_baskets(
+                batches, row_format, broadcast.value, basket_spec, shards, mirror
+            )
+        return tasks.shard_pairs(batches, row_format, broadcast.value, shards, mirror)
 
     def add_up(batches: Batches, shards: int) -> Batches:
         quota = None if mirror or max_pairs is None else int(1.1 * max_pairs / shards) + 1_000
         return tasks.reduce_pairs(batches, quota, keep, size, basket_spec)
 
-    blobs = shuffle(rows, deal, add_up, _BLOBS, expected // _PAIRS_A_REDUCER + 1)
+    blobs = shuffle(rows, partition, add_up, _BLOBS, expected // _PAIRS_A_REDUCER + 1)
     parts: dict[int, list[Pairs]] = {0: [], tasks.SUMMARY: [], tasks.TOTALS: []}
     for at, shard in enumerate(blobs["shard"].to_pylist()):
         parts[min(shard, 0)].append(tasks.read_result(blobs["pairs"][at].as_buffer()))

@@ -1,25 +1,46 @@
-"""The one driver that maps rows on the executors, shuffles them by shard, and reduces them."""
+"""The one driver that reads cells on the executors, shuffles them by shard, and reduces them."""
 
 from __future__ import annotations
 
+import os
+import re
 from collections.abc import Callable
+from typing import Any, TypeVar
 
 import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql.pandas.types import from_arrow_schema
 
-from gce_spark._spark.count.parquet import Reader, with_cells
-from gce_spark._spark.runtime.mapping import map_batches
-from gce_spark._spark.runtime.shipping import ship_package
-from gce_spark._spark.runtime.transfer import to_arrow
-from gce_spark._values.wire import Wire
+from gce_spark._host.messages import note, say
+from gce_spark._spark.columns import column, join_cells
+from gce_spark._spark.runtime import delta_adapter
+from gce_spark._spark.runtime.failures import UnsupportedError, falling_back
+from gce_spark._spark.runtime.java import Java, scanned_files
+from gce_spark._spark.runtime.session import is_connect
+from gce_spark._spark.runtime.shipping import map_batches, ship_package, to_arrow
+from gce_spark._spark.runtime.stores import (
+    describe_store,
+    probe_of_input,
+    stepping_aside,
+    try_probe,
+)
+from gce_spark._values.row_format import RowFormat
 from gce_spark._workers.job import Batches, MapReduce, R
+from gce_spark._workers.parquet import TYPES, ParquetCells, Split
 
-_SHARDS_A_REDUCER = 16  # Spark deals shards out by hash, which is even only with many.
+_SHARDS_A_REDUCER = 16  # Spark assigns shards by hash, which is even only with many.
 _MOST_REDUCERS = 4_096
 _ENTRIES_A_REDUCER = 1_200_000
 
 Step = Callable[[Batches, int], Batches]  # It is also told how many shards there are.
+
+_SMALLEST, _LARGEST = 1 << 20, 128 << 20  # bytes of files for a task
+_PLAIN_OPTIONS = {"path", "paths", "basepath", "mergeschema", "versionasof", "timestampasof"}
+_LOCATION = re.compile(r"(?s)([\w+.-]+):(?://([^/]*))?(/.*)")
+_SPARK = "org.apache.spark.sql.execution.datasources"
+
+Reader = RowFormat | ParquetCells
+T = TypeVar("T")
 
 
 def shuffle(
@@ -28,12 +49,12 @@ def shuffle(
     reducers, columns = min(reducers, _MOST_REDUCERS), from_arrow_schema(schema)
     shards = reducers * _SHARDS_A_REDUCER
     mapped = map_batches(rows, lambda batches: map_step(batches, shards), columns)
-    dealt = mapped.repartition(reducers, "shard")
-    reduced = map_batches(dealt, lambda batches: reduce_step(batches, shards), columns)
+    partitioned = mapped.repartition(reducers, "shard")
+    reduced = map_batches(partitioned, lambda batches: reduce_step(batches, shards), columns)
     return to_arrow(reduced, schema)
 
 
-def run_job(df: DataFrame, wire: Wire, job: MapReduce[R], expected: int) -> R:
+def run_job(df: DataFrame, row_format: RowFormat, job: MapReduce[R], expected: int) -> R:
     """`expected` is about how many entries there will be, which sets the number of reducers."""
     ship_package(df.sparkSession)
 
@@ -45,4 +66,102 @@ def run_job(df: DataFrame, wire: Wire, job: MapReduce[R], expected: int) -> R:
 
         return job.collect(shuffle(rows, map_step, job.reduce, job.schema, reducers))
 
-    return with_cells(df, wire, run, lambda found: found.rows)
+    return with_cells(df, row_format, run, lambda found: found.rows)
+
+
+# Direct counting: executors read Parquet files themselves, where Spark would do no more.
+
+
+def with_cells(
+    df: DataFrame,
+    row_format: RowFormat,
+    job: Callable[[DataFrame, Reader], T],
+    rows: Callable[[T], int],
+) -> T:
+    """Run `job` on rows and what makes cells of them: the files if they serve, or else the wire.
+
+    `rows` tells how many rows a result stands for.
+    """
+    try:
+        with falling_back(), stepping_aside():
+            found = job(*parquet_splits(df, row_format))
+            if rows(found) != (expected := df.count()):  # Spark reads only footers, or the log.
+                raise UnsupportedError(f"the files hold {rows(found):,} rows, not {expected:,}")
+    except UnsupportedError as unsupported:
+        reason = str(unsupported)
+        if unsupported.__cause__:
+            say(f"Spark reads the rows itself, since {reason}.")
+    else:
+        note("counting", {"engine": "direct", "engine_reason": None})
+        return found
+    note("counting", {"engine": "spark", "engine_reason": reason})
+    return job(df.select(join_cells(row_format).alias("row")), row_format)
+
+
+def parquet_splits(df: DataFrame, row_format: RowFormat) -> tuple[DataFrame, ParquetCells]:
+    """A row for each task, and what reads its files."""
+    spark = df.sparkSession
+    if is_connect(spark):
+        raise UnsupportedError("Spark Connect does not tell which files a frame reads")
+    if "DATABRICKS_RUNTIME_VERSION" in os.environ:
+        raise UnsupportedError("Databricks has a scan of its own")
+    for at, (name, kind) in enumerate(zip(row_format.columns, row_format.types, strict=True)):
+        if at in row_format.bags or at in row_format.edges or kind not in TYPES:
+            held = (
+                "arrays"
+                if at in row_format.bags
+                else "bins"
+                if at in row_format.edges
+                else f"type {kind}"
+            )
+            raise UnsupportedError(f"column {name!r} has {held}")
+        if name.lower() in row_format.decimals:
+            raise UnsupportedError(f"column {name!r} has written amounts")
+    java = Java(spark)
+    files = scanned_files(java, _file_index(java, df.select(*map(column, row_format.columns))))
+    places = [found.groups("") for file in files if (found := _LOCATION.fullmatch(file.path))]
+    stores = {(scheme, authority) for scheme, authority, _ in places}
+    if len(stores) != 1:
+        raise UnsupportedError("the files are in several stores" if files else "there are no files")
+    conf = java.session.sessionState().newHadoopConf()
+    store = describe_store(java, conf, *stores.pop(), writing=False)
+    paths = [store.prefix + path for _, _, path in places]
+    largest = max(range(len(files)), key=lambda at: files[at].length)
+    probe = probe_of_input(java, conf, store, files[largest], paths[largest])
+    try_probe(spark, probe)
+    size, cores = sum(file.length for file in files), spark.sparkContext.defaultParallelism
+    tasks = max(min(cores, size // _SMALLEST + 1), size // _LARGEST)
+    parts = -(-tasks // len(files))
+    splits = [
+        Split(path, file.length, at, parts)
+        for file, path in zip(files, paths, strict=True)
+        for at in range(parts)
+    ]
+    cells = ParquetCells(row_format.columns, row_format.types, splits, tasks, probe)
+    return spark.range(tasks, numPartitions=tasks), cells
+
+
+def _file_index(java: Java, rows: DataFrame) -> Any:
+    """That of the plan's one relation, if it does nothing but choose columns of its files."""
+    plan = java.dataset(rows).queryExecution().optimizedPlan()
+    if plan.nodeName() == "Project":
+        if any(part.nodeName() != "AttributeReference" for part in java.list(plan.projectList())):
+            raise UnsupportedError("a column is computed")
+        plan = plan.child()
+    relation = plan.relation() if plan.nodeName() == "LogicalRelation" else None
+    if relation is None or relation.getClass().getName() != f"{_SPARK}.HadoopFsRelation":
+        raise UnsupportedError("the frame is more than a scan of files")
+    index, kind = relation.location(), relation.fileFormat().getClass().getName()
+    if kind == delta_adapter.FILE_FORMAT:
+        if delta_adapter.reader_version(relation) > 1:
+            raise UnsupportedError("the Delta table has features that its readers must know")
+    elif kind != f"{_SPARK}.parquet.ParquetFileFormat":
+        raise UnsupportedError("the files are not Parquet")
+    options = set(map(str.lower, java.list(relation.options().keys().toList()))) - _PLAIN_OPTIONS
+    if options:
+        raise UnsupportedError(f"the frame was read with the option {min(options)}")
+    if set(relation.partitionSchema().fieldNames()) & set(rows.columns):
+        raise UnsupportedError("a column is a partition column")
+    if "parquet.field.id" in relation.dataSchema().json():
+        raise UnsupportedError("the schema names columns by field ids")
+    return index

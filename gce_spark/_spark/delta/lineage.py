@@ -18,8 +18,7 @@ from gce_spark._options.calls import ForWrite
 from gce_spark._spark.addresses import Address, address_of
 from gce_spark._spark.columns import column, verbatim
 from gce_spark._spark.delta import log, tables
-from gce_spark._spark.delta.log import Commit
-from gce_spark._spark.delta.restores import mark_standing
+from gce_spark._spark.delta.log import Commit, mark_not_undone
 from gce_spark._spark.runtime.failures import explain_errors
 from gce_spark.errors import StorageError
 
@@ -57,7 +56,7 @@ def check_lineage(
         return False
     fit, lineage = model.space_id[:SHORT_ID], model.lineage
     history = log.newest_first(spark, address, whole_history=True)
-    marked = mark_standing(spark, address, (c for c in history if c.version <= version))
+    marked = mark_not_undone(spark, address, (c for c in history if c.version <= version))
     for commit in _skip_replaced((c for c, stands in marked if stands), settings.replace_where):
         if commit.note.get("space_id") != model.space_id:
             continue
@@ -68,7 +67,7 @@ def check_lineage(
             if commit.note.get("allow_sibling") and theirs[-1] != fit:
                 break
             continue
-        # Release 0.1.0 recorded no lines, so of its models too little may be known to tell.
+        # Format 1 recorded no lines, so of its models too little may be known to tell.
         is_known = "line" in commit.note or bool(model.recorded_lineage)
         has_forked = lineage[0] == fit or bool(set(lineage) & set(theirs))
         if is_known and has_forked and _has_rows(spark, address, commit, settings, version):

@@ -9,13 +9,12 @@ from pyspark.errors import AnalysisException
 from pyspark.sql import DataFrame, SparkSession
 
 from gce_spark._options.groups import Writing
-from gce_spark._spark.addresses import Address, comparable, literal_glob
+from gce_spark._spark.addresses import Address, comparable, literal_glob, source_of
 from gce_spark._spark.delta import log, tables
-from gce_spark._spark.delta.restores import find_run
+from gce_spark._spark.delta.log import find_run
 from gce_spark._spark.delta.tables import Table
 from gce_spark._spark.runtime.failures import explain_errors
 from gce_spark._spark.runtime.session import is_connect
-from gce_spark._spark.sources import source_of
 from gce_spark._store.paths import qualify
 from gce_spark.errors import StorageError
 

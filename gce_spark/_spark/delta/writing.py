@@ -2,36 +2,50 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cache, partial
+from itertools import count
 
-from pyspark.sql import DataFrame
+from pyspark.errors import PySparkException
+from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from gce_spark._host.progress import say
+from gce_spark._host.messages import say, warn
 from gce_spark._model import layouts
 from gce_spark._model.record import ModelRecord
 from gce_spark._options.calls import ForWrite
+from gce_spark._options.groups import Encoding
 from gce_spark._spark import encoding
-from gce_spark._spark.addresses import Address
+from gce_spark._spark.addresses import Address, Source, source_of
 from gce_spark._spark.columns import column, verbatim
-from gce_spark._spark.delta import checks, guards, lineage, row_checks, streams
-from gce_spark._spark.delta.commit import Writer
-from gce_spark._spark.delta.commit_retry import commit_with_retries
-from gce_spark._spark.delta.direct.staging import Staging
+from gce_spark._spark.delta import checks, guards, lineage
+from gce_spark._spark.delta.commit import Writer, commit_with_retries
+from gce_spark._spark.delta.direct import Staging
 from gce_spark._spark.delta.log import Commit
-from gce_spark._spark.delta.parquet_settings import tuned_for_floats
 from gce_spark._spark.delta.plan import Plan, is_input, plan_write
 from gce_spark._spark.delta.report import WriteReport
-from gce_spark._spark.encoding import Survey
-from gce_spark._spark.runtime.failures import explain_errors
-from gce_spark._spark.runtime.fallback import UnsupportedError, falling_back
+from gce_spark._spark.encoding import InputSummary
+from gce_spark._spark.runtime.failures import (
+    UnsupportedError,
+    explain_errors,
+    falling_back,
+    track_progress,
+)
+from gce_spark._spark.runtime.java import Java
 from gce_spark._spark.runtime.persist import is_drawn, is_reshuffled, persist_rows
-from gce_spark._spark.runtime.progress import track_progress
-from gce_spark._spark.sources import Source, source_of
+from gce_spark._spark.runtime.session import is_connect
 from gce_spark._workers.encoding import CHANGED
 from gce_spark.errors import DataCheckError, SettingsError
+
+_BATCH = "streaming.sql.batchId"
+_written: dict[tuple[str, str, str], int] = {}  # the last batch of a stream's run, table and append
+
+# No reader skips pages by an array's elements. The dictionary stays, since it costs no time and
+# makes the files of a small vocabulary a fifth smaller.
+_TURNED_OFF = ("parquet.column.statistics.enabled", "parquet.size.statistics.enabled")
 
 
 @dataclass(frozen=True)
@@ -46,7 +60,7 @@ class Write:
 
 
 def prepare(df: DataFrame, address: Address, settings: ForWrite) -> Write:
-    settings = streams.in_stream(df.sparkSession, address, settings)
+    settings = in_stream(df.sparkSession, address, settings)
     plan = plan_write(df, address, settings)
     checks.check_plan(plan)
     kept = layouts.kept_columns(df.columns, settings.keep, [*plan.partitions, *plan.clustering])
@@ -73,8 +87,8 @@ def execute_write(
     else:
         report = report_skipped(plan, model.whole_id)
     if report.skipped:
-        streams.consume(write.df, write.settings)
-    streams.note_done(write.df.sparkSession, plan.address, write.settings)
+        consume(write.df, write.settings)
+    note_done(write.df.sparkSession, plan.address, write.settings)
     return report
 
 
@@ -107,11 +121,11 @@ def _write_direct(
     """One pass, whose files are committed if what it saw passes the checks."""
     with falling_back():
         staging = Staging(write.df, encoded, model, write.kept, write.plan, write.settings)
-    faults = row_checks.faults_of(write.df, write.plan)
+    faults = checks.faults_of(write.df, write.plan)
     with staging.cleaning_up(), track_progress(write.df.sparkSession, "Writing"):
         survey, met = staging.write(list(faults.values()))
-        row_checks.refuse_met(faults, met)
-        row_checks.check_survey(write.plan, model, survey, write.settings.cross_fit)
+        checks.refuse_met(faults, met)
+        checks.check_survey(write.plan, model, survey, write.settings.cross_fit)
         before_commit()
         return _commit_rows(write, model, encoded, survey, staging)
 
@@ -154,16 +168,16 @@ def report_skipped(plan: Plan, model_id: str) -> WriteReport:
     return WriteReport(str(plan.address), plan.written_as, 0, True, model_id)
 
 
-def _check_rows(write: Write, model: ModelRecord) -> Survey:
+def _check_rows(write: Write, model: ModelRecord) -> InputSummary:
     with track_progress(write.df.sparkSession, "Checking values"):
-        row_checks.check_faults(write.df, write.plan)
+        checks.check_faults(write.df, write.plan)
         survey = encoding.survey(write.df, model, write.settings)
-    row_checks.check_survey(write.plan, model, survey, write.settings.cross_fit)
+    checks.check_survey(write.plan, model, survey, write.settings.cross_fit)
     return survey
 
 
-def _write_checked(write: Write, model: ModelRecord, survey: Survey) -> WriteReport:
-    df = guards.without_faults(write.df, row_checks.faults_of(write.df, write.plan).values())
+def _write_checked(write: Write, model: ModelRecord, survey: InputSummary) -> WriteReport:
+    df = guards.without_faults(write.df, checks.faults_of(write.df, write.plan).values())
     encoded = encoding.encode(df, model, write.kept, write.settings, survey.fingerprints)
     spark = df.sparkSession
     with tuned_for_floats(spark, write.settings), track_progress(spark, "Writing"):
@@ -171,7 +185,11 @@ def _write_checked(write: Write, model: ModelRecord, survey: Survey) -> WriteRep
 
 
 def _commit_rows(
-    write: Write, model: ModelRecord, encoded: DataFrame, survey: Survey, writer: Writer | None
+    write: Write,
+    model: ModelRecord,
+    encoded: DataFrame,
+    survey: InputSummary,
+    writer: Writer | None,
 ) -> WriteReport:
     settings, check = write.settings, partial(_check_lineage, write, model)
     provenance = lineage.note_of(model, settings) | {"source": write.source}
@@ -206,3 +224,58 @@ def _check_predicate(kept: DataFrame, predicate: str) -> None:
             .where("holds")
             .schema
         )
+
+
+# Inside `foreachBatch`, an append is named by its stream and batch, so that a replay is skipped.
+
+
+def in_stream(spark: SparkSession, address: Address, settings: ForWrite) -> ForWrite:
+    """A batch may append to one table several times. Those are told apart by their order."""
+    if settings.mode != "append" or settings.run_id:
+        return settings
+    if is_connect(spark):
+        if sys.argv[0].endswith("foreach_batch_worker.py"):
+            warn(
+                "Spark Connect does not tell which batch this is, so a restart may append it "
+                "twice. Pass batch_id, and a run_id that names the stream."
+            )
+        return settings
+    local = spark.sparkContext.getLocalProperty
+    query, batch = local("sql.streaming.queryId"), local(_BATCH)
+    if not (query and batch):
+        return settings
+    run_ids = (f"stream {query} {at}" for at in count())
+    run_id = next(r for r in run_ids if _written.get(_key(spark, address, r)) != int(batch))
+    return settings.model_copy(update={"run_id": run_id, "batch_id": int(batch)})
+
+
+def consume(df: DataFrame, settings: ForWrite) -> None:
+    """Read a batch that is skipped. Spark stops a stream whose state a batch has not updated."""
+    spark = df.sparkSession
+    if settings.batch_id is not None or (
+        not is_connect(spark) and spark.sparkContext.getLocalProperty(_BATCH)
+    ):
+        df.write.format("noop").mode("overwrite").save()
+
+
+def note_done(spark: SparkSession, address: Address, settings: ForWrite) -> None:
+    if settings.batch_id is not None and not is_connect(spark):
+        _written[_key(spark, address, str(settings.run_id))] = settings.batch_id
+
+
+def _key(spark: SparkSession, address: Address, run_id: str) -> tuple[str, str, str]:
+    """The thread's name holds the id of the stream's run, which a restart changes."""
+    return Java(spark).jvm.java.lang.Thread.currentThread().getName(), address.text, run_id
+
+
+@contextmanager
+def tuned_for_floats(spark: SparkSession, settings: Encoding) -> Iterator[None]:
+    """Delta passes no such option on, so they are set in the session, for this column alone."""
+    with ExitStack() as undo:
+        for name in _TURNED_OFF if settings.layout == "array" else ():
+            key = f"{name}#{settings.output_column}.list.element"
+            with suppress(PySparkException):  # Serverless compute takes no such setting.
+                if not (spark.conf.get(name, None) or spark.conf.get(key, None)):
+                    spark.conf.set(key, "false")
+                    undo.callback(spark.conf.unset, key)
+        yield

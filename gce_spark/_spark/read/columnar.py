@@ -12,12 +12,10 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql.pandas.types import from_arrow_schema
 
-from gce_spark._host.messages import warn
-from gce_spark._host.progress import say
+from gce_spark._host.messages import say, warn
 from gce_spark._spark.columns import column
-from gce_spark._spark.read.files import Files
-from gce_spark._spark.read.partitions import partition_types, retype, with_partitions
-from gce_spark._spark.runtime.transfer import to_spark
+from gce_spark._spark.read.files import Files, partition_types, retype, with_partitions
+from gce_spark._spark.runtime.shipping import to_spark
 from gce_spark._values import names
 from gce_spark._values.cells import arrow_cells
 from gce_spark.errors import InputError

@@ -7,8 +7,7 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from gce_spark._spark.columns import column
-from gce_spark._spark.read.files import MOST_LINE_BYTES, Files, too_long
-from gce_spark._spark.read.partitions import partition_types, retype
+from gce_spark._spark.read.files import MOST_LINE_BYTES, Files, partition_types, retype, too_long
 from gce_spark.errors import InputError
 
 DEEPEST = 64

@@ -10,17 +10,16 @@ from pyspark.errors import AnalysisException
 from pyspark.sql import DataFrame, SparkSession
 
 from gce_spark._host.messages import warn
+from gce_spark._options.calls import flag
 from gce_spark._options.groups import Reading
-from gce_spark._options.resolving import flag
-from gce_spark._spark.addresses import COMPRESSIONS, EXTENSIONS, Address, address_of
+from gce_spark._spark.addresses import COMPRESSIONS, EXTENSIONS, Address, address_of, note_source
 from gce_spark._spark.columns import verbatim
 from gce_spark._spark.delta import log, tables
 from gce_spark._spark.read.columnar import read_columnar
-from gce_spark._spark.read.csv.on_spark import read_csv
+from gce_spark._spark.read.csv_files import read_csv
 from gce_spark._spark.read.files import Files, exists, list_files, shown
 from gce_spark._spark.read.json_lines import read_json
 from gce_spark._spark.runtime.failures import explain, explain_errors
-from gce_spark._spark.sources import note_source
 from gce_spark.errors import InputError, SettingsError
 
 _PARENT = re.compile(r"(?s)(.*[^/:])/[^/]+")

@@ -7,7 +7,7 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from gce_spark._spark.runtime.fallback import UnsupportedError
+from gce_spark._spark.runtime.failures import UnsupportedError
 from gce_spark._spark.runtime.java import Java
 
 RELEASES = ((3, 3), (4, 0), (4, 1), (4, 2), (4, 3), (4, 4))  # whose transaction is tested

@@ -1,12 +1,17 @@
-"""Turn Spark's exceptions, with their pages of Java, into a line or two."""
+"""Spark's progress and failures in plain lines, and the way back from a fast path that fails."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+
+from pyspark.sql import SparkSession
 
 from gce_spark import errors
+from gce_spark._host.messages import Update, stage
+from gce_spark._spark.runtime.session import is_connect
 
 _OURS = re.compile(r"^gce_spark\.errors\.(\w+): (.*)$", re.MULTILINE)
 _CLASSIFIED = re.compile(r"\[[A-Z][A-Z0-9_]{5,}(?:\.[A-Z0-9_]+)*\] [^\n]*")
@@ -30,6 +35,20 @@ _FIXES = {
     "spark.sql.catalog.<name>.",
     "FAILED_READ_FILE": "Replace or remove that file, or name the right --format.",
 }
+
+# Refusals, which Spark's way would only repeat. A warning is raised only if the user asks for that.
+_FINAL = (
+    errors.InputError,
+    errors.DataCheckError,
+    errors.SettingsError,
+    errors.StorageError,
+    errors.TrainingError,
+    errors.GceWarning,
+    MemoryError,
+)
+_CANCELLED = re.compile(r"SPARK_JOB_CANCELLED|Job \d+ cancelled")
+
+_POLL_SECONDS = 1.0
 
 
 def from_spark(error: BaseException) -> bool:
@@ -68,3 +87,47 @@ def _reason(text: str) -> str:
     else:
         line = raised[-1] if raised else text.strip().partition("\n")[0]
     return re.sub(r"\s*SQLSTATE.*", "", line)[:400].rstrip(".;: ") + "."
+
+
+class UnsupportedError(Exception):
+    """Says why a fast path steps aside. It has changed nothing. If it failed, that is the cause."""
+
+
+@contextmanager
+def falling_back(is_final: Callable[[Exception], bool] = lambda _: False) -> Iterator[None]:
+    """Turn a failure into an UnsupportedError, unless it is a refusal or `is_final` says so."""
+    try:
+        yield
+    except UnsupportedError:
+        raise
+    except Exception as error:
+        failure = explain(error, "it") if from_spark(error) else error
+        if isinstance(failure, _FINAL) or _CANCELLED.search(str(error)) or is_final(error):
+            raise
+        reason = str(failure).strip().partition("\n")[0].rpartition(" failed: ")[2][:400]
+        raise UnsupportedError(f"the direct engine failed: {reason.rstrip('.')}") from error
+
+
+@contextmanager
+def track_progress(spark: SparkSession, name: str) -> Iterator[None]:
+    with stage(name) as update, explain_errors(name):
+        if is_connect(spark):  # It has no status tracker.
+            yield
+            return
+        finished = threading.Event()
+        watcher = threading.Thread(target=_poll, args=(spark, update, finished), daemon=True)
+        watcher.start()
+        try:
+            yield
+        finally:
+            finished.set()
+            watcher.join()
+
+
+def _poll(spark: SparkSession, update: Update, finished: threading.Event) -> None:
+    with suppress(Exception):  # The main thread reports a JVM that has gone.
+        while not finished.wait(_POLL_SECONDS):
+            tracker = spark.sparkContext.statusTracker()
+            running = list(filter(None, map(tracker.getStageInfo, tracker.getActiveStageIds())))
+            if running:
+                update(sum(s.numCompletedTasks for s in running), sum(s.numTasks for s in running))

@@ -2,13 +2,20 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import count
 from operator import attrgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 from pyspark.sql import DataFrame, SparkSession
+
+from gce_spark._spark.runtime.failures import UnsupportedError
+
+_STATUS = re.compile(
+    r"(?s)\{path=(.*?); isDirectory=\w+;(?: length=(\d+);)?.*? modification_time=(\d+)"
+)
 
 
 class Java:
@@ -64,3 +71,34 @@ class Java:
             yield clone
         finally:
             sessions.setActiveSession(before.get() if before.isDefined() else self.session)
+
+
+# Hadoop's listings are read as one text, since a call to the JVM for each file would take minutes.
+
+
+class FileStatus(NamedTuple):
+    path: str  # as Hadoop prints it, with nothing percent-encoded
+    length: int
+    modified: int
+
+
+def scanned_files(
+    java: Java, index: Any, partition_filters: Sequence[Any] = ()
+) -> list[FileStatus]:
+    """What a scan of this FileIndex reads. `inputFiles` may name more files, or fewer."""
+    return _parse(index.listFiles(java.seq(list(partition_filters)), java.seq([])).mkString())
+
+
+def list_folder(java: Java, folder: str) -> list[FileStatus]:
+    path = java.path(folder)
+    store = path.getFileSystem(java.session.sessionState().newHadoopConf())
+    if not store.exists(path):
+        return []
+    return _parse(java.jvm.scala.runtime.ScalaRunTime.stringOf(store.listStatus(path)))
+
+
+def _parse(listing: str) -> list[FileStatus]:
+    files = [FileStatus(path, int(n or 0), int(at)) for path, n, at in _STATUS.findall(listing)]
+    if any(file.path == "null" for file in files):  # ViewFs wraps each, and prints the wrapper.
+        raise UnsupportedError("the input's file system does not name the files that it lists")
+    return files

@@ -21,7 +21,7 @@ _SHUFFLE = re.compile(
 
 
 def is_reshuffled(df: DataFrame) -> bool:
-    """Whether each pass may deal the rows out anew."""
+    """Whether each pass may partition the rows anew."""
     return bool(_SHUFFLE.search(_plan_of(df)))
 
 

@@ -17,11 +17,9 @@ from pathlib import Path
 import pyspark
 from pyspark.sql import SparkSession
 
-from gce_spark._host.active_spark import is_submitted, spark_context
-from gce_spark._host.extras import require
+from gce_spark._host.environment import is_submitted, require, spark_context
 from gce_spark._host.memory import total_memory
-from gce_spark._host.messages import warn
-from gce_spark._host.progress import stage
+from gce_spark._host.messages import stage, warn
 from gce_spark._options.groups import Session
 from gce_spark.errors import GceError, SettingsError
 

@@ -1,4 +1,4 @@
-"""Get this package, and a model or vocabulary, to the executors."""
+"""Between the driver and the executors: this package, broadcasts, steps to run, and tables."""
 
 from __future__ import annotations
 
@@ -6,17 +6,21 @@ import hashlib
 import threading
 import uuid
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cache
 from importlib import resources
 from pathlib import Path
 from typing import Any
 from weakref import WeakKeyDictionary, WeakSet
 
-from pyspark.sql import SparkSession
+import pyarrow as pa
+import pyarrow.parquet as pq
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import types as T
+from pyspark.sql.pandas.types import from_arrow_schema
 
 from gce_spark._model.lookup import Lookup
-from gce_spark._spark.runtime.session import is_connect, scratch
+from gce_spark._spark.runtime.session import is_connect, is_local, scratch, version_of
 from gce_spark._workers.broadcast import (
     CONTENT,
     ArtifactBroadcast,
@@ -24,6 +28,7 @@ from gce_spark._workers.broadcast import (
     InlineBroadcast,
     pack,
 )
+from gce_spark._workers.job import Batches, forget_zip_importers
 
 # A closure is sent again with every query and task; an artifact once a session.
 _INLINE_BYTES = 1 << 20
@@ -100,3 +105,37 @@ def _files(folder: Any, prefix: str) -> Iterator[tuple[str, bytes]]:
             yield f"{prefix}/{entry.name}", entry.read_bytes()
         elif entry.name != "__pycache__":
             yield from _files(entry, f"{prefix}/{entry.name}")
+
+
+def map_batches(
+    rows: DataFrame, step: Callable[[Batches], Batches], schema: T.StructType | str
+) -> DataFrame:
+    def run(batches: Batches) -> Batches:  # Pickled by value: executors import only `_workers`.
+        forget_zip_importers()
+        return step(batches)
+
+    return rows.mapInArrow(run, schema)
+
+
+def to_arrow(df: DataFrame, schema: pa.Schema) -> pa.Table:
+    """Collect through Arrow, whatever the session's version and settings."""
+    if hasattr(type(df), "toArrow"):
+        table = df.toArrow()
+    elif hasattr(type(df), "_collect_as_arrow"):  # Classic Spark 3.5
+        batches = df._collect_as_arrow()  # type: ignore[operator]
+        table = pa.Table.from_batches(batches) if batches else schema.empty_table()
+    else:  # Spark Connect 3.5
+        table = pa.Table.from_pandas(df.toPandas(), schema, preserve_index=False)
+    return table.cast(schema)
+
+
+def to_spark(spark: SparkSession, table: pa.Table) -> DataFrame:
+    if is_local(spark):  # Much faster than a relation that travels in the plan.
+        path = scratch() / f"{uuid.uuid4().hex}.parquet"
+        pq.write_table(table, path, row_group_size=50_000)
+        return spark.read.parquet(f"file:{path}")
+    schema = from_arrow_schema(table.schema, prefer_timestamp_ntz=True)
+    if version_of(spark) >= (4, 0):
+        return spark.createDataFrame(table, schema)
+    rows = zip(*(column.to_pylist() for column in table.columns), strict=True)
+    return spark.createDataFrame(list(rows), schema)

@@ -17,10 +17,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from gce_spark._values.bins import Edges, assign_bins
 from gce_spark._values.cells import Cells
 from gce_spark._values.keys import Key, as_list, key_of, keys_of, not_text
-from gce_spark._values.numbers import Decimals, plain_amount
+from gce_spark._values.numbers import Decimals, Edges, assign_bins, plain_amount
 
 # UTF-8 never uses these bytes, so text needs no escaping.
 SEPARATOR = b"\xff"
@@ -48,7 +47,7 @@ class CellSource(Protocol):
 
 
 @dataclass(frozen=True)
-class Wire:
+class RowFormat:
     """The name and the Spark type name of each joined column."""
 
     columns: tuple[str, ...]
@@ -131,7 +130,7 @@ class Wire:
         keys = [None if cell is None else key_of(parse(cell), column) for cell in as_list(text)]
         return assign_bins(keys, self.edges[index], column) if index in self.edges else keys
 
-    def as_raw(self, *positions: int) -> Wire:
+    def as_raw(self, *positions: int) -> RowFormat:
         return replace(self, raw=positions)
 
     def _text(self, index: int, printed: pa.Array) -> pa.Array:

@@ -1,4 +1,4 @@
-"""A pandas DataFrame as a `Frame`."""
+"""pandas, polars and pyarrow frames as a `Frame`. pandas reads the others' arrays in place."""
 
 from __future__ import annotations
 
@@ -16,17 +16,30 @@ from gce_spark._counts.baskets import BasketSpec
 from gce_spark._counts.in_memory import count_baskets, count_cells, count_values
 from gce_spark._counts.pairs import NO_PAIRS
 from gce_spark._counts.record import Counted, Guard, no_rows
-from gce_spark._frames.mismatches import session_zone, warn_of_zones
-from gce_spark._frames.rows import Rows, batch_of, has_naive_times, times_in_index
-from gce_spark._host.progress import stage
+from gce_spark._frames.rows import (
+    Rows,
+    as_arrow,
+    batch_of,
+    has_naive_times,
+    session_zone,
+    times_in_index,
+    warn_of_zones,
+)
+from gce_spark._host.messages import stage
 from gce_spark._model.block import Batch
 from gce_spark._model.record import ModelRecord
 from gce_spark._options.groups import Counting, Encoding
 from gce_spark._values import names
-from gce_spark._values.bins import Edges, assign_bins
-from gce_spark._values.cells import Cells, holds_arrays, pandas_cells, raw_cells, raw_text
+from gce_spark._values.cells import (
+    Cells,
+    decode_text,
+    holds_arrays,
+    pandas_cells,
+    raw_cells,
+    raw_text,
+)
 from gce_spark._values.hashing import Hashes, key_hashes, mix_hashes
-from gce_spark._values.numbers import Decimals, plain_amounts
+from gce_spark._values.numbers import Decimals, Edges, assign_bins, plain_amounts
 from gce_spark._values.row_ids import ROW_ID, first_ids
 from gce_spark._values.sql_types import TEXT, sql_type
 from gce_spark._values.times import zone_in
@@ -36,6 +49,8 @@ from gce_spark._workers.lookup_join import LookupJoin
 from gce_spark.errors import InputError, SettingsError
 
 _KINDS = {"string": "text", "boolean": "text", "categorical": "text", "integer": "integer"}
+
+
 _KINDS |= dict.fromkeys(("datetime64", "datetime", "date"), "time")
 _KINDS |= dict.fromkeys(("floating", "mixed-integer-float", "decimal"), "float")
 _TYPED_CELLS = 1_000
@@ -233,3 +248,50 @@ def _examples(texts: pa.Array, exact: int) -> list[str]:
     shapes = pa.table({"text": texts, "start": start, "rest": rest}).group_by(["start", "rest"])
     found = shapes.aggregate([("text", "min"), ("text", "max")])
     return sorted({*found["text_min"].to_pylist(), *found["text_max"].to_pylist()} - {None})
+
+
+class ArrowFrame(PandasFrame):
+    def __init__(self, given: Any) -> None:
+        self.given, self.table = given, as_arrow(given)
+        columns = (
+            pd.Series(pd.arrays.ArrowExtensionArray(decode_text(c))) for c in self.table.columns
+        )
+        super().__init__(
+            pd.DataFrame(dict(enumerate(columns))).set_axis(self.table.schema.names, axis=1)
+        )
+
+    def kinds(self) -> dict[str, str]:
+        return {str(name): _kind(dtype.pyarrow_dtype) for name, dtype in self.df.dtypes.items()}
+
+    def arrays(self, columns: Sequence[str]) -> list[str]:
+        types = self.table.schema.types
+        return [c for c in columns if "list<" in str(types[names.position(c, self.columns)])[:16]]
+
+    def is_categorical(self, column: str) -> bool:
+        return pa.types.is_dictionary(self.table.schema.types[names.position(column, self.columns)])
+
+    def encode(self, model: ModelRecord, kept: list[str], settings: Encoding) -> Any:
+        rows = self.table
+        if len(self.columns) > rows.num_columns:
+            ids = pa.array(self.df[ROW_ID])
+            rows = type(rows).from_arrays([*rows.columns, ids], [*rows.schema.names, ROW_ID])
+        batch = self.batch(rows, model, settings)
+        added = settings.shape.arrays(model.lookup, batch, model.whole_id)
+        places = [names.position(name, self.columns) for name in kept]
+        if self.given is not self.table:  # polars, whose own types Arrow would not bring back
+            features = type(self.given)(pa.table(added))
+            return self.given[:, places].hstack(features) if places else features
+        fields = [self.table.schema.field(at) for at in places]
+        fields += [pa.field(name, array.type) for name, array in added.items()]
+        arrays = [*map(self.table.column, places), *added.values()]
+        return type(self.table).from_arrays(arrays, schema=pa.schema(fields))
+
+
+def _kind(kind: pa.DataType) -> str:
+    if kind in (pa.string(), pa.large_string(), pa.bool_()):
+        return "text"
+    if pa.types.is_timestamp(kind) or pa.types.is_date(kind):
+        return "time"
+    if pa.types.is_floating(kind) or pa.types.is_decimal(kind):
+        return "float"
+    return "integer" if pa.types.is_integer(kind) else "other"

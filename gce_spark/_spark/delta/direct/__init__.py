@@ -1,1 +1,0 @@
-"""The direct engine: executors write files with pyarrow, and Delta's transaction takes them."""

@@ -1,1 +1,0 @@
-"""CSV as people save it."""

@@ -1,1 +1,0 @@
-"""How executors reach Spark's files with pyarrow, for direct counting and direct writing."""
