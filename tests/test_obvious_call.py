@@ -147,7 +147,7 @@ def test_ids_are_chosen_and_row_ids_measurements_and_copies_are_not(form, read, 
     counts = gce.count(rows, label="y", features="statistics", groups="none", fold_by="zip")
     assert counts.columns == ["customer", "item", "store_id", "plan"]
     said = capsys.readouterr().err
-    assert "Skipped as id-like, with a value for each row: row." in said
+    assert "Skipped as id-like: row." in said
     assert "Skipped as measurements: price_cents, reading, change, ratio." in said
     assert "Skipped as times: day." in said
     assert "Skipped as copies of the label: outcome, reason." in said

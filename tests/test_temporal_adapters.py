@@ -51,7 +51,7 @@ def test_scikit_learn_wraps_a_saved_model(nightly):
     assert same_bits(np.ascontiguousarray(found), model.lookup(TODAY))
     pipeline = make_pipeline(step, LogisticRegression())
     with pytest.raises(InputError, match="events="):
-        pipeline.fit(PAST, PAST["flag"])
+        pipeline.fit(PAST, PAST["flag"], categoricalembedder__cross_fit=True)
     given = {"categoricalembedder__events": LOG, "categoricalembedder__cross_fit": True}
     assert len(pipeline.fit(PAST, PAST["flag"], **given).predict(TODAY[COLUMNS])) == len(TODAY)
     assert step.model_.id == model.id

@@ -36,7 +36,7 @@ _MEASURES = re.compile(
     "height|hour|income|length|loss|minute|ms|num|price|qty|quantity|revenue|salary|sale|score|"
     "second|size|spend|sum|time|timestamp|total|ts|weight|width)s?"
 )
-_ROW_IDS, _MEASUREMENTS = "id-like, with a value for each row", "measurements"
+_MEASUREMENTS = "measurements"
 
 
 def sample(frame: Frame, columns: Sequence[str], settings: Training) -> pd.DataFrame:
@@ -143,7 +143,7 @@ def _reason_to_skip(name: str, keys: pd.Series, is_row_id: bool) -> str:
         if looks_like_amounts(texts):
             return _MEASUREMENTS
     if is_row_id:
-        return _ROW_IDS
+        return "id-like"
     is_many = len(wholes) > max(_FEW_INTEGERS, 0.9 * len(texts))
     return _MEASUREMENTS if is_many and _is_measured(name, wholes) else ""
 
