@@ -6,11 +6,12 @@ import pandas as pd
 import pytest
 import torch
 from sklearn.preprocessing import normalize
+from torch.nn import functional
 
 import gce_spark as gce
 from gce_spark._api.counts import counts_record
 from gce_spark._learn.graph import diffpool, likelihood
-from gce_spark._learn.graph.encoder import BandedEncoder, PooledEncoder
+from gce_spark._learn.graph.encoder import PooledEncoder
 from gce_spark._learn.graph.likelihood import join_with_start, smooth, spectral_start
 from gce_spark._learn.graph.operators import Operators
 from gce_spark._learn.graph.spectral import spectrum
@@ -247,29 +248,34 @@ def test_the_start_is_joined_at_a_fixed_share_of_each_column(counts):
         np.testing.assert_allclose(joined[span], expected, atol=1e-6)
 
 
+def plain_network(t, table, layers, mix, centres):
+    """The equations of `PooledEncoder`, dense and for autograd."""
+    first = torch.tanh(t @ table @ layers[0])
+    second = torch.tanh(t @ first @ layers[1])
+    z = functional.normalize(mix[0] * table + mix[1] * first + mix[2] * second)
+    s = torch.softmax(z @ centres, dim=1)
+    features, pooled = s.T @ z / s.sum(dim=0)[:, None], functional.normalize(s.T @ t @ s, p=1)
+    return functional.normalize(z + mix[3] * s @ pooled @ features), s
+
+
 @pytest.mark.parametrize("clusters", [0, 4])
 @pytest.mark.parametrize("step", [1, 3])
-def test_both_encoders_give_the_gradient_of_the_loss(counts, monkeypatch, clusters, step):
+def test_the_encoder_gives_the_gradient_of_the_loss(counts, monkeypatch, clusters, step):
     monkeypatch.setattr("gce_spark._learn.graph.operators._CPU_ROWS", 7)
     shares = as_shares(strongest_edges(dense_parts(counts, "lift")[0].matrix, 5))
-    size, found = shares.shape[0], []
+    size, generator = shares.shape[0], torch.Generator().manual_seed(0)
     batch, negatives = torch.arange(0, size, step), torch.arange(1, size, 4)
-    for network in (PooledEncoder, PooledEncoder, BandedEncoder):
-        generator = torch.Generator().manual_seed(0)
-        encoder = network(torch.randn(size, 6, generator=generator), clusters, generator).double()
-        for parameter in encoder.parameters():
-            parameter.data += 0.3 * torch.randn(parameter.shape, generator=generator)
-        encoder.connect(shares)
-        outputs = encoder()
-        if found:
-            encoder.backward(batch, negatives, 3.0)
-        else:  # By autograd alone, as the reference.
-            [u] = encoder._outputs
-            means = torch.from_numpy(shares.toarray()) @ u
-            likelihood._loss(3.0, u[batch], means[batch], u[negatives]).backward()
-        found.append([*outputs, *(parameter.grad for parameter in encoder.parameters())])
-    torch.testing.assert_close(found[1], found[0])
-    torch.testing.assert_close(found[2], found[0])
+    encoder = PooledEncoder(torch.randn(size, 6, generator=generator), clusters, generator).double()
+    parameters, t = list(encoder.parameters()), torch.from_numpy(shares.toarray())
+    for parameter in parameters:
+        parameter.data += 0.3 * torch.randn(parameter.shape, generator=generator)
+    u, s = plain_network(t, *parameters)
+    loss = likelihood._loss(3.0, u[batch], (t @ u)[batch], u[negatives])
+    expected = [u, s, *torch.autograd.grad(loss, parameters)]
+    encoder.connect(shares)
+    outputs = encoder()
+    encoder.backward(batch, negatives, 3.0)
+    torch.testing.assert_close([*outputs, *(parameter.grad for parameter in parameters)], expected)
 
 
 @pytest.mark.parametrize("normalization", ["lift", "row"])

@@ -15,7 +15,7 @@ _GB = 1e9
 # off benchmarks/training.py, with a margin.
 _HOST_PAIR_BYTES, _GPU_PAIR_BYTES = 64, 32
 _START_TABLES = METHODS["spectral"].tables  # All that the driver holds beside a GPU.
-_SMOOTHED_TABLES = 10  # The other losses keep autograd's arrays too.
+_BANDED_TABLES = 10  # Loss reconstruction keeps autograd's arrays too.
 _NODE_BYTES = 200
 
 
@@ -29,7 +29,8 @@ def estimate(
 ) -> tuple[int, int]:
     """Bytes on the driver and on the GPU."""
     table = 4 * nodes * hidden
-    tables = _SMOOTHED_TABLES if settings.is_smoothed else settings.entry.tables
+    is_banded = settings.entry.pools and settings.by_likelihood
+    tables = _BANDED_TABLES if is_banded else settings.entry.tables
     hosted = _START_TABLES if on_gpu else tables
     host = pairs * _HOST_PAIR_BYTES + nodes * _NODE_BYTES + hosted * table
     return host, pairs * _GPU_PAIR_BYTES + tables * table if on_gpu else 0

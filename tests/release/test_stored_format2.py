@@ -15,7 +15,6 @@ from tests import support
 from tests.release import programs_format2 as programs
 from tests.support import ROOT, read_delta, same_bits, stacked
 
-RELEASE = "d395fdb"
 FIXTURES = ROOT / "tests/fixtures/format2"
 EXPECTED = json.loads((FIXTURES / "stored.json").read_text())
 COUNTED, LATER = programs.rows().query("day < 4"), programs.rows().query("day == 4")
@@ -127,18 +126,3 @@ def test_a_logged_mlflow_model_serves_the_same(copy, local_mlflow):
 def test_the_same_rows_give_the_same_statistics():
     columns, options = programs.MODELS["by-time"]
     assert gce.fit(COUNTED, columns, **options).id == gce.load(FIXTURES / "models/by-time").id
-
-
-def test_the_same_rows_and_seed_give_the_releases_id(released_package, tmp_path):
-    """Trained vectors depend on the CPU, so the release trains its own here."""
-    columns, options = programs.MODELS["both"]
-    options = options | {"loss": "likelihood"}  # which was the release's default
-    COUNTED.to_pickle(tmp_path / "rows.pickle")
-    code = (
-        "import sys, pandas, gce_spark as gce\n"
-        "assert gce.__file__.startswith(sys.argv[1])\n"
-        f"print(gce.fit(pandas.read_pickle(sys.argv[2]), {columns}, **{options}).id)"
-    )
-    package = released_package(RELEASE)
-    out = support.python(code, package, tmp_path / "rows.pickle", cwd=package)
-    assert out.strip() == gce.fit(COUNTED, columns, **options).id

@@ -1,4 +1,8 @@
-"""AutoDIFFPool's network for the sampled softmax, differentiated by autograd or by hand."""
+"""AutoDIFFPool's network for the sampled softmax, computed in bands of rows.
+
+It is differentiated by hand. Autograd would hold about twenty arrays of values by hidden width, and
+this holds five, since it recomputes what is cheap and lets each gradient overwrite its activation.
+"""
 
 from __future__ import annotations
 
@@ -7,7 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
-from gce_spark._learn.graph.operators import BandedMatrix, LinearMap, bands_of
+from gce_spark._learn.graph.operators import BandedMatrix, bands_of
 
 _CPU_ANCHORS, _GPU_ANCHORS = 2_048, 131_072
 
@@ -30,66 +34,16 @@ class PooledEncoder(nn.Module):
 
     def connect(self, shares: sp.csr_matrix) -> None:
         """Take T to the device that the parameters are on."""
-        self._propagate = LinearMap(shares, self.table.device)
-
-    def partner_means(self, vectors: Tensor) -> Tensor:
-        """TU"""
-        return self._propagate(vectors)
-
-    def forward(self) -> tuple[Tensor, Tensor]:
-        """U and S, which later calls leave as they are."""
-        propagate = self._propagate
-        first = (propagate(self.table) @ self.layers[0]).tanh_()
-        second = (propagate(first) @ self.layers[1]).tanh_()
-        z = normalize(
-            (self.mix[0] * self.table).addcmul_(self.mix[1], first).addcmul_(self.mix[2], second)
-        )
-        assignment = torch.softmax(z @ self.centres, dim=1)
-        features = assignment.T @ z / assignment.sum(dim=0)[:, None]
-        pooled = normalize(assignment.T @ propagate(assignment), p=1)
-        self._outputs = [normalize(z.addmm(assignment, self.mix[3] * pooled @ features))]
-        return self._outputs[0].detach(), assignment.detach()
-
-    def backward(self, batch: Tensor, negatives: Tensor, scale: float) -> None:
-        """Give the parameters the gradient of the last U's loss."""
-        output = self._outputs.pop()
-        vectors = output.detach()
-        weight = vectors.new_zeros(len(vectors), 1).index_fill_(0, batch, scale / len(batch))
-        gradient = self._propagate.transposed(-weight * vectors)
-        gradient.addcmul_(weight, self.partner_means(vectors), value=-1)
-        output.backward(add_repulsion(gradient, vectors, batch, negatives, scale))
-
-
-def add_repulsion(
-    gradient: Tensor, vectors: Tensor, batch: Tensor, negatives: Tensor, scale: float
-) -> Tensor:
-    """Add the gradient of the loss's log Σ exp, in chunks. Autograd would keep every score."""
-    others, pushed = vectors[negatives], vectors.new_zeros(len(negatives), vectors.shape[1])
-    for rows in batch.split(_CPU_ANCHORS if vectors.device.type == "cpu" else _GPU_ANCHORS):
-        anchors = vectors.index_select(0, rows)
-        shares = torch.softmax(anchors @ (scale * others).T, dim=1)
-        gradient.index_add_(0, rows, shares @ others, alpha=scale / len(batch))
-        pushed.addmm_(shares.T, anchors)
-    return gradient.index_add_(0, negatives, pushed, alpha=scale / len(batch))
-
-
-# `PooledEncoder`, computed in bands of rows and differentiated by hand.
-#
-# Autograd holds about twenty arrays of values by hidden width. This holds five, since it recomputes
-# what is cheap and lets each gradient overwrite its activation. The two agree up to rounding, and
-# loss `likelihood` stays with autograd because it repeats earlier releases bit for bit.
-
-
-class BandedEncoder(PooledEncoder):
-    def connect(self, shares: sp.csr_matrix) -> None:
         self._shares = BandedMatrix(shares, self.table.device)
         self._transposed = BandedMatrix(shares.T, self.table.device)
 
     def partner_means(self, vectors: Tensor) -> Tensor:
+        """TU"""
         return self._shares @ vectors
 
     @torch.no_grad()
     def forward(self) -> tuple[Tensor, Tensor]:
+        """U and S, which later calls leave as they are."""
         self._first, self._second, vectors = (torch.empty_like(self.table) for _ in range(3))
         clusters = self.centres.shape[1]
         self._assignment = assignment = vectors.new_empty(len(vectors), clusters)
@@ -113,6 +67,7 @@ class BandedEncoder(PooledEncoder):
 
     @torch.no_grad()
     def backward(self, batch: Tensor, negatives: Tensor, scale: float) -> None:
+        """Give the parameters the gradient of the last U's loss."""
         vectors = self._outputs.pop()
         weight = vectors.new_zeros(len(vectors)).index_fill_(0, batch, -scale / len(batch))
         gradient = torch.empty_like(vectors)
@@ -120,7 +75,7 @@ class BandedEncoder(PooledEncoder):
             self._shares.products(vectors), self._transposed.products(vectors, weight), strict=True
         ):
             gradient[rows] = spread.addcmul_(weight[rows, None], means)
-        add_repulsion(gradient, vectors, batch, negatives, scale)
+        _add_repulsion(gradient, vectors, batch, negatives, scale)
         del vectors
         self._back_through_pooling(gradient, *self._back_through_decoding(gradient))
         self._back_through_layers(gradient)
@@ -174,6 +129,19 @@ class BandedEncoder(PooledEncoder):
         for rows, spread in self._transposed.products(self._first):
             of_layers[0].addmm_(self.table[rows].T, spread)
             gradient[rows].mul_(self.mix[0]).addmm_(spread, self.layers[0].T)
+
+
+def _add_repulsion(
+    gradient: Tensor, vectors: Tensor, batch: Tensor, negatives: Tensor, scale: float
+) -> Tensor:
+    """Add the gradient of the loss's log Σ exp, in chunks. Autograd would keep every score."""
+    others, pushed = vectors[negatives], vectors.new_zeros(len(negatives), vectors.shape[1])
+    for rows in batch.split(_CPU_ANCHORS if vectors.device.type == "cpu" else _GPU_ANCHORS):
+        anchors = vectors.index_select(0, rows)
+        shares = torch.softmax(anchors @ (scale * others).T, dim=1)
+        gradient.index_add_(0, rows, shares @ others, alpha=scale / len(batch))
+        pushed.addmm_(shares.T, anchors)
+    return gradient.index_add_(0, negatives, pushed, alpha=scale / len(batch))
 
 
 def _normalize(x: Tensor) -> tuple[Tensor, Tensor]:

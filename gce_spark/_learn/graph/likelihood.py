@@ -22,7 +22,7 @@ from torch.nn.functional import normalize
 
 from gce_spark._host.messages import Update
 from gce_spark._learn import memory
-from gce_spark._learn.graph.encoder import BandedEncoder, PooledEncoder
+from gce_spark._learn.graph.encoder import PooledEncoder
 from gce_spark._learn.graph.operators import BandedMatrix, bands_of, product_with
 from gce_spark._learn.graph.spectral import (
     EXTRA_PROBES,
@@ -71,7 +71,6 @@ def train_likelihood(
         _partners(graph),
         start,
         _as_given(Schedule(), settings),
-        network=PooledEncoder,
         seed=settings.seed,
         device=device,
         update=inputs.update,
@@ -102,7 +101,6 @@ def train_smoothed(
         _partners(graph),
         start,
         _as_given(Schedule(batch=graph.nodes) if of_baskets else short, settings),
-        network=BandedEncoder,
         seed=settings.seed,
         device=device,
         update=inputs.update,
@@ -161,7 +159,6 @@ def train(
     start: Callable[[np.ndarray], Floats],
     schedule: Schedule,
     *,
-    network: type[PooledEncoder],
     seed: int,
     device: torch.device,
     update: Update,
@@ -174,7 +171,7 @@ def train(
     seen, held = _hold_out(partners, random)
     del partners
     initial, connected = torch.from_numpy(start(held)), np.flatnonzero(np.diff(seen.indptr))
-    encoder = network(initial, CLUSTERS, torch.Generator().manual_seed(seed)).to(device)
+    encoder = PooledEncoder(initial, CLUSTERS, torch.Generator().manual_seed(seed)).to(device)
     encoder.connect(as_shares(seen))
     del seen, initial
     rate, (table, *weights) = schedule.learning_rate, encoder.parameters()
