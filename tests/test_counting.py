@@ -1,5 +1,4 @@
 from collections import defaultdict
-from contextlib import nullcontext
 
 import numpy as np
 import pandas as pd
@@ -9,11 +8,10 @@ from pyspark.sql import functions as F
 
 import gce_spark as gce
 from gce_spark._counts import pairs as sparse
+from gce_spark._frames.frame import frame_of
 from gce_spark._spark.columns import row_format_of
 from gce_spark._spark.count.shuffle import parquet_splits
 from gce_spark._spark.runtime.failures import UnsupportedError
-from gce_spark._values.row_format import NULL, SEPARATOR, RowFormat
-from gce_spark._workers import survey
 from gce_spark.errors import DataCheckError, GceWarning, InputError, SettingsError
 from tests import support
 from tests.support import as_dicts, brute_force, expects, zipf_table
@@ -132,47 +130,14 @@ def growing_input(spark, marker):
     return spark.range(1, numPartitions=1).mapInPandas(rows, "a long, b long")
 
 
-def test_an_input_that_changes_between_passes_is_refused(spark, tmp_path, monkeypatch):
-    monkeypatch.setattr("gce_spark._spark.count.arrow.persist_rows", lambda _: nullcontext(False))
+def test_an_input_that_changes_between_passes_is_refused(spark, tmp_path):
     with pytest.raises(DataCheckError, match="changed between two passes"):
         count(growing_input(spark, tmp_path / "seen"))
 
 
-@expects("is id-like")
-def test_spark_reads_the_rows_once_and_keeps_nothing(spark, tmp_path):
-    kept = spark.sparkContext._jsc.getPersistentRDDs().size()
-    counts = count(growing_input(spark, tmp_path / "seen"))
-    assert (counts.rows, counts.n_pairs) == (800, 800)
-    assert spark.sparkContext._jsc.getPersistentRDDs().size() == kept
-
-
-@pytest.mark.parametrize("seed", range(20))
-def test_coded_rows_are_the_rows_that_were_read(seed, monkeypatch):
-    random = np.random.default_rng(seed)
-    monkeypatch.setattr("gce_spark._values.row_format._BYTES_AT_ONCE", 1)
-    monkeypatch.setattr(survey, "BLOCK_CELLS", int(random.choice([900, 10**7])))
-    monkeypatch.setattr(survey, "_SURVEY_KEYS", int(random.choice([50, 10**6])))
-    monkeypatch.setattr(survey, "FEW_PAIRS", -1)
-    rows = 70_000 if seed == 0 else random.integers(1, 3_000)
-    sizes = [10**9, *random.choice([1, 2, 256, 257, 5_000], random.integers(1, 5))]
-    table = [[str(n) if n % 7 else None for n in random.integers(s, size=rows)] for s in sizes]
-    joined = [
-        SEPARATOR.join(NULL if cell is None else cell.encode() for cell in row)
-        for row in zip(*table, strict=True)
-    ]
-    row_format = RowFormat(tuple("abcde"[: len(sizes)]), ("string",) * len(sizes))
-    read = pa.table({"row": joined}).to_batches(rows if seed == 0 else random.integers(50, 999))
-    kept = pa.Table.from_batches(survey.survey(read, row_format, True, True)).combine_chunks()
-    chunks = list(
-        survey.CodedRows(row_format.columns).split_all(kept.to_batches(random.integers(9, 999)))
-    )
-    for at, cells in enumerate(table):
-        assert [chunk[at].keys[code] for chunk in chunks for code in chunk[at].codes] == cells
-
-
 @pytest.mark.parametrize("seed", range(3))
 @expects("Pruning to max_pairs", "is id-like")
-def test_counting_from_coded_rows_equals_pandas(spark, tmp_path, seed):
+def test_two_passes_by_sparks_reader_equal_pandas(spark, tmp_path, seed):
     table = zipf_table(seed, 6_000, [3, 900, 1_500, 2_000]).sample(frac=1, random_state=seed)
     table.loc[table.index[::9], "c2"] = None
     for at, part in enumerate([table[:5], table[5:3_000], table[3_000:]]):
@@ -180,15 +145,6 @@ def test_counting_from_coded_rows_equals_pandas(spark, tmp_path, seed):
     df = spark.read.parquet(str(tmp_path)).where("c0 IS NOT NULL")
     limits = {"min_count": 1 + seed, "max_pairs": 10**6 if seed else 4_000}
     assert count(df, **limits).id == count(table, **limits).id
-
-
-def test_rows_are_read_again_if_a_task_has_not_kept_its_own(spark):
-    """The first task has so many rows of so few values that it expects no second pass."""
-    few = spark.range(2_100_000, numPartitions=1).selectExpr("id % 2 AS a", "id % 3 AS b")
-    many = spark.range(10, 810, numPartitions=1).selectExpr("id AS a", "id AS b")
-    counts = count(few.union(many))
-    assert (counts.rows, counts.n_pairs) == (2_100_800, 806)
-    assert counts.pair(("a", 1), ("b", 2)) == 350_000
 
 
 def test_refusals_on_spark(spark, frame):
@@ -221,6 +177,15 @@ def test_columns_are_chosen_and_printed(frame, sales, capsys):
     for df in (frame.withColumn("price", F.rand()), sales.assign(price=0.5)):
         assert gce.count(df, label="y").columns == ["day", "sku", "shop"]
         assert "Chose columns: day, sku, shop. Skipped as id-like: id." in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("on_spark", [False, True])
+def test_a_sample_holds_repeated_rows_in_their_proportions(spark, on_spark):
+    rows = pd.DataFrame({"a": ["x"] * 9_000 + ["y"] * 900 + [f"z{at}" for at in range(100)]})
+    drawn = frame_of(spark.createDataFrame(rows) if on_spark else rows).sample(["a"], 1_000, 0)
+    shares = drawn["a"].str[0].value_counts()
+    assert len(drawn) == 1_000
+    np.testing.assert_allclose(shares[["x", "y", "z"]], [900, 90, 10], atol=9)
 
 
 def test_warnings(sales):

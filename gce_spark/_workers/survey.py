@@ -4,72 +4,43 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from itertools import count
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from gce_spark._counts.pairs import BLOCK_CELLS, Pairs, concatenate, count_pairs, sum_pairs
 from gce_spark._values.cells import Cells
-from gce_spark._values.keys import Key, as_list
-from gce_spark._values.row_format import CellSource, bytes_of
+from gce_spark._values.keys import Key
+from gce_spark._values.row_format import CellSource
 from gce_spark._values.vocabulary import Ints, check_lengths, text_array
-from gce_spark._workers.job import BLOB_BYTES, Batches, cut
+from gce_spark._workers.job import Batches
 
 # The first pass's rows. `kind` is a column's position for a value, or else one of these.
-SURVEY_SCHEMA = "kind int, a int, key string, b int, other string, codes binary, n long"
-ROWS, PAIR, PAIRS_SKIPPED, CELLS, CODES, CODED_ROWS = -1, -2, -3, -4, -5, -6
+SURVEY_SCHEMA = "kind int, a int, key string, b int, other string, n long"
+ROWS, PAIR, PAIRS_SKIPPED, CELLS = -1, -2, -3, -4
 # Pairs ride along with the first pass for as long as there can be no more than this many.
 FEW_PAIRS = 200_000
 _SURVEY_KEYS = 400_000
 
 
-def survey(
-    batches: Batches, row_format: CellSource, with_pairs: bool, with_codes: bool
-) -> Iterator[pa.RecordBatch]:
-    """The first pass. `with_codes` adds the rows themselves, for `CodedRows` to read back."""
-    tally = _ValueCounter(row_format.columns, with_pairs, with_codes)
+def survey(batches: Batches, row_format: CellSource, with_pairs: bool) -> Iterator[pa.RecordBatch]:
+    """The first pass."""
+    counter = _ValueCounter(row_format.columns, with_pairs)
     for cells in row_format.split_all(batches):
-        tally.add(cells)
-        if tally.sizes.sum() > _SURVEY_KEYS or tally.held >= BLOCK_CELLS:
-            yield from tally.rows()
-            tally = _ValueCounter(row_format.columns, tally.pairs is not None, tally.with_codes)
-    yield from tally.rows()
-
-
-@dataclass(frozen=True)
-class CodedRows:
-    """In place of a `RowFormat`, for the first pass's own output, in the order of its making."""
-
-    columns: tuple[str, ...]
-
-    def split_all(self, batches: Batches) -> Iterator[list[Cells]]:
-        held: list[pa.RecordBatch] = []
-        for batch in batches:
-            start = 0
-            for end in np.flatnonzero(batch["kind"].to_numpy() == CODED_ROWS).tolist():
-                yield self._decode(pa.Table.from_batches([*held, batch[start : end + 1]]))
-                held, start = [], end + 1
-            held.append(batch[start:])
-
-    def _decode(self, tally: pa.Table) -> list[Cells]:
-        kinds, rows, start, found = tally["kind"], tally["n"][-1].as_py(), 0, []
-        data = bytes_of(tally["codes"].filter(pc.equal(kinds, CODES)).combine_chunks())
-        for at in range(len(self.columns)):
-            keys = as_list(tally["key"].filter(pc.equal(kinds, at)))
-            found.append(Cells(np.frombuffer(data, _code_type(len(keys)), rows, start), keys))
-            start += found[at].codes.nbytes
-        return found
+        counter.add(cells)
+        if counter.sizes.sum() > _SURVEY_KEYS:
+            yield from counter.rows()
+            counter = _ValueCounter(row_format.columns, counter.pairs is not None)
+    yield from counter.rows()
 
 
 class _ValueCounter:
     """Counts over a vocabulary that grows as keys are met."""
 
-    def __init__(self, columns: Sequence[str], with_pairs: bool, with_codes: bool) -> None:
-        self.columns, self.seen, self.with_codes = columns, 0, with_codes
+    def __init__(self, columns: Sequence[str], with_pairs: bool) -> None:
+        self.columns, self.seen = columns, 0
         self.ids: list[dict[Key, int]] = [defaultdict(count().__next__) for _ in columns]
         self.counts = [np.zeros(0, np.int64) for _ in columns]
         self.block: list[NDArray[np.int32]] = []
@@ -79,10 +50,6 @@ class _ValueCounter:
     @property
     def sizes(self) -> Ints:
         return np.array([len(ids) for ids in self.ids], np.int64)
-
-    @property
-    def held(self) -> int:
-        return sum(part.size for part in self.block)
 
     def add(self, columns: Sequence[Cells]) -> None:
         nodes, self.seen = [], self.seen + columns[0].rows
@@ -94,13 +61,10 @@ class _ValueCounter:
             self.counts[at] = counts
         sizes = self.sizes
         if self.pairs is None or (sizes.sum() ** 2 - sizes @ sizes) // 2 > FEW_PAIRS:
-            self.pairs = None
-        if self.pairs is None and not self.with_codes:
-            self.block = []
+            self.pairs, self.block = None, []
             return
         self.block.append(np.stack(nodes))
-        if self.pairs is not None and self.held >= BLOCK_CELLS // 3:
-            self.with_codes = False  # With so few values in so many rows, one pass should do.
+        if sum(part.size for part in self.block) >= BLOCK_CELLS // 3:
             self._count_block()
 
     def _count_block(self) -> None:
@@ -112,14 +76,6 @@ class _ValueCounter:
         found = Pairs.of(steady[found.first], steady[found.second], found.counts)
         self.pairs, self.block = sum_pairs([self.pairs, found]), []
 
-    def _codes(self) -> Iterator[pa.RecordBatch]:
-        """Column by column, each cell as the position of its key among those just emitted."""
-        for at, ids in enumerate(self.ids):
-            codes = np.concatenate([part[at] for part in self.block]).astype(_code_type(len(ids)))
-            _, blobs = cut(codes, np.array([len(codes)]), BLOB_BYTES // codes.itemsize)
-            yield _survey_rows(CODES, np.zeros(len(blobs), np.int64), codes=blobs)
-        yield _survey_rows(CODED_ROWS, np.array([self.seen]))
-
     def rows(self) -> Iterator[pa.RecordBatch]:
         if not self.ids[0]:
             return
@@ -130,8 +86,6 @@ class _ValueCounter:
         for at, name in enumerate(self.columns):
             check_lengths(name, keys[at])
             yield _survey_rows(at, self.counts[at], key=keys[at])
-        if self.with_codes:
-            yield from self._codes()
         self._count_block()
         if self.pairs is None:
             yield _survey_rows(PAIRS_SKIPPED, np.ones(1, np.int64))
@@ -149,13 +103,9 @@ class _ValueCounter:
         )
 
 
-def _code_type(keys: int) -> np.dtype[np.unsignedinteger]:
-    return np.min_scalar_type(keys - 1)
-
-
 def _survey_rows(kind: int, counts: Ints, **given: pa.Array) -> pa.RecordBatch:
     number, text = pa.int32(), pa.string()
-    types = {"a": number, "key": text, "b": number, "other": text, "codes": pa.binary()}
+    types = {"a": number, "key": text, "b": number, "other": text}
     fields = {name: given.get(name, pa.nulls(len(counts), type_)) for name, type_ in types.items()}
     kinds = np.full(len(counts), kind, np.int32)
     return pa.RecordBatch.from_pydict({"kind": kinds, **fields, "n": counts})

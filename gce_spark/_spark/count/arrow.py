@@ -1,14 +1,12 @@
 """The default counting engine: numpy combiners in `mapInArrow`, reduced on the executors.
 
 The first pass counts values. If the vocabulary is small, the pairs ride along and that is all.
-Otherwise the folded vocabulary is shipped, and a second pass counts pairs of node numbers. Where
-Spark would read the rows again for that, the first pass keeps them as codes instead.
+Otherwise the folded vocabulary is shipped, and a second pass counts pairs of node numbers.
 """
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial, reduce
 from operator import and_
@@ -26,7 +24,6 @@ from gce_spark._counts.pairs import Pairs
 from gce_spark._counts.record import Counted, Guard, changed_between_passes, check_total, no_rows
 from gce_spark._spark.columns import column, join_cells, row_format_of
 from gce_spark._spark.count.shuffle import shuffle, with_cells
-from gce_spark._spark.runtime.persist import is_reshuffled, persist_rows
 from gce_spark._spark.runtime.shipping import map_batches, release, ship, ship_package, to_arrow
 from gce_spark._values.keys import as_list
 from gce_spark._values.row_format import CellSource, RowFormat
@@ -127,23 +124,15 @@ def _count_baskets(
 def _count_rows(
     rows: DataFrame, source: CellSource, row_format: RowFormat, limits: Limits, guard: Guard
 ) -> Counted:
-    with ExitStack() as kept:
-        partials = _first_pass(rows, source, with_pairs=True, with_codes=True)
-        # Spark does not coalesce the small partitions of a shuffle in a frame that it persists.
-        is_worth_keeping = source is row_format and not is_reshuffled(rows)
-        if not (is_worth_keeping and kept.enter_context(persist_rows(partials))):
-            partials = _first_pass(rows, source, with_pairs=True)
-        survey = _rank(partials, row_format, limits)
-        total, _, vocabularies = _read_survey(survey, row_format, limits)
-        expected = sparse.expected_pairs(vocabularies, total)
-        guard(vocabularies, min(expected, limits.max_pairs))
-        early = _of_kind(survey, first_pass.PAIR)
-        if len(early) <= first_pass.FEW_PAIRS and not _sum_of(survey, first_pass.PAIRS_SKIPPED):
-            return Counted(vocabularies, _number_pairs(early, vocabularies, limits), total)
-        if _sum_of(survey, first_pass.CODED_ROWS) == total:
-            rows, source = partials, first_pass.CodedRows(row_format.columns)
-        second = _Pass(rows, source, total, vocabularies, None)
-        return Counted(vocabularies, _second_pass(second, expected, limits.max_pairs)[0], total)
+    survey = _rank(_first_pass(rows, source, with_pairs=True), row_format, limits)
+    total, _, vocabularies = _read_survey(survey, row_format, limits)
+    expected = sparse.expected_pairs(vocabularies, total)
+    guard(vocabularies, min(expected, limits.max_pairs))
+    early = _of_kind(survey, first_pass.PAIR)
+    if len(early) <= first_pass.FEW_PAIRS and not _sum_of(survey, first_pass.PAIRS_SKIPPED):
+        return Counted(vocabularies, _number_pairs(early, vocabularies, limits), total)
+    second = _Pass(rows, source, total, vocabularies, None)
+    return Counted(vocabularies, _second_pass(second, expected, limits.max_pairs)[0], total)
 
 
 def _number_pairs(early: pa.Table, vocabularies: Sequence[Vocabulary], limits: Limits) -> Pairs:
@@ -206,12 +195,8 @@ def _group_rows(
     return rows, row_format.as_raw(*range(width - len(basket_spec.numbers), width))
 
 
-def _first_pass(
-    rows: DataFrame, source: CellSource, *, with_pairs: bool = False, with_codes: bool = False
-) -> DataFrame:
-    step = partial(
-        first_pass.survey, row_format=source, with_pairs=with_pairs, with_codes=with_codes
-    )
+def _first_pass(rows: DataFrame, source: CellSource, *, with_pairs: bool = False) -> DataFrame:
+    step = partial(first_pass.survey, row_format=source, with_pairs=with_pairs)
     return map_batches(rows, step, first_pass.SURVEY_SCHEMA)
 
 
