@@ -113,7 +113,7 @@ class CategoricalEmbedder(TransformerMixin, _Tabular):
         dim: int | Mapping[str, int] | None = None,
         pad: bool | None = None,
         min_count: int | None = None,
-        max_values: int = 100_000,
+        max_values: int | None = None,
         normalization: str | None = None,
         epochs: int | None = None,
         numeric: _Names = None,

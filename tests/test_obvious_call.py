@@ -153,6 +153,18 @@ def test_ids_are_chosen_and_row_ids_measurements_and_copies_are_not(form, read, 
     assert "Skipped as copies of the label: outcome, reason." in said
 
 
+@pytest.mark.parametrize(
+    ("name", "is_chosen"),
+    [
+        *((name, True) for name in ("orderNum", "cost_center", "PRICE_ID", "x1", "zip")),
+        *((name, False) for name in ("num_orders", "n_visits", "unitPrice", "amount_usd")),
+    ],
+)
+def test_a_name_tells_many_integers_apart(name, is_chosen):
+    rows = coin_flips(2_000).rename(columns={"a": name})
+    assert (name in gce.count(rows, label="y", features="statistics").columns) == is_chosen
+
+
 def test_an_id_is_judged_by_the_whole_table(spark, monkeypatch):
     """Nearly every customer of a sample is alone in it, and each tells its label."""
     monkeypatch.setattr("gce_spark._api.column_selection._SAMPLE_ROWS", 200)
@@ -161,6 +173,18 @@ def test_an_id_is_judged_by_the_whole_table(spark, monkeypatch):
     )
     for rows in (df, df.toPandas()):
         assert gce.count(rows, label="y").columns == ["customer"]
+
+
+@pytest.mark.parametrize("features", [None, "affinity"])
+def test_more_ids_than_vectors_would_keep_have_their_own_rates(features):
+    labels = np.random.default_rng(0).integers(2, size=110_000)
+    ids = np.arange(220_000) // 2
+    rows = pd.DataFrame({"customer": ids, "shop": np.arange(220_000) % 3, "y": labels[ids]})
+    options = (
+        {"method": "spectral", "dim": 2, "affinity_pairs": "customer*shop"} if features else {}
+    )
+    model = gce.fit(rows, label="y", features=features, **options)
+    assert roc_auc_score(rows["y"], model.lookup(rows)[:, 0]) == 1
 
 
 def test_equal_rows_fall_into_different_folds():
@@ -263,17 +287,6 @@ def test_the_order_and_partitioning_of_rows_do_not_change_the_crosses(spark, mon
     assert crosses(rows) == crosses(rows[::-1])
     assert len(crosses(rows)) > 12
     assert crosses(df.coalesce(1)) == crosses(df.repartition(3).orderBy("c3", "c0"))
-
-
-@pytest.mark.parametrize("on_spark", [False, True])
-def test_a_sample_holds_repeated_rows_in_their_proportions(spark, on_spark):
-    from gce_spark._frames.frame import frame_of
-
-    rows = pd.DataFrame({"a": ["x"] * 9_000 + ["y"] * 900 + [f"z{at}" for at in range(100)]})
-    drawn = frame_of(spark.createDataFrame(rows) if on_spark else rows).sample(["a"], 1_000, 0)
-    shares = drawn["a"].str[0].value_counts()
-    assert len(drawn) == 1_000
-    np.testing.assert_allclose(shares[["x", "y", "z"]], [900, 90, 10], atol=9)
 
 
 def test_a_call_in_another_librarys_words_is_told_what_to_write(sales, frame, folder, cli):

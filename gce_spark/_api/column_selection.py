@@ -30,11 +30,13 @@ _FEW_INTEGERS = 100  # that are categories, whatever they mean
 _WHOLE = re.compile(r"[-+]?(0|[1-9]\d{0,29})(\.0+)?")
 _CODE = re.compile(r"0\d+")
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Za-z][a-z]*")
-_IDS = re.compile("id|ids|code|key|sku|zip|postcode|no|nr|number")
+# By a name's last word, unless its first says that it counts something.
+_IDS = re.compile(r"(?!(n|num|number) )(.* )?(id|ids|code|key|sku|zip|postcode|no|nr|num|number)")
 _MEASURES = re.compile(
-    "(age|amount|amt|at|balance|byte|cent|cost|count|date|day|delay|distance|duration|epoch|gain|"
-    "height|hour|income|length|loss|minute|ms|num|price|qty|quantity|revenue|salary|sale|score|"
-    "second|size|spend|sum|time|timestamp|total|ts|weight|width)s?"
+    "(n|num|number|total|sum|avg|min|max) .*|(.* )?(age|amount|amt|at|balance|byte|cent|cost|count|"
+    "date|day|delay|distance|duration|epoch|eur|gain|height|hour|income|length|loss|minute|ms|"
+    "price|qty|quantity|revenue|salary|sale|score|sec|second|size|spend|sum|time|timestamp|total|ts|"
+    "usd|weight|width)s?"
 )
 _MEASUREMENTS = "measurements"
 
@@ -163,9 +165,7 @@ def _is_measured(name: str, counts: pd.Series) -> bool:
 
 
 def _is_named(name: str, words: re.Pattern[str]) -> bool:
-    """By its last word, or else by its first: `price_id` is an id, and `num_items` a number."""
-    found = [word.lower() for word in _WORD.findall(name)] or [""]
-    return bool(words.fullmatch(found[-1]) or (words is _MEASURES and words.fullmatch(found[0])))
+    return bool(words.fullmatch(" ".join(_WORD.findall(name)).lower()))
 
 
 def _gives_away(keys: pd.Series, labels: pd.Series) -> bool:

@@ -125,7 +125,8 @@ class FrequencyLimits(OptionGroup):
     )
     max_values: int = option(
         100_000,
-        "maximum values per column; less frequent ones are bucketed as rare",
+        "maximum values per column; less frequent ones are bucketed as rare; statistics and "
+        "affinity without vectors default to 2500000",
         ge=1,
         le=MAX_NODES,
     )
@@ -276,6 +277,14 @@ class Counting(FrequencyLimits, FeatureOptions, Timing, TemporalOptions):
             self.default_features(["vectors"])
         else:
             self.default_features(["temporal"] if self.time_column else ["statistics", "affinity"])
+
+    @property
+    def limits(self) -> Limits:
+        """Unless it is given, `max_values` is for vectors. A label's sums have `max_cells`."""
+        is_summed = not self.wants_vectors and {"statistics", "affinity"} & {*self.features}
+        if is_summed and "max_values" not in self.model_fields_set:
+            return super().limits._replace(max_values=MAX_NODES // 4)
+        return super().limits
 
     @property
     def options_of_vectors(self) -> list[str]:

@@ -202,6 +202,15 @@ def test_statistics_baskets_and_a_shuffled_write(spark, sales, tmp_path):
     assert same_bits(stacked(rows["embedding"]), stacked(expected))
 
 
+def test_the_obvious_call(spark, sales, tmp_path):
+    df = spark.createDataFrame(sales).repartition(2)
+    gce.run(df, label="y", model=tmp_path / "m", output=tmp_path / "t")
+    model = gce.load(tmp_path / "m")
+    assert model.id == gce.fit(sales, label="y").id
+    rows = DeltaTable(tmp_path / "t").to_pandas().sort_values("id")
+    assert same_bits(stacked(rows["embedding"]), stacked(gce.encode(sales, model)["embedding"]))
+
+
 def test_affinity(spark, sales, tmp_path):
     options = {"features": "affinity", "affinity_pairs": "sku*shop", "label": "y", "fold_by": "id"}
     df = spark.createDataFrame(sales)

@@ -34,7 +34,7 @@ from gce_spark.errors import InputError, SettingsError
 
 _MOST_PAIRED = 9  # columns
 _SAMPLE_ROWS = 20_000
-_AFFORDABLE_SUMS = 4_000_000
+_AFFORDABLE_SUMS, _AFFORDABLE_VALUES = 4_000_000, 300_000
 _NO_BUDGET = 10**12  # of combinations, so that no value's sums are dropped
 
 
@@ -205,7 +205,9 @@ def _affordable_pairs(request: Request, sizes: Sequence[int]) -> list[Cross]:
     slots = FOLDS * max(len(classes), 1)
     costs = np.cumsum([min(frame.rows, slots * sizes[a] * sizes[b]) * outputs for a, b in pairs])
     budget = min(_AFFORDABLE_SUMS, request.settings.max_affinity_sums)
-    found = pairs[: costs.searchsorted(budget, side="right")]
+    found = (
+        [] if sum(sizes) > _AFFORDABLE_VALUES else pairs[: costs.searchsorted(budget, side="right")]
+    )
     if pairs and not found:
         say("Affinity is not tried on so large a table. For that, ask for it in features.")
     return sorted(found)

@@ -34,6 +34,7 @@ from gce_spark._learn.training import train_vectors
 from gce_spark._learn.training_io import Floats, TrainingInput, TrainingResult
 from gce_spark._model.block import Matrix, stem_of, unit_rows
 from gce_spark._model.record import ModelRecord
+from gce_spark._options.groups import Training
 from gce_spark._values.hashing import FOLDS
 from gce_spark._values.vocabulary import Cross, Doubles, Vocabulary, renumbering
 from gce_spark.errors import InputError
@@ -60,9 +61,9 @@ def fit_affinity(model: ModelRecord, inputs: TrainingInput) -> ModelRecord:
     is_optional = sums.is_optional and not inputs.settings.names_features
     if is_optional and (not sums.has_entries or max(model.sizes.values()) == 1):
         return model
-    if is_optional and not inputs.settings.options_of_vectors:
-        # It needs no torch, and its vectors serve affinity as well.
-        inputs = replace(inputs, settings=inputs.settings.model_copy(update={"method": "spectral"}))
+    if is_optional:  # This method needs no torch, and its vectors serve affinity as well.
+        training = Training(method="spectral", seed=inputs.settings.seed).of(Training)
+        inputs = replace(inputs, settings=inputs.settings.model_copy(update=training))
     without = model
     if "vectors" in model.parts:
         unit = vectors_of_model(model)
