@@ -313,3 +313,16 @@ def test_a_bare_word_is_neither_a_folder_nor_a_table(folder, cli):
     assert "./feats" in done.err
     assert "default.feats" in done.err
     assert [path.name for path in folder.iterdir()] == ["sales.csv"]
+
+
+def test_nor_is_it_in_python_where_the_warehouse_is_in_the_working_directory(frame, folder, model):
+    warehouse = frame.sparkSession.conf.get("spark.sql.warehouse.dir").removeprefix("file:")
+    (folder / "spark-warehouse").symlink_to(warehouse)
+    with pytest.raises(SettingsError, match=r"\./feats .* default\.feats"):
+        gce.write(frame, model, "feats")
+
+
+@pytest.mark.parametrize("option", [{"day_first": True}, {"decimal": "comma"}])
+def test_an_option_that_settles_nothing_is_refused(sales, option):
+    with pytest.raises(SettingsError, match=next(iter(option))):
+        gce.fit(sales, COLUMNS, **option)

@@ -104,7 +104,8 @@ def checked_evaluation(given: ForEvaluate) -> ForEvaluate:
             )
         else:
             settings = _without(settings, "affinity")
-    timed = {} if settings.is_timed else {"time_column": None}  # Which only splits the rows.
+    # Without temporal features, the time only splits the rows.
+    timed = {} if settings.is_timed else {"time_column": None, "day_first": None}
     check_counting(settings.model_copy(update={"count_engine": "auto", **timed}))
     require("sklearn", "evaluate", "evaluate")
     for classifier, extra in (("lightgbm", "evaluate"), ("catboost", "catboost")):

@@ -200,6 +200,11 @@ def check_counting(settings: Counting) -> None:
         if owner := next((family for family in every if name in family.options), None):
             meant = f" For vectors, write {LOOKALIKES[name]}." if name in LOOKALIKES else ""
             raise SettingsError(f"{name} is for {owner.title}. Add --features {owner.name}.{meant}")
+    if settings.day_first is not None and not settings.time_column:
+        raise SettingsError("day_first is for the dates of time_column. Name that, or drop it.")
+    numbers = settings.label, settings.weight, settings.aggregate, settings.bins, settings.numeric
+    if settings.decimal and not any(numbers):
+        raise SettingsError("decimal is for a label or amounts, and this call reads none. Drop it.")
     check_families(settings)
 
 
