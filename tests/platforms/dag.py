@@ -12,6 +12,8 @@ AIRFLOW = ROOT / ".venv-airflow/bin"
 RUN_ONE_DAY = """
 import json, sys, pendulum
 from gce_embeddings import dag
+for task in dag.tasks:
+    task.retries = 0  # Or a failure would wait for its retry.
 run = dag.test(logical_date=pendulum.parse(sys.argv[1]), mark_success_pattern=sys.argv[2] or None)
 ran = sorted(task.task_id for task in run.get_task_instances() if task.state == "success")
 print("\\nRESULT", json.dumps([run.state, ran]))

@@ -212,8 +212,7 @@ def _rank(partials: DataFrame, row_format: RowFormat, limits: Limits) -> pa.Tabl
         return frame.withColumn("rank", F.row_number().over(ranking)).where(F.col("rank") <= most)
 
     # Ranked in buckets first, so that no single task has to sort all of an id column.
-    counted = partials.where(F.col("kind") != first_pass.CODES)
-    bucketed = counted.withColumn("bucket", F.pmod(F.hash("key"), F.lit(_RANKING_BUCKETS)))
+    bucketed = partials.withColumn("bucket", F.pmod(F.hash("key"), F.lit(_RANKING_BUCKETS)))
     totals = (
         bucketed.repartition("kind", "bucket")
         .groupBy("kind", "bucket", "a", "key", "b", "other")
