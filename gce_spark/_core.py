@@ -13,7 +13,7 @@ from gce_spark._api.counts import Counts
 from gce_spark._api.model import Model
 from gce_spark._counts.pairs import Pairs
 from gce_spark._counts.record import CountsRecord
-from gce_spark._features.vectors.part import build_part
+from gce_spark._features.vectors.serving import build_part
 from gce_spark._model.record import ModelRecord
 from gce_spark._spark.delta.report import WriteReport
 from gce_spark._values.vocabulary import Vocabulary
@@ -29,7 +29,7 @@ class _Model:
         vocabularies = state["_vocabularies"]
         part = build_part(vocabularies, state["_lookup"].matrices)
         rest = (state[key] for key in ("_info", "_groups", "_edges", "_space_id", "_parent"))
-        _become(self, Model, ModelRecord(vocabularies, {part.family: part}, *rest))
+        _become(self, Model, ModelRecord(vocabularies, {"vectors": part}, *rest))
 
 
 class _Counts:

@@ -11,8 +11,9 @@ from pathlib import Path
 from typing import Any
 
 import gce_spark as gce
-from gce_spark._api.encoding import takes_events
+from gce_spark._api.folding import knows_rows
 from gce_spark._api.loading import open_model
+from gce_spark._frames.frame import frame_of
 from gce_spark._host.environment import require
 from gce_spark._options.calls import ForFit, build, describe_option
 from gce_spark._options.kinds import split
@@ -117,6 +118,7 @@ class CategoricalEmbedder(Estimator["CategoricalEmbedderModel"], _Stage, HasLabe
     Other params are the options of the same names.
     """
 
+    folder = _param("folder", "where to save the model, and any sums too large for the driver", str)
     method = _option("method", str)
     dim = _option("dim", int)
     pad = _option("pad", bool)
@@ -128,11 +130,10 @@ class CategoricalEmbedder(Estimator["CategoricalEmbedderModel"], _Stage, HasLabe
     device = _option("device", str)
     numericCols = _option("numericCols", list, "numeric")
     features = _option("features", list)
+    idCols = _option("idCols", list, "id_column")
     foldBy = _option("foldBy", list)
     groups = _option("groups", list)
     affinityPairs = _option("affinityPairs", list)
-    maxAffinitySums = _option("maxAffinitySums", int)
-    maxCells = _option("maxCells", int)
     task = _option("task", str)
     groupBy = _option("groupBy", list)
     weightCol = _option("weightCol", str, "weight")
@@ -146,9 +147,8 @@ class CategoricalEmbedder(Estimator["CategoricalEmbedderModel"], _Stage, HasLabe
     timeZone = _option("timeZone", str)
     halfLives = _option("halfLives", list[float])
     delay = _option("delay", int)
+    labelTimeCol = _option("labelTimeCol", str, "label_time")
     aggregateCols = _option("aggregateCols", list, "aggregate")
-    openPeriods = _option("openPeriods", int)
-    maxGap = _option("maxGap", int)
 
     def __init__(self, **params: Any) -> None:
         super().__init__()
@@ -193,6 +193,8 @@ class CategoricalEmbedder(Estimator["CategoricalEmbedderModel"], _Stage, HasLabe
             settings = build(ForFit, options | {"label": self.getLabelCol()})
             if settings.entry.supervised or settings.features != ["vectors"]:
                 options["label"] = settings.label
+        if self.isSet("folder"):
+            options |= {"model": self.getOrDefault(self.folder), "overwrite_model": True}
         model = gce.fit(dataset, self.getInputCols(), quiet=True, **options)
         stage = CategoricalEmbedderModel(model).setOutputCol(self.getOutputCol())
         stage._counted = dataset
@@ -202,12 +204,12 @@ class CategoricalEmbedder(Estimator["CategoricalEmbedderModel"], _Stage, HasLabe
 class CategoricalEmbedderModel(Model, _Stage):
     """A fitted stage. `CategoricalEmbedderModel(gce.load(path))` wraps a saved model.
 
-    Statistics are cross-fitted for the very frame that the stage was fitted on, which is what a
-    Pipeline hands to its next stage, and never for a stream. Other frames are judged as `encode`
-    judges them. `crossFit` overrides that.
+    With `idCols`, each row that was counted gets out-of-fold statistics. Otherwise the very frame
+    that the stage was fitted on does, which is what a Pipeline hands to its next stage, and a
+    stream never does. Other frames are judged as `encode` judges them, unless `crossFit` is set.
 
-    Temporal features are backfilled for that frame, and served from the model's state for later
-    rows. For any other rows, give the log to `setEvents`.
+    Temporal features come from the periods that the model has counted, and from those of a log
+    that is given to `setEvents`.
     """
 
     crossFit = _param("crossFit", "whether the rows were counted", bool)
@@ -228,11 +230,15 @@ class CategoricalEmbedderModel(Model, _Stage):
 
     def _transform(self, dataset: DataFrame) -> DataFrame:
         cross_fit = self.getOrDefault(self.crossFit) if self.isDefined("crossFit") else None
-        record, counted, events = open_model(self.model), self._counted, self._events
+        record, counted = open_model(self.model), self._counted
         is_counted = counted is not None and (dataset is counted or dataset.sameSemantics(counted))
-        if events is None and takes_events(record) and is_counted:
-            events = dataset
-        if cross_fit is None and record.cross_fits and (is_counted or dataset.isStreaming):
+        has_ids = knows_rows(record, frame_of(dataset, streaming=True))
+        if (
+            cross_fit is None
+            and record.cross_fits
+            and not has_ids
+            and (is_counted or dataset.isStreaming)
+        ):
             cross_fit = is_counted
         return gce.encode(
             dataset,
@@ -240,7 +246,7 @@ class CategoricalEmbedderModel(Model, _Stage):
             layout="vector",
             output_column=self.getOutputCol(),
             cross_fit=cross_fit,
-            events=events,
+            events=self._events,
         )
 
     def setCrossFit(self, value: bool) -> CategoricalEmbedderModel:

@@ -41,15 +41,15 @@ def log_model(
 
     model = as_model(model)
     # Any type, because 4, 4.0 and "4" are one value, and MLflow would refuse or cast them.
-    specs, history = (
+    specs, clock = (
         [ColSpec(AnyType(), c) for c in model.columns],
-        open_model(model).lookup.past,
+        open_model(model).lookup.clock,
     )
-    if history and history.column not in model.columns:
-        specs.append(ColSpec(AnyType(), history.column, required=False))
+    if clock and clock.column not in model.columns:
+        specs.append(ColSpec(AnyType(), clock.column, required=False))
     # As a tensor, `spark_udf` would expect a matrix for each row.
     outputs = Schema([ColSpec(Array(DataType.float))])
-    if named := bool(history) if named is None else named:
+    if named := bool(clock) if named is None else named:
         outputs = Schema([ColSpec(DataType.float, feature) for feature in model.feature_names])
         options["model_config"] = {"named": True, **options.get("model_config", {})}
     identity = {"id": model.id, "space_id": model.space_id, "width": model.width}
@@ -90,7 +90,9 @@ class _Served:
         if not (cells.abs() >= _EXACT_FLOATS).any():
             return cells
         if column not in self._rounded:
-            vocabulary = open_model(self._model).vocabularies[self._model.columns.index(column)]
+            vocabulary = open_model(self._model).described.vocabularies[
+                self._model.columns.index(column)
+            ]
             self._rounded[column] = {}
             for key in vocabulary.index:
                 if key and re.fullmatch(r"-?\d{16,20}", key):

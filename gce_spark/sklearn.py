@@ -17,12 +17,15 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from scipy.special import expit, softmax
 
-from gce_spark._api.encoding import encode, takes_events
+from gce_spark._api.encoding import encode
+from gce_spark._api.folding import folding_of, knows_rows
 from gce_spark._api.loading import ModelLike, as_model, open_model
 from gce_spark._api.model import Model
 from gce_spark._api.training import fit
+from gce_spark._features.family import families
 from gce_spark._features.forms import amounts_in
 from gce_spark._features.vectors.family import start_from
+from gce_spark._frames.frame import frame_of
 from gce_spark._frames.in_memory import PandasFrame
 from gce_spark._frames.rows import as_arrow
 from gce_spark._host.environment import require
@@ -96,7 +99,8 @@ class CategoricalEmbedder(TransformerMixin, _Tabular):
         numeric: columns that method entity also learns from.
         features: any of "vectors", "statistics", "temporal" and "affinity". By default they are
             chosen as `gce_spark.fit` chooses them, with `y` as the label.
-        fold_by: columns, such as a row id, whose hash gives a row's fold.
+        id_column: columns with an id of each row. Any row that was counted is then cross-fitted.
+        fold_by: columns whose hash gives a row's fold, if not those.
         time_column: the column of X that holds each row's time.
         model: a fitted `gce_spark.Model`, or its folder, to use as it is. `fit` then only opens it.
         options: any further options of `gce_spark.fit`. The others are as there.
@@ -121,6 +125,7 @@ class CategoricalEmbedder(TransformerMixin, _Tabular):
         seed: int = 0,
         features: Sequence[str] | None = None,
         groups: Sequence[Sequence[str] | str] | None = None,
+        id_column: _Names = None,
         fold_by: _Names = None,
         time_column: str | None = None,
         model: ModelLike | None = None,
@@ -128,6 +133,7 @@ class CategoricalEmbedder(TransformerMixin, _Tabular):
     ) -> None:
         self.features = features
         self.groups = groups
+        self.id_column = id_column
         self.fold_by = fold_by
         self.time_column = time_column
         self.model = model
@@ -165,17 +171,15 @@ class CategoricalEmbedder(TransformerMixin, _Tabular):
         frame, model = self._fit(X, y), open_model(self.model_)
         if self.model is None:
             cross_fit = model.cross_fits
-            events = frame if events is None and takes_events(model) else events
-        elif y is not None and (folds := model.lookup_for(True).folds) and folds.numbering:
+        elif y is not None and model.cross_fits and (numbering := folding_of(model)[1]):
             frame = _as_pandas(frame)
-            frame = frame.assign(**{folds.numbering.columns[-1]: _labels(self, frame, y)})
-        return self._encode(frame, cross_fit if model.cross_fits else False, events)
+            frame = frame.assign(**{numbering.columns[-1]: _labels(self, frame, y)})
+        return self._encode(frame, cross_fit if model.cross_fits else None, events)
 
     def _encode(self, rows: Any, cross_fit: bool | None, events: Any = None) -> NDArray[np.float32]:
-        if events is None and cross_fit is False:
-            return self.model_.lookup(rows)
         options: dict[str, Any] = {"layout": "flat", "keep": [], "quiet": True}
-        return encode(rows, self.model_, events=events, cross_fit=cross_fit, **options).to_numpy()
+        found = encode(rows, self.model_, events=events, cross_fit=cross_fit, **options)
+        return _as_pandas(found).to_numpy(np.float32)
 
     def _options(self) -> dict[str, Any]:
         options = self.get_params(deep=False)
@@ -189,8 +193,7 @@ class CategoricalEmbedder(TransformerMixin, _Tabular):
         return []
 
     def _cross_fits(self, label: str | None) -> bool:
-        summed = {"statistics", "affinity"} & {*self._features(label)}
-        return is_supervised(self.method) or bool(summed)
+        return is_supervised(self.method) or any(f.by_fold for f in families(self._features(label)))
 
     def _fit(self, X: Any, y: Any) -> pd.DataFrame:
         """Returns the rows as they were counted."""
@@ -199,16 +202,25 @@ class CategoricalEmbedder(TransformerMixin, _Tabular):
             return self._rows(X)
         named = None if y is None else "y"
         features, is_labelled = self._features(named), self._cross_fits(named)
-        in_pairs = "vectors" in features and not is_labelled
+        in_pairs = any(f.uses_pairs for f in families(features)) and not is_labelled
         frame = self._frame(X, reset=True, fewest=(1 + (in_pairs or is_labelled), 1 + in_pairs))
         options = self._options()
-        for key in ("numeric", "fold_by"):
+        for key in ("numeric", "id_column", "fold_by"):
             options[key] = self._named(options[key]) or None
-        aside = ("numeric", "fold_by", "group_by", "weight", "time_column", "aggregate")
+        aside = (
+            "numeric",
+            "id_column",
+            "fold_by",
+            "group_by",
+            "weight",
+            "time_column",
+            "label_time",
+            "aggregate",
+        )
         others = [name for key in aside for name in split(options.get(key) or [])]
         columns = self._named(self.columns) or [n for n in frame.columns if n not in others]
         self._unneeded = [name for name in others if name not in columns]
-        if is_labelled or (named and "temporal" in features):
+        if is_labelled or (named and any(f.by_period for f in families(features))):
             # Under its own name if it has one, so that rows with that column can extend the model.
             name, spare = getattr(y, "name", None), "_" * max(map(len, frame.columns))
             is_free = isinstance(name, str) and name.lower() not in map(str.lower, frame.columns)
@@ -217,19 +229,25 @@ class CategoricalEmbedder(TransformerMixin, _Tabular):
             is_declared = isinstance(getattr(y, "dtype", None), pd.CategoricalDtype)
             frame = frame.assign(**{label: pd.Categorical(labels) if is_declared else labels})
         self.model_, self._counted = fit(frame, columns, **options), None
-        if is_labelled and "temporal" not in features:  # Which refuses counted rows by itself.
-            deciding = options["fold_by"] or [options["label"]]
+        if is_labelled:
+            deciding = options["fold_by"] or options["id_column"] or [options["label"]]
+            deciding = [*deciding, *filter(None, [options["time_column"]])]
             self._counted = _digest(frame, columns), frame[deciding].reset_index(drop=True)
         return frame
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """A pickle of an earlier release lacks the parameters that came later."""
-        later = dict.fromkeys(("groups", "fold_by", "time_column", "model", "_counted"))
+        later = dict.fromkeys(
+            ("groups", "id_column", "fold_by", "time_column", "model", "_counted")
+        )
         super().__setstate__({"features": ("vectors",), "_unneeded": [], **later, **state})
 
     def transform(self, X: Any) -> NDArray[np.float32]:
         """Columns that only fitting reads, such as `fold_by`, may be left out of a frame."""
         model, rows = self._fitted(), self._rows(X)
+        record = open_model(model)
+        if record.cross_fits and knows_rows(record, frame_of(rows)):
+            return self._encode(rows, cross_fit=None)
         if self.model is None and self._counted:
             digest, deciding = self._counted
             if len(rows) == len(deciding) and _digest(rows, model.columns) == digest:

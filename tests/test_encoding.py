@@ -66,7 +66,7 @@ def test_wide_output_is_cut_into_bounded_batches(frame, sales):
 
     row_format, lookup = row_format_of(df, model.columns), model_record(model).lookup
     rows = pa.array([row[0] for row in df.select(join_cells(row_format)).collect()], pa.binary())
-    task = tasks.Task(tasks.Job(row_format, InlineBroadcast(lookup)), 0)
+    task = tasks.Task(tasks.EncodeJob(row_format, InlineBroadcast(lookup)), 0)
     for batches in (
         task.arrays([rows]),
         task.series([rows.to_pandas()]),

@@ -1,105 +1,17 @@
-"""The contract of a family of features. A toy family, all of which is here, meets it too."""
+"""The contract of a family of features. The toy in `toy_family.py` meets it too."""
 
 import pickle
-from dataclasses import dataclass
 
 import duckdb
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
 import gce_spark as gce
-from gce_spark._features.family import Family, Update
-from gce_spark._model.block import list_array, matrix_of
-from gce_spark._model.part import FAMILIES, Part, Registration, export_combinations
+from gce_spark._model.record import FAMILIES
+from tests import toy_family
 from tests.support import read_delta, same_bits, stacked
-
-
-@dataclass(frozen=True)
-class Lengths:
-    """The toy's block: the length of a value's key, and the number of rows that were counted."""
-
-    kind = "lengths"
-
-    name: str
-    columns: tuple
-    table: np.ndarray
-
-    @property
-    def arrays(self):
-        return [self.table]
-
-    def feature_names(self, columns):
-        return [f"{columns[self.columns[0]]}_{end}" for end in ("length", "rows")]
-
-    def find(self, batch):
-        return self.table, batch.nodes[self.columns[0]]
-
-    @classmethod
-    def for_one_row(cls, blocks):
-        return lambda nodes: np.concatenate([b.table[nodes[b.columns[0]]] for b in blocks])
-
-    def stored(self):
-        return {}, pa.table({"floats": list_array(self.table)})
-
-    @classmethod
-    def restored(cls, entry, rows):
-        return cls(entry["name"], tuple(entry["columns"]), matrix_of(rows["floats"]))
-
-
-@dataclass(frozen=True)
-class RowCount:
-    rows: int
-    is_pruned = False
-
-    @property
-    def arrays(self):
-        return [np.array([self.rows])]
-
-    def stored(self):
-        return {"toy": self.rows}, {}
-
-
-class ToyPart(Part):
-    family, block_types = "toy", (Lengths,)
-
-    @staticmethod
-    def read_aggregate(fields, tables):
-        return RowCount(fields["toy"]) if "toy" in fields else None
-
-    def export(self, model, options):
-        for block in self.blocks:
-            v = model.vocabularies[block.columns[0]]
-            yield export_combinations(block.name, [v.keys], v.counts, block.table)
-
-
-class ToyFamily(Family):
-    name = title = "toy"
-
-    def aggregate(self, request, counts):
-        counts = counts or request.count_values()
-        return counts.with_aggregate("toy", RowCount(counts.rows))
-
-    def merge(self, parts, vocabularies, max_cells):
-        return RowCount(sum(part.aggregates["toy"].rows for part in parts))
-
-    def finalize(self, model, inputs):
-        return with_toy(model, inputs.counts.aggregates["toy"].rows)
-
-    def extend(self, extension):
-        rows = extension.base.parts["toy"].aggregate.rows + extension.counts.rows * extension.is_new
-        return Update(lambda model: with_toy(model, rows), extension.is_new)
-
-
-def with_toy(model, rows):
-    blocks = []
-    for at, v in enumerate(model.vocabularies):
-        table = np.array([[len(key or ""), rows] for key in [*v.keys.to_pylist(), None]], "f4")
-        blocks.append(Lengths(f"{v.name}_lengths", (at,), table))
-    return model.with_part(ToyPart(tuple(blocks), RowCount(rows)))
-
 
 COLUMNS = ["sku", "shop", "lane"]
 COUNTING = {
@@ -118,7 +30,6 @@ class Subject:
             self.counting |= COUNTING[name]
         wanted = set(features)
         self.training = {"method": "spectral", "dim": 3} if wanted & {"vectors", "affinity"} else {}
-        self.encoding = {"cross_fit": False} if wanted & {"statistics", "affinity"} else {}
         rows = sales.assign(lane=(sales["id"] // 4 % 3).astype(str))
         rows.loc[(rows["day"] >= 3) & (rows["sku"] == "g0-p0"), "sku"] = "g0-new"
         self.past, self.new = rows[rows["day"] < 3], rows[rows["day"] == 3]
@@ -132,7 +43,7 @@ class Subject:
 @pytest.fixture(scope="module", params=[*COUNTING, ",".join(COUNTING)])
 def subject(request, sales):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setitem(FAMILIES, "toy", Registration(f"{__name__}:ToyFamily", f"{__name__}:ToyPart"))
+        patch.setitem(FAMILIES, "toy", toy_family.REGISTRATION)
         yield Subject(request.param.split(","), sales)
 
 
@@ -195,7 +106,7 @@ def test_the_exported_join_gives_each_float_by_name(subject, tmp_path):
 
 def test_spark_fits_and_writes_it(subject, spark, table):
     assert subject.fit(spark.createDataFrame(subject.past)).id == subject.model.id
-    gce.write(spark.createDataFrame(subject.new), subject.model, table, **subject.encoding)
+    gce.write(spark.createDataFrame(subject.new), subject.model, table)
     written = read_delta(spark, table).sort_values("id")
     assert same_bits(stacked(written["embedding"]), subject.model.lookup(subject.new))
 

@@ -6,7 +6,7 @@ import pytest
 
 import gce_spark as gce
 from gce_spark._api.loading import open_model
-from gce_spark._features import growth
+from gce_spark._features.vectors import growth
 from gce_spark.errors import StorageError
 from tests import support
 from tests.support import expects

@@ -69,8 +69,19 @@ def choose_columns(
     reserved = [*label, *names.resolve(settings.numeric, available)]
     binned = names.resolve(settings.bins, available)
     if (named := named_columns(columns, len(available))) is None:
-        timing = [settings.weight, settings.is_timed and settings.time_column, *settings.aggregate]
-        aside = [*settings.fold_by, *settings.group_by, *binned, *map(str, filter(None, timing))]
+        timing = [
+            settings.weight,
+            settings.is_timed and settings.time_column,
+            *settings.aggregate,
+            settings.label_time,
+        ]
+        aside = [
+            *settings.fold_by,
+            *settings.id_column,
+            *settings.group_by,
+            *binned,
+            *map(str, filter(None, timing)),
+        ]
         chosen, note = _automatic(frame, label, [*reserved, *names.resolve(aside, available)])
     else:
         chosen, note = names.resolve(named, available), ""

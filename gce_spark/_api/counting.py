@@ -4,37 +4,49 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import pyarrow.compute as pc
 from typing_extensions import Unpack
 
 from gce_spark._api.column_selection import FEWEST_ROWS_TO_JUDGE, ID_LIKE, Columns, choose_columns
 from gce_spark._api.counts import Counts
+from gce_spark._counts import values
 from gce_spark._counts.baskets import BasketSpec
-from gce_spark._counts.fingerprints import fingerprint_values
-from gce_spark._counts.record import CountsInfo, CountsRecord, Guard, repeated_columns
-from gce_spark._features.family import LOOKALIKES, Request, check_counting, families
-from gce_spark._features.fitting import shared_families
+from gce_spark._counts.pairs import NO_PAIRS
+from gce_spark._counts.record import (
+    CountsInfo,
+    CountsRecord,
+    Guard,
+    changed_between_passes,
+    repeated_columns,
+)
+from gce_spark._features.family import LOOKALIKES, Family, check_counting, families, has_column
+from gce_spark._features.fitting import options_of
 from gce_spark._features.forms import settle_amounts, settle_time
 from gce_spark._features.labels import task_of
+from gce_spark._features.planning import plan_like, plan_sums, sum_rows
 from gce_spark._frames.frame import AnyFrame, Frame, frame_of
 from gce_spark._host.environment import require
 from gce_spark._host.messages import say, warn
-from gce_spark._model.part import part_types
 from gce_spark._model.record import ModelRecord
-from gce_spark._options.calls import ForCount, ForRead, lists_options, resolve_options
-from gce_spark._options.groups import Counting, Session
+from gce_spark._options.calls import ForCount, ForRead, build, lists_options, own, resolve_options
+from gce_spark._options.groups import Counting, FrequencyLimits, Session
 from gce_spark._options.keywords import CountOptions, ReadOptions
+from gce_spark._store import folders
+from gce_spark._sums.aggregate import Aggregate
+from gce_spark._sums.ledger import LEDGER, count_copies, spec_of
+from gce_spark._sums.spec import Spec
 from gce_spark._values import names
 from gce_spark._values.cells import pandas_cells
+from gce_spark._values.classes import warn_of_lookalike_classes
 from gce_spark._values.keys import find_lookalikes
-from gce_spark._values.numbers import Edges, parsed_numbers, quantile_edges
-from gce_spark._values.row_ids import Numbering, TakeFingerprint
+from gce_spark._values.numbers import Decimals, Edges, parsed_numbers, quantile_edges
+from gce_spark._values.row_ids import ROW_ID, Numbering, TakeFingerprint
 from gce_spark._values.times import time_form
-from gce_spark._values.vocabulary import Vocabulary
+from gce_spark._values.vocabulary import Vocabulary, text_array
 from gce_spark._workers.latest import FindLatest
 from gce_spark.errors import InputError, SettingsError
 
@@ -43,6 +55,8 @@ if TYPE_CHECKING:
 
 BASKET_OPTIONS = ("group_by", "max_group_size", "weight", "half_life", "time_column")
 _QUANTILE_ROWS = 200_000
+
+Settings = TypeVar("Settings", bound=ForCount)
 
 
 @lists_options(ForRead)
@@ -69,23 +83,40 @@ def read(
 
 
 @lists_options(ForCount)
-def count(df: AnyFrame, columns: Columns = None, **options: Unpack[CountOptions]) -> Counts:
+def count(
+    df: AnyFrame,
+    columns: Columns = None,
+    *,
+    counts: str | os.PathLike[str] | None = None,
+    **options: Unpack[CountOptions],
+) -> Counts:
     """Count how often values occur, alone and in pairs, in a Spark, pandas, polars or Arrow frame.
 
     Without `columns`, those that hold categories are chosen. The `features` that the rows are
-    counted for are chosen as in `fit`.
+    counted for are chosen as in `fit`. With `counts`, they are saved in that folder, into which
+    executors write any sums that are too large for the driver.
 
     Example:
         gce.count(df, ["sku", "shop"]).save("counts/monday")
     """
     with resolve_options(ForCount, options) as settings:
-        check_counting(settings)
-        frame = frame_of(df)
-        announce_features(settings)
-        chosen = choose_columns(frame, columns, settings, fewest=1 + settings.trains_vectors)
-        counts = count_frame(frame, chosen, settings, is_whole=False)
-        warn_about_counts(counts)
-        return Counts(counts)
+        folder = None if counts is None else os.fspath(counts)
+        found = count_into(folder, df, columns, settings)
+        if folder:
+            found.save(folder)
+        return found
+
+
+def count_into(folder: str | None, df: AnyFrame, columns: Columns, settings: ForCount) -> Counts:
+    check_counting(settings)
+    if folder:
+        folders.check_target(folder, "counts", overwrite=True)
+    frame = frame_of(df)
+    announce_features(settings)
+    chosen = choose_columns(frame, columns, settings, fewest=1 + settings.trains_vectors)
+    counts = count_frame(frame, chosen, settings, is_whole=False, folder=folder)
+    warn_about_counts(counts)
+    return Counts(counts)
 
 
 def any_session(table: str | os.PathLike[str]) -> SparkSession:
@@ -105,32 +136,96 @@ def count_frame(
     *,
     like: ModelRecord | None = None,
     is_whole: bool = True,
+    folder: str | None = None,
+    labels_only: bool = False,
 ) -> CountsRecord:
+    """With `labels_only`, the rows have been counted before, but without their labels."""
     decimals = settle_amounts(frame, settings, like)
-    numbering = _number_rows(frame, columns, settings, like)
-    with_ids = frame.with_row_ids(numbering.columns, numbering.total) if numbering else frame
-    frame, with_ids = frame.with_decimals(decimals), with_ids.with_decimals(decimals)
-    basket_spec = build_basket_spec(frame, columns, settings, like)
-    edges = edges_of(frame, settings)
-    binned, with_ids = (own.with_bins(edges) if edges else own for own in (frame, with_ids))
-    if any(family.counts_plain_rows for family in families(settings.features)):
-        settings = settings.model_copy(update={"task": task_of(frame, settings)})
-    request = Request(
-        binned, columns, settings, basket_spec, guard, like, is_whole, numbering, with_ids
+    plain = frame.with_decimals(decimals)
+    basket_spec, edges = (
+        build_basket_spec(plain, columns, settings, like),
+        edges_of(plain, settings),
     )
-    wanted, found = families(settings.features), None
-    if not settings.wants_vectors and any(family.needs_every_value for family in wanted[1:]):
-        found = request.count_values()
-    for family in wanted:
-        found = family.aggregate(request, found)
-    found = found or request.count_values()
-    if found.totals and not found.totals.units:
-        raise InputError("Every row has a weight of 0. Check weight and half_life.")
+    binned = plain.with_bins(edges) if edges else plain
+    if like:
+        specs = plan_like(binned, like, settings)
+    else:
+        specs = plan_sums(binned, columns, settings, is_whole=is_whole)
+    task = None if like else task_of(binned, settings)
+    aggregates = _sum_each_once(frame, specs, decimals, edges, task, folder, labels_only)
+    if (ledger := aggregates.get(LEDGER)) and spec_of(ledger).is_strict and count_copies(ledger):
+        needed = [name for spec in specs.values() for name, _ in spec.inputs if name != ROW_ID]
+        needed += basket_spec.columns if basket_spec else []
+        distinct = _without_copies(frame, needed, ledger)
+        options: dict[str, Any] = {"like": like, "is_whole": is_whole, "folder": folder}
+        return count_frame(distinct, columns, settings, guard, labels_only=labels_only, **options)
+    info = _describe(frame, columns, settings, basket_spec, decimals, specs, like)
+    if any(family.uses_pairs for family in families(settings.features)):
+        found = binned.count(columns, settings, guard, basket_spec)
+        if found.totals and not found.totals.units:
+            raise InputError("Every row has a weight of 0. Check weight and half_life.")
+        if aggregates and found.rows != frame.rows:
+            raise changed_between_passes()
+        vocabularies = tuple(replace(v, edges=edges.get(v.name)) for v in found.vocabularies)
+        return CountsRecord(
+            vocabularies, found.pairs, found.rows, info, aggregates, True, basket_spec, found.totals
+        )
+    nothing = text_array([]), NO_PAIRS.counts
+    vocabularies = tuple(Vocabulary(name, *nothing, edges=edges.get(name)) for name in columns)
+    if values.summed(aggregates) and not like:
+        limits, limited = settings.limits, settings.is_limited
+        vocabularies = values.vocabularies_of(aggregates, vocabularies, limits, limited)
+    return CountsRecord(vocabularies, NO_PAIRS, frame.rows, info, aggregates, has_pairs=False)
+
+
+def _sum_each_once(
+    frame: Frame,
+    specs: Mapping[str, Spec],
+    decimals: Decimals,
+    edges: Mapping[str, Edges],
+    task: str | None,
+    folder: str | None,
+    labels_only: bool,
+) -> dict[str, Aggregate]:
+    """Rows that need ids for their folds, and have none, are numbered."""
+    if not specs:
+        return {}
+    numbered_by = next((own.folding.numbered_by for own in specs.values() if own.folding), ())
+    numbering = number_rows(frame, numbered_by) if numbered_by else None
+    ready = frame.with_row_ids(numbering.columns, numbering.total) if numbering else frame
+    ready = ready.with_decimals(decimals)
+    ready = ready.with_bins(edges) if edges else ready
+    found = sum_rows(ready, specs, task, folder, labels_only=labels_only)
+    return {
+        name: replace(own, batches=numbering.batches) if numbering and own.spec.folding else own
+        for name, own in found.items()
+    }
+
+
+def _without_copies(frame: Frame, columns: Sequence[str], ledger: Aggregate) -> Frame:
+    present = [name for name in columns if has_column(frame, name)]
+    distinct = frame.distinct(list(dict.fromkeys(names.resolve(present, frame.columns))))
+    if others := distinct.rows - (ledger.rows - count_copies(ledger)):
+        raise InputError(
+            f"{others:,} rows share their {spec_of(ledger).shown} with a different row. Name columns "
+            "that tell every row apart, or keep one row for each id. For groups, use fold_by."
+        )
+    say(f"{frame.rows - distinct.rows:,} rows are copies of others, and count once.")
+    return distinct
+
+
+def _describe(
+    frame: Frame,
+    columns: Sequence[str],
+    settings: Counting,
+    basket_spec: BasketSpec | None,
+    decimals: Decimals,
+    specs: Mapping[str, Spec],
+    like: ModelRecord | None,
+) -> CountsInfo:
     recorded = settings.limits._asdict()
     if basket_spec:
-        recorded |= {
-            key: value for key, value in settings.of(Counting).items() if key in BASKET_OPTIONS
-        }
+        recorded |= {k: own for k, own in settings.of(Counting).items() if k in BASKET_OPTIONS}
     info: CountsInfo = {"settings": recorded, "source": frame.source, "types": frame.types(columns)}
     if zones := frame.zones(columns):
         info["zones"] = zones
@@ -138,19 +233,56 @@ def count_frame(
         info["decimals"] = dict(decimals)
     if basket_spec and basket_spec.time_column:
         info["time_form"] = basket_spec.time_form
-    vocabularies = tuple(replace(v, edges=edges.get(v.name)) for v in found.vocabularies)
-    return replace(found, vocabularies=vocabularies, info=info)
+    if settings.is_limited and any(spec.folding for spec in specs.values()):
+        info["limited"] = True
+    if not like and (timing := next((own.timing for own in specs.values() if own.timing), None)):
+        info["time_shown_in"] = frame.zone(timing.clock.column)
+    return info
 
 
-def _number_rows(
-    frame: Frame, columns: Sequence[str], settings: Counting, like: ModelRecord | None
-) -> Numbering | None:
-    """If their labels are summed by fold, and neither `fold_by` nor the model says how."""
-    folded = [name for name, part in part_types().items() if part.cross_fits is True]
-    held = [like.parts[name].aggregate for name in folded if name in like.parts] if like else []
-    if settings.fold_by or not {*folded} & {*settings.features} or (held and not held[0].numbering):
-        return None
-    return number_rows(frame, [*columns, str(settings.label)])
+def inherit_settings(given: Settings, model: ModelRecord) -> Settings:
+    """The model's own settings, for whatever was not given."""
+    theirs, call = model.info["settings"], type(given)
+    inherited = own(theirs, FrequencyLimits) | {key: theirs.get(key) for key in BASKET_OPTIONS}
+    if not (inherited["group_by"] or model.bags):
+        del inherited["max_group_size"]
+    bins = {v.name: v.edges for v in model.vocabularies if v.edges is not None}
+    return build(call, inherited | given.of(call, given_only=True) | {"bins": bins})
+
+
+def fixed_options(model: ModelRecord) -> dict[str, Any]:
+    """Those that the model's sums have settled."""
+    found: dict[str, Any] = {}
+    for aggregate in model.aggregates.values():
+        found |= {key: value for key, value in options_of(aggregate.spec).items() if value}
+    return found
+
+
+def recount(
+    frame: Frame,
+    model: ModelRecord,
+    settings: ForCount,
+    wanted: Sequence[Family],
+    folder: str | None = None,
+    *,
+    labels_only: bool = False,
+) -> CountsRecord:
+    """As the model's rows were. `min_count` buckets nothing: it is for the running total."""
+    settings = settings_like(frame, model, settings, wanted)
+    columns = choose_columns(frame, model.columns, settings, fewest=1)
+    return count_frame(frame, columns, settings, like=model, folder=folder, labels_only=labels_only)
+
+
+def settings_like(
+    frame: Frame, model: ModelRecord, settings: Settings, wanted: Sequence[Family]
+) -> Settings:
+    """With the columns that those families read, as far as these rows have them."""
+    fixed, is_timed = fixed_options(model), any(family.by_period for family in wanted)
+    taken: dict[str, Any] = {"min_count": 1, "features": [family.name for family in wanted]}
+    if (label := fixed.get("label")) and has_column(frame, label):
+        taken["label"] = label
+    taken |= {key: fixed[key] for key in ("time_column", "aggregate") * is_timed if key in fixed}
+    return inherit_settings(settings, model).model_copy(update={"label": None} | taken)
 
 
 def number_rows(frame: Frame, columns: Sequence[str]) -> Numbering:
@@ -183,7 +315,7 @@ def build_basket_spec(
         settings = settings.model_copy(update={"time_column": None})
     arrays = frame.arrays(columns)
     for family in families(settings.features):
-        if family.counts_plain_rows:
+        if not family.uses_pairs:
             shared = ["group_by"] * settings.wants_vectors
             refuse_beyond_rows(family.title.capitalize(), settings, arrays, but=shared)
     if not (arrays or settings.group_by or settings.weight or settings.half_life):
@@ -255,7 +387,7 @@ def edges_of(frame: Frame, settings: Counting) -> dict[str, Edges]:
 
 
 def warn_about_counts(counts: CountsRecord) -> None:
-    for vocabulary in counts.vocabularies:
+    for vocabulary in filter(len, counts.vocabularies):
         name = vocabulary.name
         if len(vocabulary) == 1 and vocabulary.has_missing:
             warn(f"Column {name!r} is empty: every cell is missing. Later values will be unseen.")
@@ -279,29 +411,13 @@ def warn_about_counts(counts: CountsRecord) -> None:
             f"Column {counts.columns[b]!r} merely repeats {counts.columns[a]!r}: their values "
             "match one to one. Their pairs with each other are left out of the graph."
         )
-    for family in families(counts.families):
-        family.warn_about(counts)
+    if label := next((own.spec.label for own in values.summed(counts.aggregates)), None):
+        warn_of_lookalike_classes(label.name, label.classes or ())
     if counts.dropped_share:
         warn(
             f"Pruning to max_pairs kept {counts.pairs.size:,} pairs and dropped "
             f"{counts.dropped_share:.1%} of the count. Raise max_pairs to keep more."
         )
-
-
-def warn_of_duplicate_counts(parts: Sequence[CountsRecord]) -> None:
-    """Among counts that are about to be added up."""
-    if len(parts) < 2:
-        return
-    with_pairs, shared = all(part.has_pairs for part in parts), shared_families(parts)
-    fingerprints = {
-        (fingerprint_values(part, with_pairs=with_pairs), *(f.fingerprint(part) for f in shared))
-        for part in parts
-    }
-    if len(fingerprints) < len(parts):
-        warn("Two of the counts are identical. If one was named twice, its rows count double.")
-        return
-    for family in shared:
-        family.warn_of_overlap(parts)
 
 
 def _is_id_like(vocabulary: Vocabulary) -> bool:

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import copy
 import os
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from gce_spark._counts.record import CountsRecord
+from gce_spark._counts.values import sizes_of, with_vocabularies
+from gce_spark._features.upgrading import open_stored
 from gce_spark._store import codecs, folders
 from gce_spark._store.codecs import Stored
 from gce_spark._values import names
@@ -38,7 +41,7 @@ class Counts:
     @property
     def sizes(self) -> dict[str, int]:
         """The number of nodes in each column."""
-        return self._record.sizes
+        return sizes_of(self._record)
 
     @property
     def n_pairs(self) -> int:
@@ -68,7 +71,7 @@ class Counts:
         if first is None or second is None:
             return 0
         if first == second:
-            return self._record.node_counts[first].item()
+            return self._described.node_counts[first].item()
         if not self._record.has_pairs:
             raise SettingsError(
                 "These counts have no pairs. Count with --features vectors,statistics."
@@ -85,21 +88,24 @@ class Counts:
     def __repr__(self) -> str:
         return (
             f"Counts(rows={self.rows:,}, columns={len(self.columns)}, "
-            f"values={self._record.offsets[-1]:,}, pairs={self.n_pairs:,})"
+            f"values={sum(self.sizes.values()):,}, pairs={self.n_pairs:,})"
         )
 
     def __getstate__(self) -> dict[str, Any]:
-        """A pickle holds the stored form, which every later release reads."""
-        return codecs.pack(self._record)._asdict()
+        return codecs.for_pickle(self._record)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self._record = codecs.unpack(Stored(**state))
+        self._record = open_stored(Stored(**state))
+
+    @cached_property
+    def _described(self) -> CountsRecord:
+        return with_vocabularies(self._record)
 
     def _node(self, column: str, value: Any) -> int | None:
         at = names.position(column, self.columns)
-        vocabulary = self._record.vocabularies[at]
+        vocabulary = self._described.vocabularies[at]
         node = vocabulary.node(key_of(value, column))
-        return int(self._record.offsets[at]) + node if node < len(vocabulary) else None
+        return int(self._described.offsets[at]) + node if node < len(vocabulary) else None
 
 
 def counts_record(counts: Counts) -> CountsRecord:

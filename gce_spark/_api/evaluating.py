@@ -72,8 +72,9 @@ def evaluate(
             label,
             *settings.numeric,
             *settings.fold_by,
+            *settings.id_column,
             *settings.aggregate,
-            *filter(None, [settings.time_column]),
+            *filter(None, [settings.time_column, settings.label_time]),
         ]
         decimals, settings = for_sampling(frame, settings)
         frame = frame.with_decimals(decimals)

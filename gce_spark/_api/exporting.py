@@ -20,7 +20,7 @@ from gce_spark._host.messages import stage
 from gce_spark._inspect.joins import join_of
 from gce_spark._inspect.neighbors import add_names, similar, together
 from gce_spark._inspect.reading_labels import Labels, read_labels
-from gce_spark._model.part import ExportShape
+from gce_spark._model.block import ExportShape
 from gce_spark._options.calls import ForExport, ForNeighbors, lists_options, resolve_options
 from gce_spark._options.groups import Exporting, Writing
 from gce_spark._options.keywords import ExportOptions, NeighborsOptions
@@ -56,7 +56,7 @@ def export(
             raise SettingsError(
                 "unit, typed and with_ids are for vectors, and this model has none."
             )
-        rows = [table for part in record.parts.values() for table in part.export(record, shape)]
+        rows = [table for block in record.blocks for table in block.export(record, shape)]
         table = pa.concat_tables(rows, promote_options="default")
         write_table(table, output, spark, settings, identity)
         return join_of(record, settings.dialect, flat=settings.flat)

@@ -3,110 +3,236 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any
 
 import pandas as pd
 from typing_extensions import Unpack
 
-from gce_spark._api.column_selection import choose_columns
-from gce_spark._api.counting import BASKET_OPTIONS, count_frame, warn_of_duplicate_counts
+from gce_spark._api.counting import fixed_options, inherit_settings, recount, settings_like
 from gce_spark._api.counts import Counts
+from gce_spark._api.folding import split_by_status
 from gce_spark._api.inspecting import warn_of_unused_labels, write_page
 from gce_spark._api.loading import CountsLike, ModelLike, as_model, open_counts, open_model
 from gce_spark._api.model import Model
 from gce_spark._counts.record import CountsRecord
-from gce_spark._features.family import Family, NewRows, check_families, families
-from gce_spark._features.fitting import add_counts, extend_model
-from gce_spark._features.repeats import recognize_values
-from gce_spark._frames.frame import AnyFrame, frame_of
-from gce_spark._host.messages import say, stage, warn
+from gce_spark._counts.values import with_vocabularies
+from gce_spark._features import repeats
+from gce_spark._features.family import Extension, Family, counted_for, families, has_column
+from gce_spark._features.fitting import add_counts, add_to_model, extend_model
+from gce_spark._features.forms import settle_amounts
+from gce_spark._features.labels import all_crosses
+from gce_spark._features.planning import plan_like
+from gce_spark._frames.frame import AnyFrame, Frame, frame_of
+from gce_spark._host.messages import say, silence, stage, warn
 from gce_spark._inspect.drift import measure_drift
 from gce_spark._inspect.page import render_drift
 from gce_spark._inspect.reading_labels import Labels, read_labels
-from gce_spark._model.part import FAMILIES
-from gce_spark._model.record import ModelRecord
-from gce_spark._options.calls import (
-    ForCount,
-    ForDrift,
-    ForExtend,
-    build,
-    lists_options,
-    own,
-    resolve_options,
-)
-from gce_spark._options.groups import FrequencyLimits
+from gce_spark._model.record import FAMILIES, ModelRecord
+from gce_spark._options.calls import ForCount, ForDrift, ForExtend, lists_options, resolve_options
 from gce_spark._options.keywords import DriftOptions, ExtendOptions
+from gce_spark._sums.aggregate import Aggregate
+from gce_spark._sums.engine import Engine, InProcess
+from gce_spark._sums.ledger import LEDGER, Status, spec_of
+from gce_spark._sums.spec import Spec
 from gce_spark._values import names
 from gce_spark._values.vocabulary import MAX_NODES, Limits
-from gce_spark.errors import SettingsError
-
-Settings = TypeVar("Settings", bound=ForCount)
+from gce_spark.errors import InputError, SettingsError
 
 
 @lists_options(ForExtend)
 def extend(df: AnyFrame, model: ModelLike, **options: Unpack[ExtendOptions]) -> Model:
-    """Place the new values of a DataFrame, or of Counts, in the model's space.
+    """Add the rows of a DataFrame, or Counts, to a model, and place their new values in its space.
 
     Every old vector stays the same bit for bit, so the result may write into the model's tables.
     With `anchor` below 1, old values move toward what the new rows say, and the result starts a
-    new space. `min_count`, `max_values` and `max_pairs` are by default the model's.
+    new space. `min_count`, `max_values` and `max_pairs` are by default the model's, and a value
+    may reach `min_count` over several extensions. Feature names and their order stay.
 
-    The rows are added to the model's counts and statistics, once however often this is repeated,
-    so a value may reach `min_count` over several extensions. Feature names and their order stay.
-
-    Temporal features gain the rows' periods. A period that comes again with other rows needs
-    `on_overlap`.
+    A model with `id_column` counts each row once, however the batches overlap, and adds the label
+    of a row that lacked one. Without ids, a whole batch or period that comes again is skipped, and
+    a period that comes with other rows needs `on_overlap`.
 
     Example:
         gce.extend(today, "models/sales").save("models/sales", overwrite=True)
     """
     with resolve_options(ForExtend, options) as given:
         model = as_model(model)
-        base = open_model(model)
-        _check_extension(base, given)
-        settings = inherit_settings(given, base)
-        parts = _without_repeats(counts_among(df), base, settings)
-        rows = add_parts(parts) if parts else frame_of(df)
-        wanted = [family for family in families(base.parts) if family.takes(base, rows, given)]
-        if not wanted:
-            return model
-        counts = recount(rows, base, settings, wanted)
-        with stage("Placing new values"):
-            extended = extend_model(base, counts, settings, parts if len(parts) > 1 else ())
+        extended = extend_record(df, base := open_model(model), given)
         return model if extended is base else Model(extended)
 
 
-def _without_repeats(
-    parts: list[CountsRecord], base: ModelRecord, settings: ForExtend
-) -> list[CountsRecord]:
-    """If all are repeats, one stands for them."""
-    if len(parts) < 2:
-        return parts
+def extend_record(
+    df: AnyFrame, base: ModelRecord, given: ForExtend, folder: str | None = None
+) -> ModelRecord:
+    """Sums that are too large for the driver go into the `folder`, or else into the model's own."""
+    _check_extension(base, given)
+    settings, folder = inherit_settings(given, base), folder or (base.origin and base.origin.path)
+    if parts := counts_among(df):
+        return _add_counts(base, [_conform(part, base, settings) for part in parts], settings)
+    frame = frame_of(df)
+    wanted, engine = _families_for(base, frame), frame.engine(folder)
+    if not wanted:
+        return base
+    is_replacing = given.on_overlap == "replace" and not base.folded and not base.uses_pairs
+    if is_replacing or repeats.ledger_of(base.aggregates) is None:
+        return _add(base, recount(frame, base, settings, wanted, folder), settings, engine)
+    rows = sort_out(base, frame, settings)
+    refuse_changed(base, rows)
+    return add_rows(base, frame, rows, settings, folder)
 
-    def is_new(part: CountsRecord) -> bool:
-        counts = recount(part, base, settings, ())
-        answers = {family.has_counted(base, counts, settings) for family in families(base.parts)}
-        return False in answers or not (True in answers or recognize_values(base, counts)[1])
 
-    return list(filter(is_new, parts)) or (parts[:1] if settings.anchor == 1 else parts)
+def sort_out(base: ModelRecord, frame: Frame, settings: ForExtend) -> dict[int, Frame]:
+    """The rows by what the model's ledger says of them."""
+    own = settings_like(frame, base, settings, families(base.parts))
+    with silence():
+        decimals = settle_amounts(frame, own, base)
+    spec = plan_like(frame, base, own)[LEDGER]
+    names.resolve([*base.columns, *spec_of(base.aggregates[LEDGER]).ids], frame.columns)
+    return split_by_status(base, frame, spec if own.label else replace(spec, label=None), decimals)
+
+
+def refuse_changed(base: ModelRecord, rows: Mapping[int, Frame]) -> None:
+    shown = spec_of(base.aggregates[LEDGER]).shown
+    for status, what in (
+        (Status.OTHER_VALUES, "other values"),
+        (Status.OTHER_LABEL, "another label"),
+    ):
+        if status in rows:
+            raise InputError(
+                f"{rows[status].rows:,} of these rows were counted with {what}, going by {shown}, "
+                "and extend cannot take a row back. If they are corrections, use update. If they "
+                "are new rows, fit with an id_column that tells them apart."
+            )
+
+
+def add_rows(
+    base: ModelRecord,
+    frame: Frame,
+    rows: Mapping[int, Frame],
+    settings: ForExtend,
+    folder: str | None,
+) -> ModelRecord:
+    """Those that are new, and the labels of those that lacked one."""
+    wanted, engine = families(base.parts), frame.engine(folder)
+    if known := frame.rows - (rows[Status.NEW].rows if Status.NEW in rows else 0):
+        late = rows[Status.LACKED_LABEL].rows if Status.LACKED_LABEL in rows else 0
+        brought = f", and {late:,} of them bring their labels" * bool(late)
+        say(f"{known:,} rows were counted before{brought}.")
+    labelled: Mapping[str, Aggregate] = {}
+    if Status.LACKED_LABEL in rows:
+        keyed = [family for family in wanted if not family.uses_pairs]
+        counts = recount(rows[Status.LACKED_LABEL], base, settings, keyed, folder, labels_only=True)
+        labelled = counts.aggregates
+    if Status.NEW in rows or not (labelled or known):
+        counts = recount(rows.get(Status.NEW, frame), base, settings, wanted, folder)
+        return _add(base, counts, settings, engine, labelled=labelled)
+    if settings.anchor < 1:
+        counts = recount(frame, base, settings, [f for f in wanted if f.uses_pairs], folder)
+    elif not labelled:
+        return base
+    extension = Extension(base, counts, settings, engine, is_new=False)
+    return extend_model(extension, add_to_model(base.aggregates, labelled, engine))
+
+
+def _add(
+    base: ModelRecord,
+    counts: CountsRecord,
+    settings: ForExtend,
+    engine: Engine,
+    parts: Sequence[CountsRecord] = (),
+    labelled: Mapping[str, Aggregate] | None = None,
+) -> ModelRecord:
+    """Unless a ledger has vouched for the rows, batches and periods that come again are skipped."""
+    held, new, is_new = base.aggregates, counts.aggregates, True
+    is_vouched = repeats.ledger_of(held) and repeats.knows_every_row(held) and LEDGER in new
+    is_replacing = settings.on_overlap == "replace" and not base.folded
+    if is_replacing and not (is_vouched and base.uses_pairs):
+        is_vouched = False
+    elif not is_vouched and repeats.is_repeat(base, counts):
+        new, is_new = {}, False
+    if new and not is_vouched:
+        held, new = repeats.settle_periods(held, new, settings.on_overlap, engine)
+        is_new = new is counts.aggregates
+    with stage("Placing new values"):
+        for more in (new, labelled or {}):
+            held = add_to_model(held, more, engine)
+        return extend_model(Extension(base, counts, settings, engine, is_new), held, parts)
+
+
+def _add_counts(base: ModelRecord, parts: list[CountsRecord], settings: ForExtend) -> ModelRecord:
+    """Several may make up one period that is to be replaced, and then all are needed."""
+    if lacking := [name for name in base.parts if any(name not in counted_for(p) for p in parts)]:
+        raise SettingsError(
+            f"These counts were not made for {lacking[0]}. Count with --features "
+            f"{','.join(base.parts)}."
+        )
+    engine = InProcess()
+    if settings.on_overlap == "replace" and not (base.folded or base.uses_pairs):
+        return _add(base, add_parts(parts), settings, engine, parts)
+    new = [p for p in parts if not repeats.holds_rows(base.aggregates, p.aggregates)]
+    new = [
+        p for p in new if repeats.knows_every_row(p.aggregates) or not repeats.is_repeat(base, p)
+    ]
+    if new:
+        return _add(base, add_parts(new), settings, engine, new)
+    extension = Extension(base, add_parts(parts), settings, engine, is_new=False)
+    return extend_model(extension, base.aggregates) if base.uses_pairs else base
+
+
+def _families_for(base: ModelRecord, frame: Frame) -> list[Family]:
+    """A ledger can add a label later. Without one, rows that lack the column are left to vectors."""
+    wanted, label = families(base.parts), fixed_options(base).get("label")
+    if not label or has_column(frame, label):
+        return wanted
+    if repeats.ledger_of(base.aggregates):
+        warn(f"There is no label {label!r} in these rows, so they count without one.")
+        return wanted
+    if any(family.by_period for family in wanted):
+        names.resolve([label], frame.columns)
+    warn(f"There is no label {label!r} in these rows, so the statistics stay as they are.")
+    return [family for family in wanted if family.uses_pairs]
 
 
 def _check_extension(base: ModelRecord, given: ForExtend) -> None:
     if base.whole_id != base.id:
         raise SettingsError("This is a selection of columns. Extend the whole model, and select.")
-    fixed = {key for family in families(FAMILIES) for key in (*family.options, *family.fixed)}
-    held: dict[str, Any] = {"features": list(base.parts), "max_gap": given.max_gap}
-    for family in families(base.parts):
-        held |= family.settings_of(base)
-    for name in sorted(given.model_fields_set & {"bins", "features", *fixed}):
-        if getattr(given, name) != held.get(name):  # The fit's config may serve here too.
-            warn(f"extend takes {name} from the model, and not from its options.")
-    served = {family.asked_to_extend(given) for family in families(base.parts)}
-    for family in families(FAMILIES.keys() - base.parts.keys()):
-        if (option := family.asked_to_extend(given)) and option not in served:
-            raise SettingsError(f"{option} is for {family.name}, and this model has none.")
+    for name in differing_options(base, given):  # The fit's config may serve here too.
+        warn(f"extend takes {name} from the model, and not from its options.")
+    if given.anchor < 1 and not base.uses_pairs:
+        raise SettingsError("anchor is for vectors, and this model has none.")
+    if "on_overlap" in given.model_fields_set and not base.lookup.timed:
+        raise SettingsError("on_overlap is for temporal features, and this model has none.")
+
+
+def differing_options(model: ModelRecord, given: ForCount) -> list[str]:
+    """Those that were given, and that the model has settled otherwise."""
+    held: dict[str, Any] = {"features": list(model.parts), "period": "day"} | fixed_options(model)
+    held["period"] = "day" if held["period"] == "a number" else held["period"]
+    held["delay"] = int(str(held.get("delay", 0)).split()[0])
+    if not held.get("id_column") and LEDGER not in model.aggregates:
+        held["id_column"] = given.id_column  # Its rows are known from now on.
+    fixed = {key for family in families(FAMILIES) for key in family.options}
+    fixed |= {"bins", "features", "task", "id_column", *(held.keys() & {"label", "time_column"})}
+    crosses = {frozenset(name) for own in model.aggregates.values() for name in own.spec.names}
+
+    def agrees(name: str, value: Any) -> bool:
+        if name in ("groups", "affinity_pairs"):
+            return all(frozenset(map(str.lower, cross)) in crosses for cross in value)
+        if name == "bins":
+            edges = {v.name.lower(): v.edges for v in model.vocabularies if v.edges is not None}
+            return edges.keys() == set(map(str.lower, value))
+        ours, theirs = (
+            sorted(x) if isinstance(x, list) else x or None for x in (value or None, held.get(name))
+        )
+        return value == "auto" or str(ours).lower() == str(theirs).lower()
+
+    return [
+        name
+        for name in sorted(given.model_fields_set & fixed)
+        if not agrees(name, getattr(given, name))
+    ]
 
 
 @lists_options(ForDrift)
@@ -131,10 +257,13 @@ def drift(
         verdict = gce.drift(this_week, "models/sales").attrs["verdict"]
     """
     with resolve_options(ForDrift, options) as limits:
-        record, rows = open_model(model), new_rows(df)
+        record, settings = open_model(model).described, ForCount()
         warn_of_unused_labels(labels, html)
-        wanted = [f for f in families(record.parts) if f.can_count(record, rows)]
-        counts = recount(rows, record, inherit_settings(ForCount(), record), wanted)
+        if parts := counts_among(df):
+            counts = _conform(add_parts(parts), record, inherit_settings(settings, record))
+        else:
+            counts = _count_for_drift(frame_of(df), record, settings)
+        counts = with_vocabularies(counts)
         value_names = read_labels(labels, [*record.vocabularies, *counts.vocabularies])
         found = measure_drift(record, counts, limits)
         if html is not None:
@@ -144,10 +273,19 @@ def drift(
         return found.table
 
 
-def new_rows(df: AnyFrame | Counts | Sequence[CountsLike]) -> NewRows:
-    """A list of counts, or of their folders, is summed."""
-    parts = counts_among(df)
-    return add_parts(parts) if parts else frame_of(df)
+def _count_for_drift(frame: Frame, model: ModelRecord, settings: ForCount) -> CountsRecord:
+    """Each column by itself, with the label if it is summed by fold and these rows have it."""
+    lead = next(iter(model.folded), None)
+    has_label = lead and lead.spec.label and has_column(frame, lead.spec.label.name)
+    spec = Spec(
+        tuple(model.columns),
+        all_crosses(len(model.columns), ()),
+        lead.spec.label if lead and has_label else None,
+    )
+    name = next((name for name, own in model.aggregates.items() if own is lead and has_label), "")
+    wanted = [f for f in families(model.parts) if f.uses_pairs or f.name == name]
+    like = replace(model, aggregates={name: Aggregate(spec, {})} if name or not wanted else {})
+    return recount(frame, like, settings, wanted)
 
 
 def counts_among(df: AnyFrame | Counts | Sequence[CountsLike]) -> list[CountsRecord]:
@@ -159,42 +297,18 @@ def counts_among(df: AnyFrame | Counts | Sequence[CountsLike]) -> list[CountsRec
     return []
 
 
-def add_parts(parts: Sequence[CountsRecord]) -> CountsRecord:
-    if len(parts) == 1:
+def add_parts(parts: Sequence[CountsRecord], limits: Limits | None = None) -> CountsRecord:
+    """Those whose rows others have are skipped, if a ledger shows that."""
+    if len(parts) == 1 and not limits:
         return parts[0]
-    warn_of_duplicate_counts(parts)
-    total = add_counts(parts, Limits(1, MAX_NODES, sum(part.pairs.size for part in parts)))
-    return replace(total, info=total.info | {"source": [part.info["source"] for part in parts]})
+    parts = repeats.once_each(parts)
+    widest = Limits(1, MAX_NODES // 4, sum(part.pairs.size for part in parts))
+    total = add_counts(parts, limits or widest, InProcess())
+    sources = [part.info["source"] for part in parts]
+    return replace(total, info=total.info | {"source": sources if len(parts) > 1 else sources[0]})
 
 
-def inherit_settings(given: Settings, model: ModelRecord) -> Settings:
-    """The model's own settings, for whatever was not given."""
-    theirs, call = model.info["settings"], type(given)
-    inherited = own(theirs, FrequencyLimits) | {key: theirs.get(key) for key in BASKET_OPTIONS}
-    if not (inherited["group_by"] or model.bags):
-        del inherited["max_group_size"]
-    bins = {v.name: v.edges for v in model.vocabularies if v.edges is not None}
-    return build(call, inherited | given.of(call, given_only=True) | {"bins": bins})
-
-
-def recount(
-    rows: NewRows, model: ModelRecord, settings: ForCount, wanted: Sequence[Family]
-) -> CountsRecord:
-    """In the model's order of columns. `min_count` buckets nothing: it is for the running total."""
-    if isinstance(rows, CountsRecord):
-        return _check_counts_match(rows, model, settings)
-    taken: dict[str, Any] = {"min_count": 1, "features": [family.name for family in wanted]}
-    for family in wanted:
-        taken |= family.settings_of(model)
-    settings = settings.model_copy(update=taken)
-    check_families(settings)
-    columns = choose_columns(rows, model.columns, settings, fewest=1)
-    return count_frame(rows, columns, settings, like=model)
-
-
-def _check_counts_match(
-    counts: CountsRecord, model: ModelRecord, settings: ForCount
-) -> CountsRecord:
+def _conform(counts: CountsRecord, model: ModelRecord, settings: ForCount) -> CountsRecord:
     if list(map(str.lower, counts.columns)) != list(map(str.lower, model.columns)):
         raise SettingsError(f"Count the model's columns: {names.listing(model.columns)}.")
     for ours, theirs in zip(model.vocabularies, counts.vocabularies, strict=True):
@@ -202,9 +316,9 @@ def _check_counts_match(
             raise SettingsError(f"Count {ours.name!r} with the model's bins: {ours.edges}.")
     if model.uses_pairs and not counts.has_pairs:
         raise SettingsError("These counts have no pairs. Count with --features vectors,statistics.")
-    limits, most = (
-        settings.limits._replace(min_count=1),
-        max(len(v.values) for v in counts.vocabularies),
+    limits = settings.limits._replace(min_count=1)
+    most = max(len(v.values) for v in counts.vocabularies)
+    is_within = most <= limits.max_values and counts.pairs.size <= limits.max_pairs
+    return (
+        counts if is_within or not model.uses_pairs else add_counts([counts], limits, InProcess())
     )
-    within = most <= limits.max_values and counts.pairs.size <= limits.max_pairs
-    return counts if within else add_counts([counts], limits)

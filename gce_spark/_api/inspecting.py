@@ -42,7 +42,7 @@ def diff(a: ModelLike, b: ModelLike, **options: Unpack[DiffOptions]) -> pd.DataF
         gce.diff("models/january", "models/february", align=True)
     """
     with resolve_options(ForDiff, options) as settings:
-        return differences(open_model(a), open_model(b), align=settings.align)
+        return differences(open_model(a).described, open_model(b).described, align=settings.align)
 
 
 def inspect(
@@ -72,7 +72,7 @@ def inspect(
                     "A table has no values to name. Drop labels, or inspect its model."
                 )
             return printable(describe_writes(table_writes(model, spark)))
-        record = open_model(model)
+        record = open_model(model).described
         value_names = read_labels(labels, record.vocabularies)
         warn_of_unused_labels(labels, html)
         if html is not None:

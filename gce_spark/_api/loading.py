@@ -8,8 +8,9 @@ from typing import Any
 from gce_spark._api.counts import Counts, counts_record
 from gce_spark._api.model import Model, model_record
 from gce_spark._counts.record import CountsRecord
+from gce_spark._features.upgrading import open_stored
 from gce_spark._model.record import ModelRecord
-from gce_spark._store import codecs, folders
+from gce_spark._store import folders
 from gce_spark.errors import SettingsError, StorageError
 
 ModelLike = Model | str | os.PathLike[str]
@@ -19,10 +20,11 @@ CountsLike = Counts | str | os.PathLike[str]
 def load(path: str | os.PathLike[str], *, version: str | None = None, quiet: bool = False) -> Any:
     """Open the Model, or the Counts, in a folder: local, s3a://, gs://, abfss://, hdfs://, dbfs:/.
 
-    `version` is the id of an earlier model in the folder's `history`, or the start of one. Every
-    file is checked against its checksum. No pickle is involved. Nothing is printed, `quiet` or not.
+    `version` is the id of an earlier model in the folder's `history`, or the start of one. All
+    that is read is checked against its checksum, and large sums are read only as they are needed.
+    No pickle is involved. Nothing is printed, `quiet` or not.
     """
-    record = codecs.unpack(folders.read(path, version), folders.name_of(path))
+    record = open_stored(folders.read(path, version), os.fspath(path))
     return Counts(record) if isinstance(record, CountsRecord) else Model(record)
 
 

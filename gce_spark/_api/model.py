@@ -11,15 +11,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gce_spark._features.vectors.part import vectors_of
+from gce_spark._counts.values import sizes_of
+from gce_spark._features.upgrading import open_stored
+from gce_spark._features.vectors.serving import vectors_of
 from gce_spark._frames.rows import Rows, column_of, encode_rows
 from gce_spark._inspect.reading_labels import Labels, read_labels
-from gce_spark._inspect.text import overview
 from gce_spark._model.block import Matrix, unit_rows
 from gce_spark._model.layouts import unpack
-from gce_spark._model.record import ModelRecord, select_columns
+from gce_spark._model.record import ModelRecord, overview, select_columns
 from gce_spark._store import codecs, folders
 from gce_spark._store.codecs import Stored
+from gce_spark._store.paths import name_of
 from gce_spark._values.keys import as_list, key_of
 from gce_spark.errors import InputError, SettingsError
 
@@ -57,7 +59,7 @@ class Model:
     @property
     def sizes(self) -> dict[str, int]:
         """The number of nodes in each column."""
-        return self._record.sizes
+        return sizes_of(self._record)
 
     @property
     def id(self) -> str:
@@ -157,11 +159,11 @@ class Model:
         A fit replaces whatever is there. A model that was made from one of the folder's is refused
         if the folder has moved on since, as it does when another job saves an extension.
         """
-        stored, bases = codecs.pack(self._record), self._record.expected_in(folders.name_of(path))
+        stored, bases = codecs.pack(self._record), self._record.expected_in(name_of(path))
         folders.save(path, stored, overwrite=overwrite, keep=keep_versions, bases=bases)
 
     def __repr__(self) -> str:
-        method, values = self._record.method, self._record.offsets[-1]
+        method, values = self._record.method, sum(self.sizes.values())
         return (
             f"Model(method={method!r}, columns={len(self.columns)}, "
             f"values={values:,}, width={self.width}, id={self.id[:8]!r})"
@@ -172,11 +174,10 @@ class Model:
         return f"<p><code>{escape(repr(self))}</code></p>{table}"
 
     def __getstate__(self) -> dict[str, Any]:
-        """A pickle holds the stored form, which every later release reads."""
-        return codecs.pack(self._record)._asdict()
+        return codecs.for_pickle(self._record)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self._record = codecs.unpack(Stored(**state))
+        self._record = open_stored(Stored(**state))
 
 
 def model_record(model: Model) -> ModelRecord:

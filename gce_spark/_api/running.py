@@ -2,23 +2,21 @@
 
 from __future__ import annotations
 
-import dataclasses
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from typing_extensions import Unpack
 
 from gce_spark._api.column_selection import Columns, named_columns
-from gce_spark._api.encoding import prepare_write, takes_events, write_prepared
+from gce_spark._api.encoding import prepare_write, write_prepared
 from gce_spark._api.loading import ModelLike, as_model, open_model
 from gce_spark._api.model import Model
-from gce_spark._api.training import check_fit, fit_model
+from gce_spark._api.training import check_fit, check_model_folder, fit_model
 from gce_spark._frames.frame import AnyFrame
 from gce_spark._host.messages import say, warn
 from gce_spark._model.record import SHORT_ID
 from gce_spark._options.calls import ForRun, ForWrite, lists_options, resolve_options
-from gce_spark._options.groups import Training
 from gce_spark._options.keywords import RunOptions
 from gce_spark._spark.delta.report import WriteReport
 from gce_spark._store import codecs, folders
@@ -34,9 +32,6 @@ from gce_spark.errors import (
 
 if TYPE_CHECKING:
     from gce_spark._spark.delta.writing import Write
-
-# Settings that bear on where and how fast a model is trained, and not on which.
-_INCIDENTAL = {"device", "memory_limit"}
 
 
 @lists_options(ForRun)
@@ -100,13 +95,10 @@ def fit_and_write(
         if there:
             on_model(as_model(folder))
         return report_skipped(write.plan, there["id"] if there else "")
-    model = fit_model(df, columns, start, settings)
+    model = fit_model(df, columns, start, settings, folder)
     record, staged = open_model(model), list[folders.Staged]()
-    if record.cross_fits:  # These rows were counted, whatever a shared config says for `encode`.
-        if settings.cross_fit is False:
-            warn("run encodes the rows that it has counted, so it cross-fits them all the same.")
-        told = write.settings.model_copy(update={"cross_fit": True})
-        write = dataclasses.replace(write, settings=told)
+    if record.cross_fits and settings.cross_fit is False:  # A config may hold it for `encode`.
+        warn("run encodes the rows that it has counted, so it cross-fits them all the same.")
 
     def stage() -> None:
         overwrite, keep = settings.overwrite_model, settings.keep_versions
@@ -114,7 +106,7 @@ def fit_and_write(
 
     on_model(model)
     try:
-        report = write_prepared(write, record, df if takes_events(record) else None, stage)
+        report = write_prepared(write, record, None, stage, is_fit=True)
     except (DataCheckError, InputError, SettingsError, StorageError, WriteError):
         for version in staged:  # After any other error the commit may have succeeded.
             version.drop()
@@ -146,24 +138,6 @@ def _overtaken(folder: str, model_id: str) -> str:
         f"Another model has been saved in {folder} since, and stays current. To go on with the "
         f"table's, run `gce-spark rollback {folder} {model_id[:SHORT_ID]}`, and extend that."
     )
-
-
-def check_model_folder(
-    folder: str, settings: Training, columns: Sequence[str] | None, *, overwrite: bool
-) -> None:
-    """The same model may be saved again, as a retry does. Other settings cannot give that."""
-    there = folders.check_target(folder, "model", overwrite=overwrite)
-    if there is None or overwrite:
-        return
-    stored, stored_columns = there["info"]["settings"], list(map(str.lower, there["columns"]))
-    wanted = {key: value for key, value in settings.of(Training).items() if key not in _INCIDENTAL}
-    wanted["normalization"] = settings.normalization_for(stored)
-    if (
-        there["parent"]
-        or any(stored.get(key, value) != value for key, value in wanted.items())
-        or list(map(str.lower, columns or stored_columns)) != stored_columns
-    ):
-        raise folders.occupied_error(folder, "model")
 
 
 def check_outside_table(folder: str, output: str) -> None:

@@ -2,26 +2,28 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 from typing_extensions import Unpack
 
-from gce_spark._api.column_selection import Columns, choose_columns, sample
+from gce_spark._api.column_selection import Columns, choose_columns, named_columns, sample
 from gce_spark._api.counting import (
     announce_features,
     count_frame,
     number_rows,
     refuse_beyond_rows,
     warn_about_counts,
-    warn_of_duplicate_counts,
 )
-from gce_spark._api.loading import CountsLike, ModelLike, open_counts, open_model
+from gce_spark._api.extending import add_parts
+from gce_spark._api.loading import CountsLike, ModelLike, as_model, open_counts, open_model
 from gce_spark._api.model import Model
 from gce_spark._counts.record import CountsInfo, CountsRecord
-from gce_spark._features.family import check_counting, families
-from gce_spark._features.fitting import add_counts, learn
+from gce_spark._counts.values import MOST_VALUES
+from gce_spark._features.family import check_counting, counted_for, families
+from gce_spark._features.fitting import learn
 from gce_spark._features.forms import for_sampling
 from gce_spark._features.labels import task_of
 from gce_spark._features.vectors.family import start_from
@@ -34,25 +36,31 @@ from gce_spark._learn.training_io import TrainingInput
 from gce_spark._options.calls import (
     ForEvaluate,
     ForFit,
+    ForSavedFit,
     ForTrain,
     build,
     lists_options,
     resolve_options,
 )
-from gce_spark._options.groups import FeatureOptions, FrequencyLimits, Training
+from gce_spark._options.groups import FrequencyLimits, Training
 from gce_spark._options.keywords import FitOptions, TrainOptions
+from gce_spark._store import folders
 from gce_spark._values.cells import pandas_cells
 from gce_spark._values.hashing import folds_of, row_hashes
 from gce_spark._values.row_ids import ROW_ID
 from gce_spark._values.vocabulary import Limits, Vocabulary
 from gce_spark.errors import SettingsError
 
+# Settings that bear on where and how fast a model is trained, and not on which.
+_INCIDENTAL = {"device", "memory_limit"}
+
 
 @lists_options(ForTrain)
 def train(counts: CountsLike | Sequence[CountsLike], **options: Unpack[TrainOptions]) -> Model:
     """Learn a model from Counts, or from the sum of several. Needs no Spark.
 
-    `min_count`, `max_values`, `max_pairs` and `max_cells` fold and prune the counts further.
+    `min_count`, `max_values` and `max_pairs` fold and prune the counts further. Counts with ids
+    must not overlap, unless one holds only rows of the others.
 
     Example:
         model = gce.train(["counts/monday", "counts/tuesday"], dim=16)
@@ -63,14 +71,14 @@ def train(counts: CountsLike | Sequence[CountsLike], **options: Unpack[TrainOpti
         parts: Any = counts if isinstance(counts, list | tuple) else [counts]
         records = list(map(open_counts, parts))
         total = _sum_parts(records, given)
-        held, settings = total.families, build(ForFit, given.of(ForTrain, given_only=True))
+        held, settings = counted_for(total), build(ForFit, given.of(ForTrain, given_only=True))
         settings.default_features(held or ["vectors"])
         if lacking := set(settings.features) - set(held):
             raise SettingsError(
                 f"Not all of these counts were made for {lacking.pop()}. Count every part with "
                 "the same --features."
             )
-        if "affinity" in held and not total.aggregates["affinity"].is_optional:
+        if any(own.spec.options.get("is_optional") is False for own in total.aggregates.values()):
             settings = settings.model_copy(update={"features": settings.features})  # As if given.
         if settings.trains_vectors:
             check_installed(settings)
@@ -78,11 +86,12 @@ def train(counts: CountsLike | Sequence[CountsLike], **options: Unpack[TrainOpti
         return _learn(TrainingInput(total, settings, parts=records))
 
 
-@lists_options(ForFit)
+@lists_options(ForSavedFit)
 def fit(
     df: AnyFrame,
     columns: Columns = None,
     *,
+    model: str | os.PathLike[str] | None = None,
     start: ModelLike | None = None,
     **options: Unpack[FitOptions],
 ) -> Model:
@@ -102,14 +111,30 @@ def fit(
     Args:
         df: a Spark, pandas, polars or pyarrow frame.
         columns: the categorical columns. By default they are chosen, and printed.
+        model: a folder to save the model in. Executors write any sums that are too large for the
+            driver straight into it.
         start: a model whose vectors method entity begins with.
     """
-    with resolve_options(ForFit, options) as settings:
+    with resolve_options(ForSavedFit, options) as settings:
         check_fit(settings, start is not None)
-        return fit_model(df, columns, start, settings)
+        if model is None:
+            for name in settings.model_fields_set & {"overwrite_model", "keep_versions"}:
+                raise SettingsError(f"{name} is for the folder in model. Name that, or drop it.")
+            return fit_model(df, columns, start, settings)
+        folder, overwrite = os.fspath(model), settings.overwrite_model
+        check_model_folder(folder, settings, named_columns(columns), overwrite=overwrite)
+        found = fit_model(df, columns, start, settings, folder)
+        found.save(folder, overwrite=overwrite, keep_versions=settings.keep_versions)
+        return as_model(folder, found.id)
 
 
-def fit_model(df: AnyFrame, columns: Columns, start: ModelLike | None, settings: ForFit) -> Model:
+def fit_model(
+    df: AnyFrame,
+    columns: Columns,
+    start: ModelLike | None,
+    settings: ForFit,
+    folder: str | None = None,
+) -> Model:
     warn_of_unused_options(settings)
     frame = frame_of(df)
     announce_features(settings)
@@ -121,9 +146,9 @@ def fit_model(df: AnyFrame, columns: Columns, start: ModelLike | None, settings:
     def guard(vocabularies: Sequence[Vocabulary], pairs: int) -> None:
         check_memory(settings, chosen, sum(map(len, vocabularies)), pairs)
 
-    counts = count_frame(frame, chosen, settings, guard)
+    counts = count_frame(frame, chosen, settings, guard, folder=folder)
     warn_about_counts(counts)
-    return _learn(TrainingInput(counts, settings))
+    return _learn(TrainingInput(counts, settings, engine=frame.engine(folder)))
 
 
 def check_fit(settings: ForFit, has_start: bool) -> None:
@@ -134,14 +159,34 @@ def check_fit(settings: ForFit, has_start: bool) -> None:
     if has_start and not settings.entry.supervised:
         raise SettingsError(f"start is for method entity, not {settings.method}. Use extend.")
     check_counting(settings)
-    others = [family.name for family in families(settings.features) if family.counts_plain_rows]
+    others = [family.name for family in families(settings.features) if not family.uses_pairs]
     if others and settings.entry.learns_from == "rows":
         raise SettingsError(
             f"Method {settings.method} learns from a sample, and {others[0]} from every row. "
             "Fit a model for each, or choose a method that learns from counts."
         )
+    if settings.id_column and settings.entry.learns_from == "rows":
+        raise SettingsError(f"Method {settings.method} learns from a sample. Drop id_column.")
     if settings.trains_vectors:
         check_installed(settings)
+
+
+def check_model_folder(
+    folder: str, settings: Training, columns: Sequence[str] | None, *, overwrite: bool
+) -> None:
+    """The same model may be saved again, as a retry does. Other settings cannot give that."""
+    there = folders.check_target(folder, "model", overwrite=overwrite)
+    if there is None or overwrite:
+        return
+    stored, stored_columns = there["info"]["settings"], list(map(str.lower, there["columns"]))
+    wanted = {key: value for key, value in settings.of(Training).items() if key not in _INCIDENTAL}
+    wanted["normalization"] = settings.normalization_for(stored)
+    if (
+        there["parent"]
+        or any(stored.get(key, value) != value for key, value in wanted.items())
+        or list(map(str.lower, columns or stored_columns)) != stored_columns
+    ):
+        raise folders.occupied_error(folder, "model")
 
 
 def fewest_columns(settings: ForFit) -> int:
@@ -184,33 +229,37 @@ def _from_rows(
 
 def _sum_parts(parts: list[CountsRecord], settings: ForTrain) -> CountsRecord:
     folding = settings.of(FrequencyLimits, given_only=True)
-    max_cells = settings.of(FeatureOptions, given_only=True).get("max_cells")
     if not parts:
         raise SettingsError("There are no counts to train on. Name at least one folder.")
-    if len(parts) == 1 and not folding and not max_cells:
+    if len(parts) == 1 and not folding:
         return parts[0]
-    warn_of_duplicate_counts(parts)
     lossy = sum(map(_is_lossy, parts))
     if lossy and len(parts) > 1:
         warn(
             f"{lossy} of the {len(parts)} counts were folded or pruned, so their sum is not "
             "exactly a count of all the rows: what was rare stays rare, and pruned pairs stay lost."
         )
-    widest = {key: max(p.info["settings"][key] for p in parts) for key in Limits._fields[1:]}
-    limits = build(FrequencyLimits, widest | folding).limits
-    sources = [part.info["source"] for part in parts]
-    info: CountsInfo = {
-        "settings": parts[0].info["settings"] | limits._asdict(),
-        "source": sources if len(parts) > 1 else sources[0],
+    # Sums by key have lost no rare value, so `min_count` holds for their total.
+    has_pairs, given = all(part.has_pairs for part in parts), build(FrequencyLimits, folding)
+    widest = {
+        key: max(p.info["settings"][key] for p in parts) for key in Limits._fields[has_pairs:]
     }
-    total = replace(add_counts(parts, limits, max_cells), info=parts[0].info | info)
+    if given.is_limited and not has_pairs:
+        widest["max_values"] = MOST_VALUES
+    limits, first = build(FrequencyLimits, widest | folding).limits, parts[0].info
+    info: CountsInfo = {"settings": first["settings"] | limits._asdict()}
+    is_limited = given.is_limited or any(part.info.get("limited") for part in parts)
+    if is_limited and any(own.spec.folding for own in parts[0].aggregates.values()):
+        info["limited"] = True
+    total = add_parts([replace(parts[0], info=first | info), *parts[1:]], limits)
     warn_about_counts(total)
     return total
 
 
 def _is_lossy(counts: CountsRecord) -> bool:
-    pruned = counts.dropped_share > 0 or any(own.is_pruned for own in counts.aggregates.values())
-    return pruned or any(vocabulary.has_rare for vocabulary in counts.vocabularies)
+    is_folded = counts.has_pairs and any(v.has_rare for v in counts.vocabularies)
+    is_pruned = any(own.spec.options.get("is_pruned") for own in counts.aggregates.values())
+    return is_folded or is_pruned or counts.dropped_share > 0
 
 
 def warn_of_unused_options(settings: ForFit) -> None:

@@ -61,7 +61,6 @@ class Arguments(Saving):
     events: Path | None = option(
         None, "the log of events that temporal features are backfilled from"
     )
-    backfill: bool = option(False, "take the whole of INPUT, without --where, as the log of events")
     overwrite_counts: bool = option(False, "replace the folder's counts if they are different ones")
     version: str | None = option(
         None, "id of a model in the folder's history, or the first characters of that id"

@@ -9,28 +9,39 @@ from contextlib import ExitStack
 import pandas as pd
 
 import gce_spark as gce
+from gce_spark._api.counting import count_into
 from gce_spark._api.counts import Counts
 from gce_spark._api.encoding import write_prepared
 from gce_spark._api.evaluating import checked_evaluation
 from gce_spark._api.exporting import export_format
+from gce_spark._api.extending import extend_record
 from gce_spark._api.inspecting import is_table, table_writes
 from gce_spark._api.loading import as_model, open_model
 from gce_spark._api.model import Model, model_record
 from gce_spark._api.running import (
-    check_model_folder,
     check_outside_table,
     check_run,
     fit_and_write,
     prepare_output,
 )
-from gce_spark._api.training import check_fit
+from gce_spark._api.training import check_fit, check_model_folder, fit_model
 from gce_spark._cli.arguments import Command
 from gce_spark._cli.context import Run, show
+from gce_spark._features.family import families
 from gce_spark._host.messages import timings
 from gce_spark._inspect.drift import VERDICTS
 from gce_spark._inspect.reading_labels import read_labels
 from gce_spark._inspect.text import describe_writes
-from gce_spark._options.calls import ForEvaluate, ForFit, ForRun, ForWrite, flag
+from gce_spark._model.record import FAMILIES
+from gce_spark._options.calls import (
+    ForCount,
+    ForEvaluate,
+    ForExtend,
+    ForFit,
+    ForRun,
+    ForWrite,
+    flag,
+)
 from gce_spark._options.groups import (
     Aligning,
     Counting,
@@ -72,11 +83,12 @@ def _run(run: Run) -> None:
 
 def _fit(run: Run) -> None:
     """Count and train."""
-    check_fit(run.settings(ForFit), run.job.start is not None)
+    settings = run.settings(ForFit)
+    check_fit(settings, run.job.start is not None)
     _check_folder(run)
     df = run.read()
     with timings() as seconds:
-        model = gce.fit(df, run.job.columns, start=run.job.start, **run.options(Counting, Training))
+        model = fit_model(df, run.job.columns, run.job.start, settings, run.job.model)
     _report_stages(run, seconds)
     _save_and_report(run, model)
 
@@ -89,7 +101,7 @@ def _count(run: Run) -> None:
     folders.check_target(folder, "counts", overwrite=overwrite)
     df = run.read()
     with run.timed("count"):
-        counts = gce.count(df, run.job.columns, **run.options(Counting))
+        counts = count_into(folder, df, run.job.columns, run.settings(ForCount))
     counts.save(folder, overwrite=overwrite)
     run.report |= {
         "rows": counts.rows,
@@ -128,11 +140,13 @@ def _extend(run: Run) -> None:
     folders.check_target(str(run.job.model), "model", overwrite=run.job.overwrite_model)
     rows = run.new_rows()
     with run.timed("extend"):
-        model = gce.extend(rows, base, **run.options(Extending, Counting))
+        model = Model(
+            extend_record(rows, model_record(base), run.settings(ForExtend), run.job.model)
+        )
     _save(run, model)
     added = {name: size - base.sizes[name] for name, size in model.sizes.items()}
     run.report |= {"added": added, "model": run.identity(model)}
-    run.report |= {key: info for key, info in model.info.items() if key == "temporal"}
+    _report_features(run, model)
 
 
 def _drift(run: Run) -> None:
@@ -257,8 +271,8 @@ def _rollback(run: Run) -> None:
     run.report["model"] = run.identity(as_model(str(run.job.model)))
 
 
-_REPORTED = ("rows", "pairs", "dropped_share", "training", "statistics", "temporal", "affinity")
-_STAGES = {"Sampling": "sample", "Summing": "sum", "Training": "train", "Finding": "periods"}
+_REPORTED = ("rows", "pairs", "dropped_share", "training")
+_STAGES = {"Sampling": "sample", "Summing": "sum", "Training": "train"}
 
 
 def _check_folder(run: Run) -> None:
@@ -288,6 +302,14 @@ def _report_model(run: Run, model: Model) -> None:
     info = model.info
     run.report |= {key: info[key] for key in _REPORTED if key in info}
     run.report |= {"values": model.sizes, "model": run.identity(model)}
+    _report_features(run, model)
+
+
+def _report_features(run: Run, model: Model) -> None:
+    info = model.info
+    run.report |= {name: info[name] for name in FAMILIES if name in info}
+    lines = {f.name: f.describe(info).line for f in families(model_record(model).parts)}
+    run.report["features"] = {name: line for name, line in lines.items() if line}
 
 
 _INPUT, _SPARK = ("input",), (Reading, Session)
@@ -315,7 +337,7 @@ COMMANDS = {
         _encode,
         _INPUT,
         ("model", "output"),
-        ("version", "select", "events", "backfill"),
+        ("version", "select", "events"),
         (Encoding, Writing, *_SPARK),
     ),
     "extend": Command(

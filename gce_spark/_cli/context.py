@@ -19,7 +19,7 @@ from gce_spark._options.calls import G, build, own
 from gce_spark._options.groups import OptionGroup, Reading, Session
 from gce_spark._store.paths import is_hadoops, locate
 from gce_spark._values import names
-from gce_spark.errors import SettingsError, StorageError
+from gce_spark.errors import StorageError
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
@@ -85,9 +85,7 @@ class Run:
 
     def events(self) -> DataFrame | None:
         """Read as the input is, but whole: `where` chooses the rows, and not their past."""
-        if self.job.backfill and self.job.events:
-            raise SettingsError("--backfill and --events each name the log of events. Drop one.")
-        if not (log := self.job.input if self.job.backfill else self.job.events):
+        if not (log := self.job.events):
             return None
         options = self.options(Reading)
         for key in ("where", *("version_as_of", "format") * (log != self.job.input)):
@@ -143,19 +141,7 @@ def _lines(report: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
         share = report["dropped_share"]
         pruned = f" (pruning dropped {share:.1%} of the count)" if share else ""
         yield "pairs", f"{report['pairs']:,}{pruned}"
-    if "statistics" in report:
-        groups = report["statistics"]["groups"]
-        best = sorted(groups, key=lambda group: -group["signal"])[:3]
-        strongest = ", ".join(f"{'*'.join(g['columns'])} {g['signal']:.1%}" for g in best)
-        cells = sum(group["cells"] for group in groups)
-        yield "statistics", f"{len(groups)} groups, {cells:,} cells; most signal in {strongest}"
-    if temporal := report.get("temporal"):
-        cells = sum(group["cells"] for group in temporal["groups"])
-        span = f"from {temporal['first']} to {temporal['last']}"
-        yield "temporal", f"{len(temporal['groups'])} groups, {cells:,} cells, {span}"
-    if affinity := report.get("affinity"):
-        gains = [f"{'*'.join(p['columns'])} gains {p['gain']:.1%}" for p in affinity["pairs"]]
-        yield "affinity", ", ".join(gains) or "no pair helps"
+    yield from report.get("features", {}).items()
     training = report.get("training", {})
     if "reconstruction" in training:
         yield "reconstruction", f"{training['reconstruction']:.1%}, on {training['device']}"

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import combinations
-from typing import Any, NamedTuple, Protocol, TypedDict
+from typing import Any, NamedTuple, TypedDict
 
 import numpy as np
-import pyarrow as pa
 from numpy.typing import NDArray
 
 from gce_spark._counts.baskets import BasketSpec, Totals
 from gce_spark._counts.pairs import Pairs
+from gce_spark._sums.aggregate import Aggregate
 from gce_spark._values.vocabulary import Columnar, Vocabulary, content_id
 from gce_spark.errors import DataCheckError, InputError
 
@@ -36,56 +37,8 @@ class CountsInfo(TypedDict, total=False):
     zones: dict[str, str]  # for columns of instants, the zone that users see them in
     decimals: dict[str, str]  # the mark of each column of written amounts, by its lower-case name
     time_form: str | None  # of the time that `half_life` goes by
-
-
-class CrossSize(TypedDict):
-    columns: list[str]
-    cells: int
-
-
-class CrossInfo(CrossSize):
-    smoothing: list[float]
-    signal: float
-
-
-class StatisticsInfo(TypedDict):
-    label: str
-    classes: list[str] | None
-    fold_by: list[str]
-    mean: list[float]
-    floor: int
-    groups: list[CrossInfo]
-    sources: list[Source]
-
-
-class TemporalInfo(TypedDict):
-    time_column: str
-    period: str | None  # None if the times are numbers
-    time_zone: str
-    half_lives: list[float]
-    delay: int
-    open_periods: int
-    label: str | None
-    classes: list[str] | None
-    aggregate: list[str]
-    means: list[float]  # of the fit: those of the label, and then of each aggregate
-    first: str  # counted period
-    last: str
-    dropped_share: float
-    groups: list[CrossSize]
-
-
-class PairGain(TypedDict):
-    columns: list[str]
-    gain: float
-
-
-class AffinityInfo(TypedDict):
-    label: str
-    classes: list[str] | None
-    fold_by: list[str]
-    pairs: list[PairGain]
-    sources: list[Source]
+    time_shown_in: str | None  # the zone that users saw the periods' times in, if they had one
+    limited: bool  # whether the user has asked for rare values, which then get no label features
 
 
 class ExtensionInfo(TypedDict):
@@ -96,19 +49,18 @@ class ExtensionInfo(TypedDict):
 
 
 class ModelInfo(CountsInfo, total=False):
+    """Each family that sums by key adds its own, under its name."""
+
     rows: int  # of the fit
     pairs: int
     dropped_share: float
     training: dict[str, Any]  # as the method records it
-    statistics: StatisticsInfo
-    temporal: TemporalInfo
-    affinity: AffinityInfo
     extension: ExtensionInfo  # the latest
     selected_from: str  # the id of the whole model
-    # Fingerprints: of the fit's values, of each extension's, and of all the labels.
+    apart: list[list[str]]  # each column's keys that formats before 4 kept from their usual ones
+    # Fingerprints of the values of the fit, and of each extension, if none are summed by key.
     fitted: list[str]
     counted: list[str]
-    absorbed: list[str]
 
 
 class Counted(NamedTuple):
@@ -120,42 +72,20 @@ class Counted(NamedTuple):
     totals: Totals | None = None
 
 
-class Aggregate(Protocol):
-    """What a family has summed of some rows. Those of several tables add up."""
-
-    @property
-    def arrays(self) -> list[NDArray[Any]]:
-        """What an id is a hash of."""
-
-    @property
-    def is_pruned(self) -> bool: ...
-
-    def stored(self) -> tuple[dict[str, Any], dict[str, pa.Table]]:
-        """Its fields of the manifest, and its files."""
-
-
 @dataclass(frozen=True, eq=False)
 class CountsRecord(Columnar):
     pairs: Pairs
     rows: int
     info: CountsInfo
-    aggregates: Mapping[str, Any] = field(default_factory=dict)  # an `Aggregate` by its family
+    aggregates: Mapping[str, Aggregate] = field(default_factory=dict)  # by family, and the ledger
     has_pairs: bool = True  # They are the aggregate of vectors, and others need none.
     basket_spec: BasketSpec | None = None  # None if the unit is a plain row
     totals: Totals | None = None  # with a basket spec
 
     @cached_property
     def id(self) -> str:
-        more = [array for aggregate in self.aggregates.values() for array in aggregate.arrays]
+        more = identify(self.aggregates)
         return content_id(self.vocabularies, [*self.pairs, *more, *(self.totals or ())[:1]])
-
-    @property
-    def families(self) -> list[str]:
-        """Those that the rows were counted for."""
-        return ["vectors"] * self.has_pairs + list(self.aggregates)
-
-    def with_aggregate(self, family: str, aggregate: Aggregate) -> CountsRecord:
-        return replace(self, aggregates={**self.aggregates, family: aggregate})
 
     @property
     def scale(self) -> int:
@@ -180,6 +110,12 @@ class CountsRecord(Columnar):
             return round(max(0.0, 1 - left / self.totals.pairs), 9) if self.totals.pairs else 0.0
         whole = total_count(self.rows, len(self.columns)) * self.has_pairs
         return (whole - int(self.pairs.counts.sum())) / max(whole, 1)
+
+
+def identify(aggregates: Mapping[str, Aggregate], *more: Any) -> list[NDArray[np.uint8]]:
+    """What they add to an id."""
+    described = [*((name, aggregates[name].identity()) for name in sorted(aggregates)), *more]
+    return [np.frombuffer(json.dumps(own, sort_keys=True).encode(), "u1") for own in described]
 
 
 def total_count(rows: int, columns: int) -> int:

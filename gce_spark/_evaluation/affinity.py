@@ -14,7 +14,7 @@ def affinity_settings(settings: ForEvaluate) -> ForFit | None:
     able = [name for name in methods if METHODS[name].learns_from == "counts"]
     if "affinity" not in settings.features or not able:
         return None
-    features = ["statistics"] * settings.wants_statistics + ["affinity"]
+    features = ["statistics"] * ("statistics" in settings.features) + ["affinity"]
     dim = settings.dims[0] if settings.dims else settings.dim
     return settings.model_copy(update={"features": features, "method": able[0], "dim": dim})
 

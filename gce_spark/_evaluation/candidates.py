@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import shlex
-import sys
 import time
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
@@ -21,21 +20,24 @@ from sklearn.preprocessing import TargetEncoder
 from gce_spark._counts.in_memory import count_cells
 from gce_spark._counts.record import CountsRecord
 from gce_spark._evaluation.affinity import affinity_settings, pair_flags
-from gce_spark._features.affinity.part import NO_PAIR
+from gce_spark._features.affinity.family import NO_PAIR
 from gce_spark._features.fitting import learn
-from gce_spark._features.temporal.events import Events, combination_hashes, read_events, timeline_of
-from gce_spark._features.temporal.spec import TemporalSpec
-from gce_spark._features.temporal.timeline import Timeline
+from gce_spark._features.periods import with_past
+from gce_spark._features.planning import sum_rows
+from gce_spark._frames.frame import frame_of
+from gce_spark._frames.rows import batch_of
 from gce_spark._host.environment import version_of
+from gce_spark._host.messages import silence
 from gce_spark._learn.labels import Labels
 from gce_spark._learn.training_io import TrainingInput, nodes_of, width_of
 from gce_spark._model.block import Matrix
 from gce_spark._model.record import ModelRecord
 from gce_spark._options.calls import ForEvaluate, ForFit, flag
 from gce_spark._options.groups import TemporalOptions
-from gce_spark._values import names
-from gce_spark._values.cells import pandas_cells, raw_cells
-from gce_spark._values.hashing import Hashes, folds_of, mix_hashes
+from gce_spark._sums.table import Table, add_up
+from gce_spark._values.cells import pandas_cells
+from gce_spark._values.classes import find_classes
+from gce_spark._values.hashing import ALL_FOLDS, folds_of, mix_hashes
 from gce_spark._values.keys import as_list
 from gce_spark._values.vocabulary import Limits, Vocabulary, offsets_of, vocabulary_of
 
@@ -106,8 +108,10 @@ def list_candidates(
     ]
     statistics = []
     flags = f"--label {shlex.quote(str(settings.label))}"
-    flags += f" --fold-by {shlex.quote(','.join(settings.fold_by))}" * bool(settings.fold_by)
-    if settings.wants_statistics:
+    for key in ("id_column", "fold_by"):
+        given = getattr(settings, key)
+        flags += f" {flag(key)} {shlex.quote(','.join(given))}" * bool(given)
+    if STATISTICS in settings.features:
         alone = Candidate(
             STATISTICS,
             STATISTICS,
@@ -135,7 +139,7 @@ def list_candidates(
         statistics.append(
             Candidate(TEMPORAL, TEMPORAL, partial(_temporal, fit, settings), None, flags)
         )
-        if settings.wants_statistics:
+        if STATISTICS in settings.features:
             refreshed, flags = (
                 partial(_refreshed, alone, statistics[-1]),
                 alone.flags + _EACH_PERIOD,
@@ -171,19 +175,21 @@ def _statistics(
     fit: FitStatistics, settings: ForFit, fold: Fold, features: Sequence[str] = (STATISTICS,)
 ) -> Features:
     """Cross-fitted. Unless `fold_by` says otherwise, each row has a fold of its own drawing."""
-    rows, fold_by = fold.train, settings.fold_by
+    rows, fold_by = fold.train, settings.fold_by or settings.id_column
     if not fold_by:
         fold_by = ["row" + "_" * max(map(len, rows.columns))]
         rows = rows.assign(**{fold_by[0]: np.arange(len(rows))})
     chosen = {
         "features": list(features),
         "fold_by": fold_by,
+        "id_column": [],
         "task": _task(fold),
         "min_count": fold.limits.min_count,
     }
     model = fit(rows, fold.columns, settings.model_copy(update=chosen))
     fold.models["+".join(features)] = model
-    train = model.lookup_for(cross_fit=True).encode(pandas_cells(rows, [*fold.columns, *fold_by]))
+    lookup = replace(model.lookup, folding=model.folded[0].spec.folding)
+    train = lookup.encode(pandas_cells(rows, lookup.input_columns))
     return train, model.lookup.encode(pandas_cells(fold.test, fold.columns))
 
 
@@ -196,23 +202,21 @@ def _temporal_flags(settings: ForEvaluate) -> str:
 
 
 def _temporal(fit: FitStatistics, settings: ForFit, fold: Fold) -> Features:
-    """No model is kept, so no time is too far ahead."""
-    chosen = {"features": [TEMPORAL], "task": _task(fold), "max_gap": sys.maxsize}
+    chosen = {"features": [TEMPORAL], "task": _task(fold), "id_column": []}
     model = fold.models[TEMPORAL] = fit(
         fold.train, fold.columns, settings.model_copy(update=chosen)
     )
-    found = backfill_rows(model.parts[TEMPORAL].aggregate.spec, pd.concat([fold.train, fold.test]))
+    found = backfill_rows(model, pd.concat([fold.train, fold.test]))
     return found[: len(fold.train)], found[len(fold.train) :]
 
 
 def _refreshed(statistics: Candidate, temporal: Candidate, fold: Fold) -> Features:
     (train, _), _ = statistics.features(fold)
     temporal.features(fold)
-    spec, rows = (
-        fold.models[TEMPORAL].parts[TEMPORAL].aggregate.spec,
-        pd.concat([fold.train, fold.test]),
+    rows = pd.concat([fold.train, fold.test])
+    return train, refresh_statistics(
+        fold.models[STATISTICS], fold.models[TEMPORAL], rows, len(train)
     )
-    return train, refresh_statistics(fold.models[STATISTICS], spec, rows, len(train))
 
 
 def _together(vectors: Candidate, statistics: Candidate, fold: Fold) -> Features:
@@ -234,7 +238,8 @@ def _method(settings: ForFit, fold: Fold) -> Features:
     folds = folds_of(mix_hashes([np.arange(rows)])) if settings.entry.supervised else None
     settings = settings.model_copy(update={"task": _task(fold)})
     lookup = learn(TrainingInput(counts, settings, rows=fold.train, folds=folds)).lookup
-    return lookup.floats(lookup.batch(train)._replace(folds=folds)), lookup.encode(test)
+    batch = lookup.batch(train)._replace(folds=ALL_FOLDS if folds is None else folds)
+    return lookup.floats(batch), lookup.encode(test)
 
 
 def _random(settings: ForFit, fold: Fold) -> Features:
@@ -285,43 +290,49 @@ def _native(fold: Fold) -> Features:
     return fold.gather([np.append(np.arange(len(v)), np.nan)[:, None] for v in fold.vocabularies])
 
 
-def backfill_rows(spec: TemporalSpec, rows: pd.DataFrame) -> Matrix:
+def backfill_rows(model: ModelRecord, rows: pd.DataFrame) -> Matrix:
     """Each row's temporal features, from the rows before it."""
-    events = _read(spec, rows)
-    return np.hstack(
-        [own.features(hashes, events.periods) for own, hashes in _timelines(spec, events)]
-    )
+    with silence():
+        frame = frame_of(_with_known_classes(model, rows))
+        model = with_past(model, frame, [], frame)[0]
+    return model.lookup.floats(batch_of(rows, model))
 
 
 def refresh_statistics(
-    model: ModelRecord, spec: TemporalSpec, rows: pd.DataFrame, start: int
+    model: ModelRecord, timed: ModelRecord, rows: pd.DataFrame, start: int
 ) -> Matrix:
     """The statistics of the rows from `start` on, from all the periods that each may see.
 
     The mean and the smoothing stay those of the model.
     """
-    info, crosses = model.info["statistics"], model.parts["statistics"].aggregate.target_spec.groups
-    spec, found = replace(spec, crosses=crosses), []
-    events, mean = _read(spec, rows), np.array(info["mean"])
-    for (timeline, hashes), cross in zip(_timelines(spec, events), info["groups"], strict=True):
-        sums = timeline.visible(hashes[start:], events.periods[start:])[0][:, 0].T
-        (n, s), smoothing = spec.split_label(sums), np.array(cross["smoothing"])
-        rates = (s.T + smoothing * mean) / (n[:, None] + smoothing)
-        found += [
-            rates if spec.classes is None else np.log(rates / (1 - rates)),
-            np.log1p(sums[:1].T),
-        ]
-    return np.hstack(found, dtype=np.float32)
+    timing, found = timed.aggregates[TEMPORAL].spec.timing, []
+    assert timing is not None
+    spec = replace(model.aggregates[STATISTICS].spec, folding=None, timing=timing)
+    with silence():
+        (sums,) = sum_rows(frame_of(_with_known_classes(model, rows)), {"": spec}).values()
+    batch = batch_of(rows[start:], timed)
+    for block in model.lookup.keyed:
+        table = add_up(sums.of(block.columns).apart.read())
+        running = table.sums.cumsum(axis=0)
+        running -= (running - table.sums)[table.starts[:-1]][table.owners]
+        places = table.find(batch.cells.combination([model.columns[at] for at in block.columns]))
+        seen = table.latest(places, timing.last_seen(np.asarray(batch.periods)))
+        each = Table(
+            np.zeros(table.size, "u8"), np.arange(table.size + 1), 0 * table.slots, running
+        )
+        found.append(block.answer(each, seen, ALL_FOLDS))
+    return np.hstack(found)
 
 
-def _read(spec: TemporalSpec, rows: pd.DataFrame) -> Events:
-    columns = enumerate(names.resolve(spec.event_columns, list(rows.columns)))
-    cells = [
-        raw_cells(rows[c], c) if at in spec.raw else pandas_cells(rows, [c])[0] for at, c in columns
-    ]
-    return read_events(spec, cells, knows_all_classes=False)
-
-
-def _timelines(spec: TemporalSpec, events: Events) -> Iterator[tuple[Timeline, Hashes]]:
-    for cross in spec.crosses[1:]:
-        yield timeline_of(spec, events, cross), combination_hashes(events.values, cross)
+def _with_known_classes(model: ModelRecord, rows: pd.DataFrame) -> pd.DataFrame:
+    """A class that only the test rows have counts as missing."""
+    label = next(own.spec.label for own in model.aggregates.values())
+    if label is None or label.classes is None:
+        return rows
+    (cells,) = pandas_cells(rows, [label.name])
+    is_known = find_classes(cells.keys, label.classes)[cells.codes] >= 0
+    return (
+        rows
+        if is_known.all()
+        else rows.assign(**{label.name: rows[label.name].astype(object).where(is_known, None)})
+    )

@@ -3,26 +3,29 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from gce_spark._frames.frame import Frame
-from gce_spark._host.messages import say, warn
+from gce_spark._host.messages import say
 from gce_spark._learn.labels import is_regression
 from gce_spark._options.groups import Counting
+from gce_spark._sums.aggregate import Aggregate
+from gce_spark._sums.spec import Label, Spec
 from gce_spark._values import names
 from gce_spark._values.cells import Cells
-from gce_spark._values.classes import MOST_CLASSES, find_classes, list_classes
-from gce_spark._values.numbers import finite_labels, parsed_numbers
+from gce_spark._values.classes import MOST_CLASSES, describe_label, find_classes, list_classes
+from gce_spark._values.hashing import FOLDS
+from gce_spark._values.numbers import check_precision, finite_labels, parsed_numbers
 from gce_spark._values.vocabulary import Cross, Doubles
 from gce_spark.errors import InputError
 
-HEAD_ROWS = 10_000  # that give a first guess at the classes
 _SEARCHED_CLASSES = 3
+_ROWS_FOR_ALL_FOLDS = 100  # So many distinct ids leave a fold empty once in a billion times.
 
-NARROW = 10  # Up to this many columns, all pairs can be counted.
 MOST_CHOSEN = 20  # in one search
 
 
@@ -62,16 +65,71 @@ def announce_crosses(crosses: Sequence[Cross], columns: Sequence[str]) -> None:
     say(f"Chose groups: each column{', and ' * bool(crosses)}{','.join(shown)}")
 
 
-def warn_of_lost_crosses() -> None:
-    warn(
-        "The counts have different groups, and only those that all have are kept. "
-        "Name the same --groups when counting each part."
+def all_crosses(width: int, named: Iterable[Cross]) -> tuple[Cross, ...]:
+    """First each column by itself."""
+    return (*((at,) for at in range(width)), *sorted(named, key=lambda g: (len(g), g)))
+
+
+def label_of(aggregate: Aggregate) -> Label:
+    assert aggregate.spec.label is not None
+    return aggregate.spec.label
+
+
+def check_usable(aggregate: Aggregate) -> None:
+    spec = aggregate.spec
+    for name, cells in zip(
+        spec.numbers, aggregate.totals.sum(axis=0)[spec.first_number :: 2], strict=False
+    ):
+        if not cells:
+            raise InputError(f"Column {name!r} is missing in every row. Take it out of aggregate.")
+    if (label := spec.label) is None:
+        return
+    labelled = label.split(aggregate.totals)[0]
+    if not labelled.any():
+        raise InputError(
+            f"The label {label.name!r} is missing in every row. Check the column's name."
+        )
+    mean, variance = aggregate.moments()
+    if label.classes is None:
+        check_precision(label.name, mean[0], variance[0] ** 0.5)
+    if label.classes is not None and not variance.any():
+        raise InputError(f"The label {label.name!r} is constant. Check the column and the filter.")
+    if spec.folding and (by := ", ".join(spec.folding.fold_by)):
+        is_few = len(labelled) < FOLDS and aggregate.rows >= _ROWS_FOR_ALL_FOLDS
+        if is_few or np.count_nonzero(labelled) < 2:
+            raise InputError(
+                f"fold_by ({by}) has too few values to make {FOLDS} folds of the labelled rows. "
+                "Name a column with many, such as an id of the row."
+            )
+
+
+def new_class_error(held: Spec, new: Spec) -> InputError:
+    assert held.label is not None
+    assert new.label is not None
+    known = held.label.classes or ()
+    added = [repr(name[:60]) for name in new.label.classes or () if name not in known]
+    return InputError(
+        f"The label {held.label.name!r} has a class that the model lacks ({names.listing(added)}), "
+        "so the features would change. Fit anew, or make those labels null."
     )
 
 
-def all_crosses(width: int, named: Iterable[Cross]) -> tuple[Cross, ...]:
-    """First the empty one, whose only combination is the whole table, and then each column."""
-    return ((), *((at,) for at in range(width)), *sorted(named, key=lambda g: (len(g), g)))
+def describe_target(aggregate: Aggregate) -> dict[str, Any]:
+    """What `info` says of a label that is summed by fold."""
+    label, folding = label_of(aggregate), aggregate.spec.folding
+    assert folding is not None
+    by_default = "the values and the label" if folding.numbered_by else "the categories"
+    return {
+        "label": label.name,
+        "classes": None if label.classes is None else list(label.classes),
+        "fold_by": list(folding.fold_by),
+        "folded_by": ", ".join(folding.fold_by) or by_default,
+    }
+
+
+def label_fact(info: Mapping[str, Any]) -> dict[str, str]:
+    by = info.get("folded_by") or ", ".join(info["fold_by"]) or "the categories"
+    return {"label": f"{describe_label(info['label'], info['classes'])}, folded by {by}"}
 
 
 def search_targets(labels: Cells, label: str, classes: tuple[str, ...] | None) -> Doubles:

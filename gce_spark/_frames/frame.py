@@ -12,12 +12,14 @@ from gce_spark._counts.baskets import BasketSpec
 from gce_spark._counts.record import Counted, Guard
 from gce_spark._frames.in_memory import ArrowFrame, PandasFrame
 from gce_spark._frames.rows import as_arrow, is_from
+from gce_spark._model.lookup import Periods
 from gce_spark._model.record import ModelRecord
 from gce_spark._options.groups import Counting, Encoding
+from gce_spark._sums.engine import Engine
+from gce_spark._sums.shards import Layer
+from gce_spark._sums.summing import SumRows
 from gce_spark._values.numbers import Decimals, Edges
-from gce_spark._values.vocabulary import Limits
-from gce_spark._workers.job import MapReduce, R
-from gce_spark._workers.lookup_join import LookupJoin
+from gce_spark._workers.job import R, Survey
 from gce_spark.errors import InputError
 
 if TYPE_CHECKING:
@@ -87,16 +89,36 @@ class Frame(Protocol):
         basket_spec: BasketSpec | None,
     ) -> Counted: ...
 
-    def count_values(self, columns: Sequence[str], limits: Limits) -> Counted:
-        """Without their pairs."""
+    def run(self, job: Survey[R]) -> R: ...
 
-    def run(self, job: MapReduce[R], expected: int = 0) -> R:
-        """`expected` is about how many entries its reducers will hold."""
+    def sum(self, job: SumRows, folder: str | None) -> list[Layer]:
+        """Each of the job's tables. Those that would not fit in memory are put in the folder."""
 
-    def join_floats(
-        self, events: Frame, job: LookupJoin, kept: Sequence[str], name: str
-    ) -> Frame | None:
-        """The kept columns, and the job's floats as `name`. None unless both are distributed."""
+    def engine(self, folder: str | None) -> Engine:
+        """What works on sums where these rows are."""
+
+    def first(self, most: int) -> Frame: ...
+
+    def distinct(self, columns: Sequence[str]) -> Frame:
+        """One row of each that are equal in these columns."""
+
+    def split(self, model: ModelRecord) -> dict[int, Frame]:
+        """The rows by their float, for a model that gives each one whole number."""
+
+    def bring_sums(
+        self,
+        model: ModelRecord,
+        kept: Sequence[str],
+        periods: Periods | None = None,
+        log: tuple[Frame, SumRows] | None = None,
+    ) -> tuple[ModelRecord, Frame]:
+        """What is to be encoded in place of these. The frame keeps at least the `kept` columns.
+
+        The sums of a `log` are to be added to the timed blocks'. It is one that this `can_join`.
+        """
+
+    def can_join(self, events: Frame, job: SumRows) -> bool:
+        """Whether the events' sums are better joined with these rows than brought to the driver."""
 
     def encode(self, model: ModelRecord, kept: list[str], settings: Encoding) -> AnyFrame:
         """A frame of the kind that was given."""

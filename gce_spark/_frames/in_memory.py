@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from copy import copy
 from typing import Any, NoReturn
@@ -13,8 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gce_spark._counts.baskets import BasketSpec
-from gce_spark._counts.in_memory import count_baskets, count_cells, count_values
-from gce_spark._counts.pairs import NO_PAIRS
+from gce_spark._counts.in_memory import count_baskets, count_cells
 from gce_spark._counts.record import Counted, Guard, no_rows
 from gce_spark._frames.rows import (
     Rows,
@@ -23,12 +22,17 @@ from gce_spark._frames.rows import (
     has_naive_times,
     session_zone,
     times_in_index,
+    warn_of_unseen,
     warn_of_zones,
 )
 from gce_spark._host.messages import stage
 from gce_spark._model.block import Batch
 from gce_spark._model.record import ModelRecord
 from gce_spark._options.groups import Counting, Encoding
+from gce_spark._sums.engine import Engine, InProcess
+from gce_spark._sums.shards import Layer, layer_of
+from gce_spark._sums.summing import SumRows
+from gce_spark._sums.table import Table, add_up
 from gce_spark._values import names
 from gce_spark._values.cells import (
     Cells,
@@ -43,9 +47,8 @@ from gce_spark._values.numbers import Decimals, Edges, assign_bins, plain_amount
 from gce_spark._values.row_ids import ROW_ID, first_ids
 from gce_spark._values.sql_types import TEXT, sql_type
 from gce_spark._values.times import zone_in
-from gce_spark._values.vocabulary import Ints, Limits, text_array
-from gce_spark._workers.job import MapReduce, R
-from gce_spark._workers.lookup_join import LookupJoin
+from gce_spark._values.vocabulary import Ints, text_array
+from gce_spark._workers.job import R, Survey
 from gce_spark.errors import InputError, SettingsError
 
 _KINDS = {"string": "text", "boolean": "text", "categorical": "text", "integer": "integer"}
@@ -148,7 +151,7 @@ class PandasFrame:
         guard: Guard,
         basket_spec: BasketSpec | None,
     ) -> Counted:
-        warn_of_zones({c: session_zone() for c in columns if has_naive_times(self.df, c)})
+        self._warn_of_zones(columns)
         with stage("Counting"):
             cells = pandas_cells(self.df, columns, self.arrays(columns))
             if basket_spec is None:
@@ -157,24 +160,42 @@ class PandasFrame:
             others += [raw_cells(self._select([c]).iloc[:, 0], c) for c in basket_spec.numbers]
             return count_baskets(columns, cells, others, basket_spec, settings.limits)
 
-    def count_values(self, columns: Sequence[str], limits: Limits) -> Counted:
-        with stage("Counting"):
-            cells = pandas_cells(self.df, columns, self.arrays(columns))
-            return Counted(count_values(columns, cells, limits), NO_PAIRS, self.rows)
-
-    def run(self, job: MapReduce[R], expected: int = 0) -> R:
-        def cells(rows: pd.DataFrame, at: int, name: str) -> Cells:
-            if at in job.raw:
-                return raw_cells(rows.iloc[:, names.position(name, self.columns)], name)
-            return pandas_cells(rows, [name])[0]
-
-        parts = (self.df.iloc[at : at + _ROWS_AT_ONCE] for at in range(0, self.rows, _ROWS_AT_ONCE))
-        chunks = ([cells(rows, *column) for column in enumerate(job.columns)] for rows in parts)
+    def run(self, job: Survey[R]) -> R:
         with stage(job.title):
-            return job.collect(pa.Table.from_batches(job.reduce(job.map(chunks, 1), 1), job.schema))
+            batches = job.map(self.chunks(job.columns, job.raw))
+            return job.collect(pa.Table.from_batches(batches, job.schema))
 
-    def join_floats(self, events: Any, job: LookupJoin, kept: Sequence[str], name: str) -> None:
-        return None
+    def sum(self, job: SumRows, folder: str | None) -> list[Layer]:
+        self._warn_of_zones(job.specs[0].columns)
+        found: list[list[Table]] = [[] for _ in range(len(job.targets) + 1)]
+        with stage("Summing"):
+            for number, table in job.tables(self.chunks(job.columns, job.raw)):
+                found[number].append(table)
+            return [layer_of(add_up(tables)) if tables else () for tables in found]
+
+    def engine(self, folder: str | None) -> Engine:
+        return InProcess()
+
+    def first(self, most: int) -> PandasFrame:
+        return self._take(np.arange(min(most, self.rows)))
+
+    def distinct(self, columns: Sequence[str]) -> PandasFrame:
+        hashes = mix_hashes(_hashes(self._require_rows(columns), name) for name in columns)
+        return self._take(np.flatnonzero(~pd.Index(hashes).duplicated()))
+
+    def split(self, model: ModelRecord) -> dict[int, Any]:
+        lookup, plain = model.lookup, self.with_decimals(model.info.get("decimals", {}))
+        chunks = map(lookup.encode, plain.chunks(lookup.input_columns, lookup.raw))
+        found = np.concatenate([np.zeros(0), *(floats[:, 0] for floats in chunks)])
+        return {int(own): self._take(np.flatnonzero(found == own)) for own in pd.unique(found)}
+
+    def bring_sums(
+        self, model: ModelRecord, kept: Sequence[str], periods: Any = None, log: Any = None
+    ) -> tuple[ModelRecord, PandasFrame]:
+        return model, self
+
+    def can_join(self, events: Any, job: SumRows) -> bool:
+        return False
 
     def encode(self, model: ModelRecord, kept: list[str], settings: Encoding) -> Any:
         batch, shape = self.batch(self.df, model, settings), settings.shape
@@ -188,6 +209,7 @@ class PandasFrame:
             matrix = model.lookup.floats(batch)
             lists = {name: list(matrix[:, part]) for name, part in parts.items()}
             added = pd.DataFrame(lists, self.df.index, dtype=object)
+        warn_of_unseen(self.df, model, batch)
         if shape.model_column:
             added[shape.model_column] = model.whole_id
         return pd.concat([self._select([c for c in kept if c not in self._indexed]), added], axis=1)
@@ -196,7 +218,7 @@ class PandasFrame:
     def batch(rows: Rows, model: ModelRecord, settings: Encoding) -> Batch:
         if settings.layout == "vector":
             raise SettingsError("Layout 'vector' is Spark ML's. In memory, use 'array' or 'flat'.")
-        return batch_of(rows, model, settings.cross_fit)
+        return batch_of(rows, model)
 
     def types(self, columns: Sequence[str]) -> dict[str, str]:
         found = dict.fromkeys(columns, TEXT)
@@ -211,6 +233,25 @@ class PandasFrame:
 
     def zones(self, columns: Sequence[str]) -> dict[str, str]:
         return {}
+
+    def _take(self, places: Ints) -> PandasFrame:
+        frame = copy(self)
+        frame.df, frame.rows = self.df.iloc[places], len(places)
+        return frame
+
+    def chunks(self, columns: Sequence[str], raw: Sequence[int]) -> Iterator[list[Cells]]:
+        bags = self.arrays([name for at, name in enumerate(columns) if at not in raw])
+        for start in range(0, self.rows, _ROWS_AT_ONCE):
+            rows = self.df.iloc[start : start + _ROWS_AT_ONCE]
+            yield [
+                raw_cells(rows.iloc[:, names.position(name, self.columns)], name)
+                if at in raw
+                else pandas_cells(rows, [name], bags)[0]
+                for at, name in enumerate(columns)
+            ]
+
+    def _warn_of_zones(self, columns: Sequence[str]) -> None:
+        warn_of_zones({c: session_zone() for c in columns if has_naive_times(self.df, c)})
 
     def _select(self, columns: Sequence[str]) -> pd.DataFrame:
         return self.df.iloc[:, [names.position(name, self.columns) for name in columns]]
@@ -237,8 +278,9 @@ def _ranks(cells: pd.Series) -> Ints:
 def _hashes(rows: pd.DataFrame, column: str) -> Hashes:
     if rows[column].dtype.kind in "fiuM":  # Which may be too many to make keys of.
         return pd.util.hash_pandas_object(rows[column], index=False, categorize=False).to_numpy()
-    (cells,) = pandas_cells(rows, [column])
-    return key_hashes(cells.keys)[cells.codes]
+    (cells,) = pandas_cells(rows, [column], [column] * holds_arrays(rows[column]))
+    hashes = key_hashes(cells.keys)[cells.codes]
+    return hashes if cells.starts is None else np.add.reduceat(hashes, cells.starts[:-1])
 
 
 def _examples(texts: pa.Array, exact: int) -> list[str]:
@@ -277,6 +319,7 @@ class ArrowFrame(PandasFrame):
             rows = type(rows).from_arrays([*rows.columns, ids], [*rows.schema.names, ROW_ID])
         batch = self.batch(rows, model, settings)
         added = settings.shape.arrays(model.lookup, batch, model.whole_id)
+        warn_of_unseen(rows, model, batch)
         places = [names.position(name, self.columns) for name in kept]
         if self.given is not self.table:  # polars, whose own types Arrow would not bring back
             features = type(self.given)(pa.table(added))

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from itertools import compress
+from typing import Any
 
 import pandas as pd
 from pyspark.sql import DataFrame
@@ -15,9 +16,10 @@ from gce_spark._counts.baskets import BasketSpec
 from gce_spark._counts.record import Counted, Guard
 from gce_spark._frames.rows import session_zone
 from gce_spark._host.environment import require
+from gce_spark._model.lookup import Periods
 from gce_spark._model.record import ModelRecord
 from gce_spark._options.groups import Counting, Encoding
-from gce_spark._spark import encoding, sampling
+from gce_spark._spark import encoding, sampling, sums
 from gce_spark._spark.addresses import source_of
 from gce_spark._spark.columns import (
     column,
@@ -28,20 +30,20 @@ from gce_spark._spark.columns import (
     with_bins,
     with_decimals,
 )
-from gce_spark._spark.count.arrow import count_values
 from gce_spark._spark.count.engines import ENGINES
 from gce_spark._spark.count.shuffle import run_job
-from gce_spark._spark.lookup_join import join_floats
+from gce_spark._spark.lookup_join import bring_sums
 from gce_spark._spark.runtime.failures import explain_errors, track_progress
 from gce_spark._spark.sampling import with_row_ids
+from gce_spark._sums.shards import Layer
+from gce_spark._sums.summing import SumRows
+from gce_spark._values import names
 from gce_spark._values.keys import not_text
 from gce_spark._values.numbers import Decimals, Edges
 from gce_spark._values.row_format import RowFormat
 from gce_spark._values.sql_types import ARROW_TYPES, TEXT
 from gce_spark._values.times import zone_in
-from gce_spark._values.vocabulary import Limits
-from gce_spark._workers.job import MapReduce, R
-from gce_spark._workers.lookup_join import LookupJoin
+from gce_spark._workers.job import R, Survey
 from gce_spark.errors import InputError
 
 _KINDS = dict.fromkeys(("tinyint", "smallint", "int", "bigint"), "integer")
@@ -140,23 +142,60 @@ class SparkFrame:
         with self._naming_bad_text(row_format), track_progress(self.df.sparkSession, "Counting"):
             return engine(self.df, row_format, settings.limits, guard, basket_spec)
 
-    def count_values(self, columns: Sequence[str], limits: Limits) -> Counted:
-        row_format = row_format_of(self.df, columns, columns)
-        with self._naming_bad_text(row_format), track_progress(self.df.sparkSession, "Counting"):
-            return count_values(self.df, row_format, limits)
-
-    def run(self, job: MapReduce[R], expected: int = 0) -> R:
+    def run(self, job: Survey[R]) -> R:
         row_format = row_format_of(self.df, job.columns)
         with self._naming_bad_text(row_format), track_progress(self.df.sparkSession, job.title):
-            return run_job(self.df, row_format, job, expected)
+            return run_job(self.df, row_format, job)
 
-    def join_floats(
-        self, events: object, job: LookupJoin, kept: Sequence[str], name: str
-    ) -> SparkFrame | None:
-        if not isinstance(events, SparkFrame):
-            return None
-        with explain_errors("Backfilling"):
-            return SparkFrame(join_floats(self.df, events.df, job, kept, name))
+    def sum(self, job: SumRows, folder: str | None) -> list[Layer]:
+        row_format = row_format_of(self.df, job.columns, job.specs[0].columns)
+        with self._naming_bad_text(row_format), track_progress(self.df.sparkSession, "Summing"):
+            return self.engine(folder).sum(self.df, row_format, job, lambda: self.rows)
+
+    def engine(self, folder: str | None) -> sums.OnSpark:
+        return sums.OnSpark(self.df.sparkSession, folder)
+
+    def first(self, most: int) -> SparkFrame:
+        return self._marked(self.df.limit(most))
+
+    def distinct(self, columns: Sequence[str]) -> SparkFrame:
+        own = self.df.select(*map(column, names.resolve(columns, self.columns)))
+        return self._marked(own.distinct())
+
+    def split(self, model: ModelRecord) -> dict[int, Any]:
+        prefix = "split" + "_" * max(map(len, self.columns))
+        with track_progress(self.df.sparkSession, "Finding counted rows"):
+            model, frame = self.bring_sums(model, self.columns)
+            df = encoding.encode(frame.df, model, self.columns, Encoding(output_column=prefix))
+            number = F.col(prefix)[0].cast("int")
+            counts = dict(map(tuple, df.groupBy(number).count().collect()))
+        found = {own: self._marked(df.where(number == own).drop(prefix)) for own in counts}
+        for own, rows in counts.items():
+            found[own] = self if len(counts) == 1 else found[own]
+            vars(found[own])["rows"] = rows
+        return found
+
+    def bring_sums(
+        self,
+        model: ModelRecord,
+        kept: Sequence[str],
+        periods: Periods | None = None,
+        log: tuple[Any, SumRows] | None = None,
+    ) -> tuple[ModelRecord, SparkFrame]:
+        if not model.lookup.keyed:
+            return model, self
+        events = (log[0].df, log[1], log[0].weigh(log[1])) if log else None
+        with explain_errors("Joining"):
+            decimals = model.info.get("decimals", {})
+            lookup, df = bring_sums(self.df, model.lookup, decimals, kept, periods, events)
+        return model.looking_up(lookup), self if df is self.df else SparkFrame(df)
+
+    def can_join(self, events: Any, job: SumRows) -> bool:
+        return isinstance(events, SparkFrame) and events.weigh(job) > sums.DRIVER_FLOATS
+
+    def weigh(self, job: SumRows) -> int:
+        with explain_errors("Summing"):
+            return sums.estimate(self.df, job, lambda: self.rows)[1]
 
     def encode(self, model: ModelRecord, kept: list[str], settings: Encoding) -> DataFrame:
         with explain_errors("Encoding"):

@@ -8,13 +8,13 @@ from contextlib import suppress
 from datetime import datetime
 from typing import Any, Protocol, TypeAlias
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 
 from gce_spark._host.messages import warn
 from gce_spark._model.block import Batch, Matrix
-from gce_spark._model.lookup import coverage, warn_wholly_unseen
-from gce_spark._model.part import RowsSeen
+from gce_spark._model.lookup import warn_wholly_unseen
 from gce_spark._model.record import ModelRecord
 from gce_spark._values import names
 from gce_spark._values.cells import (
@@ -103,7 +103,7 @@ def cells_of(rows: Rows, columns: Sequence[str], bags: Container[str] = ()) -> l
     raise not_rows(rows)
 
 
-def encode_rows(rows: Rows, model: ModelRecord, cross_fit: bool | None = None) -> Matrix:
+def encode_rows(rows: Rows, model: ModelRecord) -> Matrix:
     """For serving, where a row without a time is of the next period."""
     lookup, zones = model.lookup, model.info.get("zones", {})
     if isinstance(rows, list) and len(rows) == 1 and not zones and lookup.is_flat:
@@ -111,33 +111,37 @@ def encode_rows(rows: Rows, model: ModelRecord, cross_fit: bool | None = None) -
         for name, decimal in _written_columns(model).items():
             row = {**row, name: plain_amount(cell(row, name), decimal)}
         return lookup.encode_one(row)
-    return lookup.floats(batch_of(rows, model, cross_fit, serving=True))
+    floats = lookup.floats(batch := batch_of(rows, model, serving=True))
+    warn_of_unseen(rows, model, batch)
+    return floats
 
 
-def batch_of(
-    rows: Rows, model: ModelRecord, cross_fit: bool | None, *, serving: bool = False
-) -> Batch:
-    lookup, zones = model.lookup_for(cross_fit), model.info.get("zones", {})
-    keyed = lookup.input_columns[: -1 if lookup.past else None]
+def batch_of(rows: Rows, model: ModelRecord, *, serving: bool = False) -> Batch:
+    lookup = model.lookup
+    keyed = [name for name, is_raw in lookup.inputs if not is_raw]
     given, rows = rows, as_arrow(rows, keyed)
     columns = cells_of(rows, keyed, lookup.bags)
     for name, decimal in _written_columns(model).items():
         columns[keyed.index(name)] = _amount_cells(rows, name, decimal)
-    if lookup.past:
-        columns.append(_time_cells(given, lookup.past.column, columns[0].rows))
-    batch, strange = lookup.batch(columns, serving=serving), []
-    for vocabulary, cells, nodes in zip(lookup.vocabularies, columns, batch.nodes, strict=False):
-        all_known = nodes.max(initial=0) < len(vocabulary)
-        missing, _, unseen = (0, 0, 0) if all_known else coverage(vocabulary, cells, nodes)
-        strange.append(unseen)
-        if unseen and has_naive_times(rows, vocabulary.name):
-            warn_of_zones({vocabulary.name: zones.get(vocabulary.name) or session_zone()})
-        if unseen >= _FEWEST_TO_JUDGE and missing + unseen == len(nodes):
-            warn_wholly_unseen(vocabulary)
-    model.check_encoded(
-        cross_fit, RowsSeen(batch.rows, strange, lookup.tally_folds(batch, columns))
-    )
-    return batch
+    if lookup.clock:
+        columns.append(_time_cells(given, lookup.clock.column, columns[0].rows))
+    return lookup.batch(columns, serving=serving)
+
+
+def warn_of_unseen(rows: Rows, model: ModelRecord, batch: Batch) -> None:
+    """Once the batch has been encoded, and so knows which of its values were counted."""
+    lookup, zones = model.lookup, model.info.get("zones", {})
+    nodes = zip(lookup.vocabularies, batch.nodes, strict=False)
+    known = [own.max(initial=0) < len(v) for v, own in nodes] or map(np.all, batch.known.values())
+    if all(known):
+        return
+    for v, (cells, missing, _, unseen) in zip(
+        lookup.vocabularies, lookup.count_coverage(batch), strict=True
+    ):
+        if unseen and has_naive_times(as_arrow(rows, [v.name]), v.name):
+            warn_of_zones({v.name: zones.get(v.name) or session_zone()})
+        if unseen >= _FEWEST_TO_JUDGE and missing + unseen == cells:
+            warn_wholly_unseen(v)
 
 
 def _written_columns(model: ModelRecord) -> Decimals:

@@ -6,11 +6,12 @@ from collections.abc import Callable, Sequence
 from datetime import datetime, timedelta, timezone
 from functools import partial
 from itertools import count
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from zoneinfo import ZoneInfo
 
 from gce_spark._inspect.sql_keys import Sql, case
-from gce_spark._model.part import KEY_COLUMNS, ExportedPeriod
+from gce_spark._model.block import KEY_COLUMNS
+from gce_spark._model.keyed import Timed
 from gce_spark._model.record import ModelRecord
 from gce_spark._values.keys import TIME, as_list, find_respellings, usual_spelling
 from gce_spark._values.names import escape_substitution
@@ -54,11 +55,12 @@ def join_of(model: ModelRecord, dialect: str, *, flat: bool) -> str:
     notes, outputs, joins = [], ["r.*"], []
     names, slices = model.lookup.feature_names(), model.lookup.slices
     for part in model.parts.values():
-        period = part.exported_period()
+        formula = part.formula
+        by_nodes = formula is None or bool(formula.spec.folding and model.node_hashes)
         matches = [
-            _match_in_period(sql, steps, v, as_list(period.keys[at].drop_null()), period)
-            if period
-            else _match_node(sql, steps, v)
+            _match_node(sql, steps, v)
+            if by_nodes
+            else _match_value(sql, steps, v, model.values_of(at, frequent=False).keys, formula)
             for at, v in enumerate(model.vocabularies)
         ]
         for block in part.blocks:
@@ -68,13 +70,13 @@ def join_of(model: ModelRecord, dialect: str, *, flat: bool) -> str:
                 )
                 continue
             vectors = []
-            for name, columns in part.exported_lookups(block):
+            for name, columns in block.exported_lookups():
                 at, own = next(numbers), [matches[column] for column in columns]
-                joins += _join_lookup(at, part.export_kind, sql.text(name), own)
+                joins += _join_lookup(at, "cell" if formula else "value", sql.text(name), own)
                 vectors.append(f"coalesce(k{at}.vector, o{at}.vector)")
             features = names[slices[block.name]]
             whole, floats = vectors[0], [sql.entry(vectors[0], at) for at in range(len(features))]
-            if formulas := part.join_formulas(block, partial(_double, sql, vectors)):
+            if formulas := block.join_formulas(partial(_double, sql, vectors)):
                 floats = [f"CAST({formula} AS FLOAT)" for formula in formulas]
                 whole = f"{'array' if sql.is_spark else 'list_value'}({', '.join(floats)})"
             named = dict(zip(features, floats, strict=True)) if flat else {block.name: whole}
@@ -113,13 +115,15 @@ def _match_node(sql: Sql, steps: _Steps, v: Vocabulary) -> _Match:
     return _Match(cell, spell if any(k != u for k, u in respelled.items()) else str)
 
 
-def _match_in_period(
-    sql: Sql, steps: _Steps, v: Vocabulary, keys: Sequence[str], exported: ExportedPeriod
-) -> _Match:
+def _match_value(sql: Sql, steps: _Steps, v: Vocabulary, summed: Any, formula: Any) -> _Match:
     """By the usual spelling. Floats of one period would leak labels into rows of earlier ones."""
-    clock, period = exported.clock, exported.number
+    keys = as_list(summed.drop_null())
     key = steps.add("keyed", sql.key(v.name, keys if v.edges is None else _A_NUMBER))
     cell = sql.usual(key, keys, v.name) if v.edges is None else sql.bin(key, v.edges, v.name)
+    if not isinstance(formula, Timed):
+        return _Match(steps.add("spelled", cell))
+    assert formula.spec.timing is not None
+    clock, period = formula.spec.timing.clock, formula.next
     time = steps.add("keyed", sql.key(clock.column, _A_DATE if clock.period else []))
     is_served = steps.add("timed", f"{time} IS NULL OR {_is_in_period(sql, time, clock, period)}")
     refusal = (

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from gce_spark._counts.pairs import concatenate, run_starts
 from gce_spark._counts.record import CountsRecord
-from gce_spark._features.vectors.part import vectors_of
+from gce_spark._features.vectors.serving import vectors_of
 from gce_spark._host.environment import require
 from gce_spark._host.messages import Update, say
 from gce_spark._model.block import Matrix, unit_rows

@@ -7,7 +7,8 @@ from typing import Any
 
 import pandas as pd
 
-from gce_spark._model.record import SHORT_ID, ModelRecord
+from gce_spark._features.family import families
+from gce_spark._model.record import SHORT_ID, ModelRecord, overview
 
 
 def facts(model: ModelRecord) -> dict[str, str]:
@@ -18,8 +19,8 @@ def facts(model: ModelRecord) -> dict[str, str]:
         "fitted on": f"{info['rows']:,} rows" + f", {info['pairs']:,} pairs" * model.uses_pairs,
         "source": source_text(info["source"]),
     }
-    for part in model.parts.values():
-        found |= part.facts(model)
+    for family in families(model.parts):
+        found |= family.describe(info).facts
     if info["dropped_share"]:
         found["pruned"] = f"{info['dropped_share']:.1%} of the count"
     found |= {"id": model.id, "space": model.space_id}
@@ -35,7 +36,7 @@ def facts(model: ModelRecord) -> dict[str, str]:
 
 def describe(model: ModelRecord) -> str:
     lines = [f"{name:<15}{value}" for name, value in facts(model).items()]
-    ends = [text for part in model.parts.values() for text in part.describe(model)]
+    ends = [text for f in families(model.parts) for text in f.describe(model.info).paragraphs]
     return "\n\n".join(["\n".join(lines), overview(model).to_string(index=False), *ends])
 
 
@@ -52,19 +53,6 @@ def describe_writes(writes: Sequence[Mapping[str, Any]]) -> str:
         }
         for write in writes
     ).to_string(index=False)
-
-
-def overview(model: ModelRecord) -> pd.DataFrame:
-    return pd.DataFrame(
-        {
-            "column": v.name,
-            "values": len(v.values),
-            "slice": f"{part.start}:{part.stop}",
-            "missing": f"{v.counts[v.missing :][: v.has_missing].sum() / v.counts.sum():.1%}",
-            "rare": f"{v.counts[v.rare :].sum() / v.counts.sum():.1%}",
-        }
-        for v, part in zip(model.vocabularies, model.lookup.slices.values(), strict=False)
-    )
 
 
 def source_text(source: Any) -> str:

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from gce_spark._counts.record import CountsRecord
 from gce_spark._host.messages import Update
 from gce_spark._options.calls import ForFit
+from gce_spark._sums.engine import Engine, InProcess
 from gce_spark._values.cells import pandas_cells
 from gce_spark._values.row_ids import Numbering
 from gce_spark._values.vocabulary import Ints, Vocabulary
@@ -38,6 +39,7 @@ class TrainingInput:
     folds: Ints | None = None  # of those rows, for a method that learns from their labels
     numbering: Numbering | None = None  # which gave them those
     start: Start | None = None
+    engine: Engine = field(default_factory=InProcess)
     parts: Sequence[CountsRecord] = ()  # that the counts are the sum of, if they were given so
 
 

@@ -55,22 +55,32 @@ class Shape(NamedTuple):
         return found
 
 
-def check_shape(shape: Shape, lookup: Lookup, kept: Sequence[str], cross_fit: bool) -> None:
+def check_shape(shape: Shape, lookup: Lookup, kept: Sequence[str]) -> None:
     outputs = list(shape.parts(lookup))
     check_clash(kept, outputs)
     if shape.model_column and shape.model_column.lower() in map(str.lower, [*kept, *outputs]):
         raise SettingsError(
             f"There is a column {shape.model_column!r} already. Choose another --model-column."
         )
-    if shape.layout == "ids" and (lookup.bags or cross_fit):
-        lost = f"the arrays of {lookup.bags[0]!r}" if lookup.bags else "cross-fitted statistics"
+    if shape.layout == "ids" and (lost := _lost_in_ids(lookup)):
         raise SettingsError(f"Layout 'ids' cannot hold {lost}. Use layout 'packed'.")
-    if shape.layout == "ids" and lookup.past:
-        raise SettingsError("Layout 'ids' cannot hold temporal features. Use layout 'packed'.")
     if shape.dtype == "float16":
         floats = (a for block in lookup.blocks for a in block.arrays if a.dtype == np.float32)
         if max((np.abs(a).max(initial=0) for a in floats), default=0) > np.finfo(np.float16).max:
             raise SettingsError("This model has numbers that float16 cannot hold. Use float32.")
+
+
+def _lost_in_ids(lookup: Lookup) -> str | None:
+    if lookup.bags:
+        return f"the arrays of {lookup.bags[0]!r}"
+    if lookup.timed:
+        return "features that depend on the time"
+    if lookup.folding:
+        return "cross-fitted statistics"
+    is_partial = any(v.has_rare or not len(v) for v in lookup.vocabularies)
+    if is_partial and lookup.keyed and not lookup.node_hashes:
+        return "the statistics of more values than max_values"
+    return None
 
 
 def kept_columns(
@@ -103,7 +113,7 @@ def pack_floats(floats: Matrix, dtype: str) -> pa.Array:
 
 def ids_of(lookup: Lookup, batch: Batch) -> NDArray[np.int32]:
     """[rows, columns]"""
-    pairs = zip(lookup.vocabularies, batch.nodes, strict=True)
+    pairs = zip(lookup.vocabularies, batch.nodes or lookup.find_nodes(batch.cells), strict=True)
     return np.column_stack([_ids(vocabulary)[nodes] for vocabulary, nodes in pairs])
 
 
@@ -131,7 +141,7 @@ def _from_bytes(lookup: Lookup, cells: pa.Array) -> Matrix:
 
 
 def _from_ids(lookup: Lookup, cells: pa.Array) -> Matrix:
-    if lookup.past:
+    if lookup.timed:
         raise InputError(
             "Ids cannot give temporal features. Unpack with the model that wrote them."
         )
@@ -144,7 +154,7 @@ def _from_ids(lookup: Lookup, cells: pa.Array) -> Matrix:
                 "wrote the rows, or with one that extends it."
             )
         nodes.append(np.append(np.arange(len(v.values)), [len(v), v.rare, v.missing])[ids])
-    return lookup.floats(Batch(nodes))
+    return lookup.floats(lookup.batch_of_nodes(nodes))
 
 
 def _one_size(sizes: Any, allowed: list[int], unit: str) -> int:

@@ -3,25 +3,63 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from itertools import accumulate, groupby, pairwise
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gce_spark._host.messages import warn
-from gce_spark._model.block import Batch, Block, Matrix
+from gce_spark._model.block import Batch, Block, Matrix, Row
+from gce_spark._model.keyed import Keyed, Timed
+from gce_spark._sums.ledger import Status
+from gce_spark._sums.shards import Sums
+from gce_spark._sums.spec import Folding, Input, Rows
 from gce_spark._values import names
 from gce_spark._values.cells import Cells, cell, optional_cell
-from gce_spark._values.hashing import folds_of, row_hashes
-from gce_spark._values.keys import Key, key_of
+from gce_spark._values.hashing import (
+    ALL_FOLDS,
+    Hashes,
+    column_factor,
+    usual_hashes,
+    value_hashes,
+)
+from gce_spark._values.keys import as_list, key_of
 from gce_spark._values.numbers import assign_bins
-from gce_spark._values.row_ids import ROW_ID, Numbering
+from gce_spark._values.row_format import bytes_of
+from gce_spark._values.times import NO_TIME, Clock
 from gce_spark._values.vocabulary import Columnar, Ints, Vocabulary
+from gce_spark.errors import DataCheckError
+
+UNSEEN = 1  # as the hash of a value: it is that of no value, and so no sum has it
 
 _CACHE_BYTES = 1 << 19  # Output is filled in blocks that stay in the CPU's cache.
+
+
+class Periods(NamedTuple):
+    """Of the rows that are to be encoded."""
+
+    first: int
+    last: int
+    rows: int
+
+
+class Joined(NamedTuple):
+    """A column of bytes that holds, for each of some blocks, a row's floats and one more."""
+
+    column: str
+    widths: Mapping[str, int]
+
+    @property
+    def size(self) -> int:
+        return 4 * sum(self.widths.values())
+
+    def split(self, cells: Cells) -> dict[str, Matrix]:
+        floats = np.frombuffer(bytes_of(cells.raw), "<f4").reshape(cells.rows, self.size // 4)
+        spans = pairwise(accumulate(self.widths.values(), initial=0))
+        return {name: floats[:, a:b] for name, (a, b) in zip(self.widths, spans, strict=True)}
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,8 +67,11 @@ class Lookup(Columnar):
     """All of a model that encoding needs, and so all that is sent to executors."""
 
     blocks: tuple[Block, ...]
-    folds: Folds | None = None  # in a lookup that cross-fits
-    past: PastEvents | None = None
+    node_hashes: tuple[Hashes, ...] = ()  # of each column's nodes, if rare values are to be unseen
+    folding: Folding | None = None  # in a lookup that cross-fits
+    ledger: Keyed | None = None  # and that tells which rows are to be, unless all are
+    further: tuple[Input, ...] = ()  # the columns that the ledger reads
+    joined: Joined | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
@@ -49,52 +90,84 @@ class Lookup(Columnar):
     def width(self) -> int:
         return max(part.stop for part in self.slices.values())
 
+    @cached_property
+    def keyed(self) -> list[Keyed]:
+        return [block for block in self.blocks if isinstance(block, Keyed)]
+
+    @cached_property
+    def timed(self) -> Timed | None:
+        return next((b.formula for b in self.keyed if isinstance(b.formula, Timed)), None)
+
+    @cached_property
+    def clock(self) -> Clock | None:
+        return self.timed.spec.timing.clock if self.timed and self.timed.spec.timing else None
+
     def feature_names(self, columns: Sequence[str] | None = None) -> list[str]:
         columns = columns or self.columns
         return names.distinct(n for block in self.blocks for n in block.feature_names(columns))
 
+    @cached_property
+    def inputs(self) -> list[Input]:
+        """The model's columns come first, and the joined one last."""
+        keyed = [*self.columns, *(self.folding.columns if self.folding else ())]
+        raw = [own.column for own in (self.clock, self.joined) if own]
+        wanted = [*((name, False) for name in keyed), *self.further, *((n, True) for n in raw)]
+        wanted.sort(key=lambda own: own[1])
+        return list(dict.fromkeys(wanted))
+
     @property
     def input_columns(self) -> list[str]:
-        """The model's columns, then any that decide the folds, and then the history's."""
-        timed = [self.past.column] if self.past else []
-        return [*self.columns, *(self.folds.fold_by if self.folds else ()), *timed]
+        return [name for name, _ in self.inputs]
 
     @cached_property
     def raw(self) -> list[int]:
         """The positions of those that need no keys."""
-        return [len(self.input_columns) - 1] if self.past else []
+        return [at for at, (_, is_raw) in enumerate(self.inputs) if is_raw]
+
+    def with_sums(self, change: Callable[[Keyed], Sums]) -> Lookup:
+        def changed(block: Any) -> Any:
+            return replace(block, sums=change(block)) if isinstance(block, Keyed) else block
+
+        return replace(self, blocks=tuple(map(changed, self.blocks)), ledger=changed(self.ledger))
 
     def batch(self, cells: Sequence[Cells], *, serving: bool = False) -> Batch:
-        """From the cells of `input_columns`."""
-        columns, folds, timed = cells[: len(self.vocabularies)], None, None
-        nodes = [v.nodes(own) for v, own in zip(self.vocabularies, columns, strict=True)]
-        starts = {at: own.starts for at, own in enumerate(columns) if own.starts is not None}
-        if self.folds:
-            deciding = self._fold_by(cells) or self._as_counted(columns)
-            folds = folds_of(row_hashes(deciding, exact_keys=self.folds.exact_keys))
-        if self.past:
-            timed = self.past.floats(self._as_counted(columns), cells[-1], serving=serving)
-        return Batch(nodes, folds, starts, timed)
+        """From the cells of `inputs`. Only in `serving` may the time be missing."""
+        given = dict(zip(self.inputs, cells, strict=True))
+        nodes = self.find_nodes(Rows(given)) if self._reads_nodes else []
+        for v in self.vocabularies:  # A number that is binned goes by its bin.
+            if v.edges is not None and (self._reads_values or self.folding):
+                own = given[v.name, False]
+                given[v.name, False] = own._replace(keys=assign_bins(own.keys, v.edges, v.name))
+        rows = Rows(given)
+        values = [rows.hashes(c)[rows.cells(c).codes] for c in self.columns * self._reads_values]
+        frequent = [hashes[own] for hashes, own in zip(self.node_hashes, nodes, strict=False)]
+        joined = self.joined.split(cells[-1]) if self.joined else {}
+        batch = Batch(rows, nodes, values, frequent or values, {}, joined=joined)
+        return batch._replace(folds=self._folds(batch), periods=self._periods(rows, serving))
 
-    def count_coverage(self, batch: Batch, cells: Sequence[Cells]) -> Ints:
+    def batch_of_nodes(self, nodes: Sequence[NDArray[Any]]) -> Batch:
+        """Of rows that are served as they would be without a time."""
+        hashes = self.node_hashes or tuple(map(hash_nodes, self.vocabularies))
+        values = [own[at] for own, at in zip(hashes, nodes, strict=True)]
+        rows = Rows({("", False): Cells(nodes[0], [])})  # of which only the number is read
+        return Batch(rows, nodes, values, values, {}, periods=self.timed.next if self.timed else 0)
+
+    def find_nodes(self, rows: Rows) -> list[NDArray[np.int32]]:
+        return [v.nodes(rows.cells(v.name)) for v in self.vocabularies]
+
+    def count_coverage(self, batch: Batch) -> Ints:
         """For each column its cells, and those of them that are missing, rare and unseen."""
-        columns = zip(self.vocabularies, cells, batch.nodes, strict=False)
-        return np.array([[len(nodes), *coverage(v, own, nodes)] for v, own, nodes in columns])
-
-    def tally_folds(self, batch: Batch, cells: Sequence[Cells]) -> FoldTally:
-        return self.folds.tally(batch, self._fold_by(cells)) if self.folds else FoldTally()
-
-    def _fold_by(self, cells: Sequence[Cells]) -> Sequence[Cells]:
-        return cells[len(self.vocabularies) : len(cells) - len(self.raw)]
-
-    def _as_counted(self, columns: Sequence[Cells]) -> list[Cells]:
-        """A number that is binned goes by its bin."""
-        return [
-            cells
-            if v.edges is None
-            else cells._replace(keys=assign_bins(cells.keys, v.edges, v.name))
-            for v, cells in zip(self.vocabularies, columns, strict=True)
-        ]
+        found = []
+        for at, v in enumerate(self.vocabularies):
+            cells = batch.cells.cells(v.name)
+            if batch.nodes:
+                found.append([len(batch.nodes[at]), *coverage(v, cells, batch.nodes[at])])
+                continue
+            if at not in batch.known:
+                next(block for block in self.keyed if block.columns == (at,)).find(batch)
+            is_missing = np.array([key is None for key in cells.keys], bool)[cells.codes]
+            found.append([batch.rows, is_missing.sum(), 0, (~(batch.known[at] | is_missing)).sum()])
+        return np.array(found)
 
     def encode(self, cells: Sequence[Cells]) -> Matrix:
         return self.floats(self.batch(cells))
@@ -111,26 +184,76 @@ class Lookup(Columnar):
                 )
         return out
 
-    def encode_one(self, row: Mapping[str, Any]) -> Matrix:
-        keys = [key_of(cell(row, v.name), v.name) for v in self.vocabularies]
-        nodes = [v.node(key) for v, key in zip(self.vocabularies, keys, strict=True)]
-        found = [
-            floats(nodes) if floats else self._timed(keys, row) for floats in self._for_one_row
-        ]
-        return np.concatenate(found)[np.newaxis]
+    def encode_one(self, given: Mapping[str, Any]) -> Matrix:
+        keys = [key_of(cell(given, v.name), v.name) for v in self.vocabularies]
+        nodes, values, period = list[int](), list[int](), 0
+        if self._reads_nodes:
+            nodes = [v.node(key) for v, key in zip(self.vocabularies, keys, strict=True)]
+        if self._reads_values:
+            for at, v in self._binned:
+                (keys[at],) = assign_bins([keys[at]], v.edges, v.name)
+            hashes = zip(usual_hashes(keys), self._factors, strict=True)
+            values = [own * factor & 0xFFFFFFFFFFFFFFFF for own, factor in hashes]
+        if self.timed and (clock := self.clock):
+            period = clock.period_of(optional_cell(given, clock.column))
+            period = self.timed.next if period == NO_TIME else period
+            period = int(self.timed.served_period(period, warns=True))
+        frequent = [own[at] for own, at in zip(self.node_hashes, nodes, strict=False)]
+        row = Row(nodes, values, frequent or values, period)
+        return np.concatenate([floats(row) for floats in self._for_one_row])[np.newaxis]
 
-    def _timed(self, keys: list[Key], row: Mapping[str, Any]) -> Matrix:
-        assert self.past is not None
-        counted = [
-            key if v.edges is None else assign_bins([key], v.edges, v.name)[0]
-            for v, key in zip(self.vocabularies, keys, strict=True)
-        ]
-        return self.past.for_one_row(counted, optional_cell(row, self.past.column))
+    def _folds(self, batch: Batch) -> Ints | int:
+        if self.folding is None:
+            return ALL_FOLDS
+        folds = self.folding.folds(batch.cells, self.columns)
+        if self.ledger is None:
+            return folds
+        table, places = self.ledger.find(batch)
+        status = table[:, 0] if places is None else table[places, 0]
+        if (status == Status.OTHER_VALUES).any():
+            raise DataCheckError(
+                f"Some of these rows have an {self.ledger.formula.spec.shown} that was counted "  # type: ignore[attr-defined]
+                "with other values. If they are corrections, use update. If ids were given out "
+                "anew, give the rows those that they were counted with, or their labels would leak."
+            )
+        return np.where(status == Status.NEW, ALL_FOLDS, folds)
+
+    def _periods(self, rows: Rows, serving: bool) -> Ints | int:
+        if not (self.timed and (clock := self.clock)):
+            return 0
+        cells = rows.cells(clock.column, raw=True)
+        periods = clock.periods(cells) if serving else clock.known_periods(cells)
+        periods[periods == NO_TIME] = self.timed.next
+        return self.timed.served_period(periods, warns=serving)
 
     @cached_property
-    def _for_one_row(self) -> list[Callable[[list[int]], Matrix] | None]:
-        runs = (list(blocks) for _, blocks in groupby(self.blocks, type))
-        return [blocks[0].for_one_row(blocks) for blocks in runs]
+    def _reads_nodes(self) -> bool:
+        return bool(self.node_hashes) or any(block.reads_nodes for block in self.blocks)
+
+    @cached_property
+    def _reads_values(self) -> bool:
+        return not all(block.reads_nodes for block in self.blocks)
+
+    @cached_property
+    def _factors(self) -> list[int]:
+        return list(map(column_factor, self.columns))
+
+    @cached_property
+    def _binned(self) -> list[tuple[int, Any]]:
+        return [(at, v) for at, v in enumerate(self.vocabularies) if v.edges is not None]
+
+    @cached_property
+    def _for_one_row(self) -> list[Callable[[Row], Matrix]]:
+        runs = groupby(self.blocks, lambda block: getattr(block, "formula", type(block)))
+        return [own[0].for_one_row(own) for _, blocks in runs for own in [list(blocks)]]
+
+
+def hash_nodes(vocabulary: Vocabulary) -> Hashes:
+    """Those of its values and of the missing one. Rare values and all others are unseen."""
+    hashes = np.full(len(vocabulary) + 1, UNSEEN, np.uint64)
+    keys = as_list(vocabulary.keys[: vocabulary.rare])
+    hashes[: len(keys)] = value_hashes(vocabulary.name, keys)
+    return hashes
 
 
 def coverage(vocabulary: Vocabulary, cells: Cells, nodes: NDArray[np.int32]) -> Ints:
@@ -150,61 +273,3 @@ def warn_wholly_unseen(vocabulary: Vocabulary) -> None:
         "or a batch number brings, extend the model or leave the column out. Otherwise their "
         f"spelling or type differs from that of the model's values{example}."
     )
-
-
-class FoldTally(NamedTuple):
-    """Of some rows. Tallies add up, field by field."""
-
-    misplaced: int = 0  # rows in a fold that their combination has no row in
-    empty: int = 0  # such folds, over all the rows
-    uncounted: int = 0  # rows of a combination that was never counted
-    rows: int = 0
-    unidentified: int = 0  # rows whose `fold_by` cells are all missing
-
-    def plus(self, other: Sequence[int]) -> FoldTally:
-        return FoldTally(*(int(a + b) for a, b in zip(self, other, strict=True)))
-
-
-class Novelty(NamedTuple):
-    """Of the cross in which most counted rows were alone."""
-
-    rows: int  # that were counted
-    share: float  # of them that were alone in their combination
-    exposed: float  # and that had so few others in it that their own labels would show
-    count_new: Callable[[Sequence[NDArray[np.int32]]], int]  # from each column's nodes
-    is_exact: bool  # False if counted combinations were dropped, and so look new
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Folds:
-    fold_by: tuple[str, ...] = (ROW_ID,)  # If there are none, the row's categories decide.
-    exact_keys: bool = False
-    numbering: Numbering | None = None  # if the rows had no ids of their own
-    # Each part of a batch is numbered from 0. Were many rows equal, then all those of one label
-    # would share a fold across small parts, and their floats would tell that label.
-    smallest_part: int = 0
-    novelty: Novelty | None = None
-
-    def tally(self, batch: Batch, fold_by: Sequence[Cells]) -> FoldTally:
-        return FoldTally()
-
-    def refuse_misplaced(self, tally: FoldTally) -> None:
-        """While rows are encoded."""
-
-    def check(self, tally: FoldTally) -> None:
-        """Once they all have been."""
-
-
-class PastEvents(Protocol):
-    @property
-    def column(self) -> str:
-        """The time, or else the column that holds the floats already."""
-
-    @property
-    def given_bytes(self) -> int:
-        """In each cell of such a column, or else 0."""
-
-    def floats(self, columns: Sequence[Cells], own: Cells, *, serving: bool) -> Matrix:
-        """`own` are its column's raw cells. Only in `serving` may they be missing."""
-
-    def for_one_row(self, keys: Sequence[Key], time: Any) -> Matrix: ...

@@ -4,25 +4,73 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from pkgutil import resolve_name
+from typing import Any, NamedTuple, cast
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 from numpy.typing import NDArray
 
 from gce_spark._counts.pairs import NO_PAIRS, Pairs
-from gce_spark._counts.record import ModelInfo
-from gce_spark._host.messages import warn
+from gce_spark._counts.record import ModelInfo, identify
+from gce_spark._counts.values import Values, read_values, with_vocabularies
 from gce_spark._model.block import Block
-from gce_spark._model.lookup import Lookup
-from gce_spark._model.part import Part, RowsSeen
+from gce_spark._model.keyed import Formula, with_room
+from gce_spark._model.lookup import Lookup, hash_nodes
+from gce_spark._sums.aggregate import Aggregate
+from gce_spark._sums.ledger import LEDGER
 from gce_spark._values import names
+from gce_spark._values.hashing import Hashes, column_factor, key_hashes
 from gce_spark._values.vocabulary import Columnar, Ints, content_id, text_array
 from gce_spark.errors import InputError, SettingsError
 
 SHORT_ID = 12
+
+
+class Registration(NamedTuple):
+    """Classes as "module:name", so that a serving host imports none that it does not need."""
+
+    family: str
+    served: tuple[str, ...]  # its `Formula`, and any kinds of `Spec` and `Block` of its own
+
+
+def _built_in(name: str, *served: str) -> Registration:
+    folder = f"gce_spark._features.{name}"
+    family = f"{folder}.family:{name.capitalize()}Family"
+    return Registration(family, tuple(f"{folder}.serving:{own}" for own in served))
+
+
+# The choices of `features=`, in the order of their floats. Each has a folder under `_features`.
+FAMILIES = {
+    "vectors": _built_in("vectors", "Vectors", "FoldedVectors", "Bags"),
+    "statistics": _built_in("statistics", "Rates"),
+    "temporal": _built_in("temporal", "History"),
+    "affinity": _built_in("affinity", "Effects", "Affinity"),
+}
+
+
+def served_types(family: str) -> list[Any]:
+    return list(map(resolve_name, FAMILIES[family].served))
+
+
+class Part(NamedTuple):
+    """A family's share of a model."""
+
+    blocks: tuple[Any, ...]
+    formula: Formula | None = None  # of those that are keyed
+
+    def among(self, chosen: Sequence[int]) -> Part:
+        kept = [
+            replace(block, columns=tuple(map(chosen.index, block.columns)))
+            for block in self.blocks
+            if set(block.columns) <= set(chosen)
+        ]
+        if self.formula is None or self.formula.reorders:
+            kept.sort(key=lambda b: b.columns if len(b.columns) == 1 else (len(chosen),))
+        return self._replace(blocks=tuple(kept))
 
 
 def revision_of(model_id: str, info: Mapping[str, Any]) -> str:
@@ -34,6 +82,7 @@ def revision_of(model_id: str, info: Mapping[str, Any]) -> str:
 class Origin(NamedTuple):
     folder: str
     revision: str  # that was read from it
+    path: str  # as it was given
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,12 +98,13 @@ class ModelRecord(Columnar):
     # The revisions that it was made from, back to one that was fitted or read from a folder.
     bases: tuple[str, ...] = ()
     origin: Origin | None = None  # of this record, or else of its first base. It is not stored.
+    aggregates: Mapping[str, Aggregate] = field(default_factory=dict)  # by family, and the ledger
 
     @cached_property
     def id(self) -> str:
-        return content_id(
-            self.vocabularies, (a for part in self.parts.values() for a in part.arrays)
-        )
+        fitted = [part.formula.fitted for part in self.parts.values() if part.formula]
+        arrays = [array for block in self.blocks for array in block.arrays]
+        return content_id(self.vocabularies, [*arrays, *identify(self.aggregates, *fitted)])
 
     @property
     def blocks(self) -> tuple[Block, ...]:
@@ -62,25 +112,40 @@ class ModelRecord(Columnar):
 
     @property
     def method(self) -> str:
-        return "+".join(part.method(self) for part in self.parts.values())
+        trained = str(self.info["settings"].get("method"))
+        return "+".join(name if part.formula else trained for name, part in self.parts.items())
 
     @property
     def uses_pairs(self) -> bool:
-        return any(part.uses_pairs for part in self.parts.values())
+        return any(part.formula is None for part in self.parts.values())
+
+    @property
+    def folded(self) -> list[Aggregate]:
+        """Those that have a label's sums by fold."""
+        return [own for own in self.aggregates.values() if own.spec.folding]
 
     @property
     def cross_fits(self) -> bool:
-        return any(part.cross_fits for part in self.parts.values())
+        return bool(self.folded) or "numbering" in self.info["training"]
 
-    def with_part(self, part: Part, info: ModelInfo | None = None) -> ModelRecord:
+    def with_part(self, family: str, part: Part, info: Any = None) -> ModelRecord:
         """The part goes last, or in the place of its family's."""
         model = replace(
-            self, parts={**self.parts, part.family: part}, info=self.info | (info or {})
+            self, parts={**self.parts, family: part}, info=cast(ModelInfo, self.info | (info or {}))
         )
         if twice := names.repeated(block.name for block in model.blocks):
             raise InputError(
                 f"Two parts of the output would be named {twice!r}. Rename that column."
             )
+        return model
+
+    def with_aggregate(self, family: str, aggregate: Aggregate) -> ModelRecord:
+        return replace(self, aggregates={**self.aggregates, family: aggregate})
+
+    def looking_up(self, lookup: Lookup) -> ModelRecord:
+        """The same model, for one call that encodes."""
+        model = replace(self)
+        vars(model).update(id=self.id, lookup=lookup)
         return model
 
     @property
@@ -121,26 +186,48 @@ class ModelRecord(Columnar):
 
     @cached_property
     def lookup(self) -> Lookup:
-        past = next(filter(None, (part.past() for part in self.parts.values())), None)
-        return Lookup(self.vocabularies, self.blocks, past=past)
-
-    def lookup_for(self, cross_fit: bool | None) -> Lookup:
-        return self._cross_fitting_lookup if cross_fit and self.cross_fits else self.lookup
+        return Lookup(self.vocabularies, with_room(self.blocks, backfills=False), self.node_hashes)
 
     @cached_property
-    def _cross_fitting_lookup(self) -> Lookup:
-        folds = next(filter(None, (part.folds(self) for part in self.parts.values())))
-        return replace(self.lookup, folds=folds)
+    def lookups(self) -> dict[Any, Lookup]:
+        """Those that calls have made of it, so that each is broadcast once."""
+        return {}
 
-    def check_encoding(self, cross_fit: bool | None, source: dict[str, Any] | None) -> None:
-        if cross_fit and not self.cross_fits:
-            warn("This model has no statistics, so cross_fit changes nothing.")
-        for part in self.parts.values():
-            part.check_encoding(self, cross_fit, source)
+    @cached_property
+    def node_hashes(self) -> tuple[Hashes, ...]:
+        if not (self.info.get("limited") and self.folded):
+            return ()
+        found = tuple(map(hash_nodes, self.vocabularies))
+        for v, hashes, keys in zip(
+            self.vocabularies, found, self.info.get("apart", ()), strict=False
+        ):
+            hashes[v.find(keys)] = key_hashes(keys) * np.uint64(column_factor(v.name))
+        return found
 
-    def check_encoded(self, cross_fit: bool | None, seen: RowsSeen) -> None:
-        for part in self.parts.values():
-            part.check_encoded(self, cross_fit, seen)
+    @cached_property
+    def described(self) -> ModelRecord:
+        """With vocabularies, which a model that needs none has to read from its sums."""
+        if (model := with_vocabularies(self)) is not self:
+            model = replace(model, super_nodes=np.full(model.offsets[-1], -1, np.int32))
+            vars(model).update(id=self.id, lookup=self.lookup)
+        return model
+
+    def values_of(self, column: int, *, frequent: bool) -> Values:
+        """All that were summed; or with `frequent`, those that the user has not made rare."""
+        by_nodes, v = frequent and bool(self.node_hashes), self.vocabularies[column]
+        if (column, by_nodes) not in self._values:
+            if by_nodes:  # Two spellings of one value may each have a node.
+                hashes = self.node_hashes[column][: v.rare]
+                nodes = np.flatnonzero(~pd.Index(hashes).duplicated())
+                found = Values(pd.Index(hashes[nodes]), v.keys.take(nodes), v.counts[nodes])
+            else:
+                found = read_values(self.aggregates, v.name)
+            self._values[column, by_nodes] = found
+        return self._values[column, by_nodes]
+
+    @cached_property
+    def _values(self) -> dict[tuple[int, bool], Values]:
+        return {}
 
 
 class Pending(NamedTuple):
@@ -175,6 +262,40 @@ def select_columns(model: ModelRecord, columns: Sequence[str]) -> ModelRecord:
         model.parent,
         recorded_lineage=model.lineage,
     ).made_from(model)
-    for part in model.parts.values():
-        selection = part.select(chosen, selection)
-    return selection
+    aggregates = {
+        name: own.with_spec(own.spec.among(selection.columns))
+        for name, own in model.aggregates.items()
+        # The ledger reads every column, and the bins of those that are left out are lost.
+        if name != LEDGER or len(_binned(selection)) == len(_binned(model))
+    }
+    info: Any = selection.info
+    for name in model.parts.keys() & info.keys():
+        info[name] = {key: _among(own, selection.columns) for key, own in info[name].items()}
+    if "apart" in info:
+        info["apart"] = [info["apart"][at] for at in chosen]
+    parts = {name: part.among(chosen) for name, part in model.parts.items()}
+    return replace(selection, parts=parts, aggregates=aggregates)
+
+
+def _binned(model: ModelRecord) -> list[str]:
+    return [v.name for v in model.vocabularies if v.edges is not None]
+
+
+def _among(described: Any, columns: Sequence[str]) -> Any:
+    """Of a family's list of crosses in `info`, those that lie among the columns."""
+    if not (isinstance(described, list) and described and isinstance(described[0], dict)):
+        return described
+    return [own for own in described if set(own.get("columns", ())) <= set(columns)]
+
+
+def overview(model: ModelRecord) -> pd.DataFrame:
+    return pd.DataFrame(
+        {
+            "column": v.name,
+            "values": len(v.values),
+            "slice": f"{part.start}:{part.stop}",
+            "missing": f"{v.counts[v.missing :][: v.has_missing].sum() / v.counts.sum():.1%}",
+            "rare": f"{v.counts[v.rare :].sum() / v.counts.sum():.1%}",
+        }
+        for v, part in zip(model.described.vocabularies, model.lookup.slices.values(), strict=False)
+    )

@@ -41,10 +41,14 @@ Call = TypeVar("Call", bound=Output)
 
 _LABEL = "Name the column to predict in label (--label)."
 _BACKFILL = "fit and run take their input as the log. For another log, fit, and encode with events."
+_ONCE = "With id_column each row counts once, and update makes a model follow its table."
+_NO_BUDGET = "Sums by key have no budget, and periods are all kept apart. Drop it."
 # For words that people bring from other libraries and commands: an option, and what to do with it.
 _MEANT = {
     **dict.fromkeys(("y", "target", "target_column", "target_col"), ("label", _LABEL)),
     **dict.fromkeys(("events", "backfill"), ("time_column", _BACKFILL)),
+    **dict.fromkeys(("refresh", "remember"), ("id_column", _ONCE)),
+    **dict.fromkeys(("max_cells", "max_affinity_sums", "open_periods"), ("features", _NO_BUDGET)),
 }
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -68,6 +72,10 @@ class ForFit(ForCount, Training):
         return super().limits._replace(min_count=self.min_count or self.entry.min_count)
 
 
+class ForSavedFit(ForFit, Saving):
+    pass
+
+
 class ForExtend(ForCount, Extending):
     pass
 
@@ -80,7 +88,7 @@ class ForWrite(ForEncode, Writing):
     pass
 
 
-class ForRun(ForFit, ForWrite, Saving):
+class ForRun(ForSavedFit, ForWrite):
     pass
 
 

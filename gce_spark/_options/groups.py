@@ -18,6 +18,7 @@ from pydantic import (
     model_validator,
 )
 
+from gce_spark._counts.values import MOST_VALUES
 from gce_spark._model.layouts import Shape
 from gce_spark._options.kinds import (
     METHODS,
@@ -125,8 +126,8 @@ class FrequencyLimits(OptionGroup):
     )
     max_values: int = option(
         100_000,
-        "maximum values per column; less frequent ones are bucketed as rare; statistics and "
-        "affinity without vectors default to 2500000",
+        "maximum values per column that get a vector; less frequent ones are bucketed as rare, "
+        "and if this is given they get no statistics or affinity either",
         ge=1,
         le=MAX_NODES,
     )
@@ -137,6 +138,11 @@ class FrequencyLimits(OptionGroup):
     @property
     def limits(self) -> Limits:
         return Limits(self.min_count or 1, self.max_values, self.max_pairs)
+
+    @property
+    def is_limited(self) -> bool:
+        """Whether the user has asked for rare values. No default changes a label's features."""
+        return (self.min_count or 1) > 1 or "max_values" in self.model_fields_set
 
 
 class FeatureOptions(OptionGroup):
@@ -149,12 +155,6 @@ class FeatureOptions(OptionGroup):
     )
     task: Literal["auto", "classification", "regression"] = option(
         "auto", "whether the label is a class or a number"
-    )
-    max_cells: int = option(
-        3_000_000,
-        "maximum value combinations for statistics, and for temporal features; the rarest go",
-        ge=1,
-        le=10**8,
     )
 
     @property
@@ -173,10 +173,6 @@ class FeatureOptions(OptionGroup):
     def trains_vectors(self) -> bool:
         """By `method`. Affinity that is asked for needs them too, but gives none of them."""
         return self.wants_vectors or ("affinity" in self.features and self.names_features)
-
-    @property
-    def wants_statistics(self) -> bool:
-        return "statistics" in self.features
 
 
 class Timing(OptionGroup):
@@ -202,13 +198,10 @@ class TemporalOptions(OptionGroup):
         max_length=16,
     )
     delay: int = option(0, "how many periods a label takes to be known", ge=0, le=10**9)
+    label_time: str | None = option(
+        None, "column with the time at which each label became known; where it is null, delay holds"
+    )
     aggregate: Names = option([], "numeric columns that get decayed means and sums")
-    open_periods: PositiveInt | None = option(
-        None, "how many of the latest periods can be replaced (7, or delay + 1 if that is more)"
-    )
-    max_gap: PositiveInt | None = option(
-        None, "the longest jump in time to accept, in periods (any but to a stray or future time)"
-    )
 
     @field_validator("time_zone")
     @classmethod
@@ -251,10 +244,12 @@ class Counting(FrequencyLimits, FeatureOptions, Timing, TemporalOptions):
         "numeric columns to bin and embed: a number of quantile bins, as price=16, or a list of "
         "edges",
     )
-    fold_by: Names = option(
+    id_column: Names = option(
         [],
-        "columns, such as a row id, whose hash assigns a row to a cross-fitting fold (the row's "
-        "values and label, and its number among equal rows)",
+        "column, or columns, with an id of each row, by which the model knows what it has counted",
+    )
+    fold_by: Names = option(
+        [], "columns whose hash assigns a row to a cross-fitting fold (id_column, if there is one)"
     )
     groups: Annotated[list[Members], BeforeValidator(crossings)] | None = option(
         None,
@@ -267,10 +262,6 @@ class Counting(FrequencyLimits, FeatureOptions, Timing, TemporalOptions):
         "out-of-fold error)",
         min_length=1,
     )
-    max_affinity_sums: PositiveInt = option(
-        40_000_000,
-        "maximum label sums that affinity brings to the driver in one count; more is an error",
-    )
 
     def model_post_init(self, context: Any) -> None:
         if not self.label or self.options_of_vectors:
@@ -280,10 +271,9 @@ class Counting(FrequencyLimits, FeatureOptions, Timing, TemporalOptions):
 
     @property
     def limits(self) -> Limits:
-        """Unless it is given, `max_values` is for vectors. A label's sums have `max_cells`."""
-        is_summed = not self.wants_vectors and {"statistics", "affinity"} & {*self.features}
-        if is_summed and "max_values" not in self.model_fields_set:
-            return super().limits._replace(max_values=MAX_NODES // 4)
+        """`min_count` alone leaves a model without vectors all the values that reach it."""
+        if self.is_limited and not (self.wants_vectors or "max_values" in self.model_fields_set):
+            return super().limits._replace(max_values=MOST_VALUES)
         return super().limits
 
     @property
@@ -407,18 +397,8 @@ class Extending(OptionGroup):
         ge=0,
         le=1,
     )
-    refresh: Literal["add", "replace", "keep"] = option(
-        "add",
-        "whether the new rows are added to the model's statistics, replace them or leave them as "
-        "they are",
-    )
-    remember: bool = option(
-        True,
-        "add the new rows to the model's value counts; turn it off if they overlap rows counted "
-        "earlier",
-    )
     on_overlap: Literal["error", "replace", "add"] = option(
-        "error", "what to do with other rows of a period that temporal features have counted"
+        "error", "without id_column, what to do with other rows of a period that has been counted"
     )
 
 
@@ -440,7 +420,7 @@ class Encoding(OptionGroup):
     cross_fit: bool | None = option(
         None,
         "use out-of-fold statistics: true for rows that the model counted, false for any others "
-        "(told from the rows)",
+        "(told from the rows' ids, or else from the rows as a whole)",
     )
 
     @model_validator(mode="after")

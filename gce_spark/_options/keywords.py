@@ -34,7 +34,6 @@ class _Shared(Quiet, total=False):
     max_pairs: int | None
     features: Names | None
     task: Literal["auto", "classification", "regression"] | None
-    max_cells: int | None
 
 
 class CountOptions(_Shared, total=False):
@@ -49,17 +48,16 @@ class CountOptions(_Shared, total=False):
     time_column: str | None
     day_first: bool | None
     bins: Mapping[str, int | Iterable[float]] | str | None
+    id_column: Names | None
     fold_by: Names | None
     groups: Iterable[Names] | str | None
     affinity_pairs: Iterable[Names] | str | None
-    max_affinity_sums: int | None
     period: Literal["hour", "day", "week"] | None
     time_zone: str | None
     half_lives: Iterable[float] | float | str | None
     delay: int | None
+    label_time: str | None
     aggregate: Names | None
-    open_periods: int | None
-    max_gap: int | None
 
 
 class TrainOptions(_Shared, total=False):
@@ -84,14 +82,17 @@ class TrainOptions(_Shared, total=False):
     walk_length: int | None
 
 
-class FitOptions(CountOptions, TrainOptions):
+class _Fitting(CountOptions, TrainOptions):
     pass
+
+
+class FitOptions(_Fitting, total=False):
+    overwrite_model: bool | None
+    keep_versions: int | None
 
 
 class ExtendOptions(CountOptions, total=False):
     anchor: float | None
-    refresh: Literal["add", "replace", "keep"] | None
-    remember: bool | None
     on_overlap: Literal["error", "replace", "add"] | None
 
 
@@ -118,9 +119,8 @@ class WriteOptions(EncodeOptions, total=False):
     retries: int | None
 
 
-class RunOptions(FitOptions, WriteOptions, total=False):
-    overwrite_model: bool | None
-    keep_versions: int | None
+class RunOptions(FitOptions, WriteOptions):
+    pass
 
 
 class _ToTable(Quiet, total=False):
@@ -156,7 +156,7 @@ class NeighborsOptions(_ToTable, total=False):
     search: Literal["auto", "exact", "index"] | None
 
 
-class EvaluateOptions(FitOptions, total=False):
+class EvaluateOptions(_Fitting, total=False):
     methods: Names | None
     classifiers: Names | None
     dims: Iterable[int] | str | None

@@ -12,7 +12,7 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from gce_spark._model.part import FAMILIES
+from gce_spark._model.record import FAMILIES
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,6 @@ import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,12 +14,14 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
-from gce_spark._model.lookup import FoldTally
+from gce_spark._model.lookup import Lookup
 from gce_spark._model.record import ModelRecord
 from gce_spark._options.groups import Encoding
 from gce_spark._spark.columns import column, join_cells, row_format_of, survives_arrow
 from gce_spark._spark.runtime.session import version_of
 from gce_spark._spark.runtime.shipping import ship_lookup
+from gce_spark._values.numbers import Decimals
+from gce_spark._values.row_format import RowFormat
 from gce_spark._workers.encoding import COUNTS, COVERAGE_SCHEMA, EncodeJob, Fingerprint
 
 # This module's annotations stay live, since Spark reads a UDF's kind from them.
@@ -38,7 +39,6 @@ Fingerprints = dict[int, Fingerprint]
 class InputSummary(NamedTuple):
     rows: int
     rates: dict[str, dict[str, float]]  # each column's missing, rare and unseen shares
-    folds: FoldTally
     fingerprints: Fingerprints
 
 
@@ -95,9 +95,9 @@ def survey(df: DataFrame, model: ModelRecord, settings: Encoding) -> InputSummar
     sums = partials.groupBy("item").agg(*map(F.sum, COUNTS)).collect()
     totals, width = {row[0]: row[1:] for row in sums}, len(model.columns)
     found = {-1 - at: Fingerprint(*counts[:2]) for at, counts in totals.items() if at < 0}
-    rates = _rates_of(model, [totals.get(at, [0] * 4)[:4] for at in range(width)])
+    rates = _rates_of(model, [totals.get(at, [0] * 4) for at in range(width)])
     rows = sum(fingerprint.rows for fingerprint in found.values())
-    return InputSummary(rows, rates, FoldTally(*totals.get(width, ())), found)
+    return InputSummary(rows, rates, found)
 
 
 def in_fixed_order(df: DataFrame, model: ModelRecord, settings: Encoding) -> DataFrame:
@@ -108,10 +108,7 @@ def in_fixed_order(df: DataFrame, model: ModelRecord, settings: Encoding) -> Dat
 
 def add_tallies(model: ModelRecord, tallies: Sequence[Mapping[str, Any]]) -> InputSummary:
     totals = sum((np.array(t["totals"]) for t in tallies), np.zeros((len(model.columns), 4)))
-    folds = reduce(FoldTally.plus, (t["folds"] for t in tallies), FoldTally())
-    return InputSummary(
-        sum(t["rows"] for t in tallies), _rates_of(model, totals.tolist()), folds, {}
-    )
+    return InputSummary(sum(t["rows"] for t in tallies), _rates_of(model, totals.tolist()), {})
 
 
 def _rates_of(model: ModelRecord, totals: Sequence[Sequence[float]]) -> dict[str, dict[str, float]]:
@@ -122,17 +119,17 @@ def _rates_of(model: ModelRecord, totals: Sequence[Sequence[float]]) -> dict[str
     }
 
 
+def row_format_for(df: DataFrame, lookup: Lookup, decimals: Decimals) -> RowFormat:
+    columns, joined = lookup.input_columns, lookup.joined
+    if joined:
+        found = row_format_of(df, columns[:-1], lookup.bags).as_raw(*lookup.raw[:-1])
+        return replace(found, prefix=(joined.column, joined.size), decimals=decimals)
+    return replace(row_format_of(df, columns, lookup.bags).as_raw(*lookup.raw), decimals=decimals)
+
+
 def _job(df: DataFrame, model: ModelRecord, settings: Encoding) -> EncodeJob:
-    lookup = model.lookup_for(settings.cross_fit)
-    columns, past = lookup.input_columns, lookup.past
-    if past and past.given_bytes:
-        row_format = replace(
-            row_format_of(df, columns[:-1], model.bags), prefix=(columns[-1], past.given_bytes)
-        )
-    else:
-        row_format = row_format_of(df, columns, model.bags).as_raw(*lookup.raw)
-    row_format = replace(row_format, decimals=model.info.get("decimals", {}))
-    return EncodeJob(row_format, ship_lookup(df.sparkSession, lookup), shape=settings.shape)
+    row_format = row_format_for(df, model.lookup, model.info.get("decimals", {}))
+    return EncodeJob(row_format, ship_lookup(df.sparkSession, model.lookup), shape=settings.shape)
 
 
 def _carry_metadata(metadata: dict[str, Any]) -> dict[str, Any]:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 from itertools import pairwise
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,8 +17,22 @@ from gce_spark._counts.baskets import BasketSpec, Totals
 from gce_spark._counts.pairs import Pairs
 from gce_spark._counts.record import CountsRecord
 from gce_spark._model.block import Block
-from gce_spark._model.part import Part, part_types
-from gce_spark._model.record import ModelRecord, Origin, Pending, revision_of
+from gce_spark._model.keyed import Formula, Keyed
+from gce_spark._model.record import (
+    FAMILIES,
+    ModelRecord,
+    Origin,
+    Part,
+    Pending,
+    revision_of,
+    served_types,
+)
+from gce_spark._store.paths import name_of
+from gce_spark._store.shard_files import Blobs, bytes_of
+from gce_spark._sums.aggregate import Aggregate
+from gce_spark._sums.ledger import LEDGER, LedgerSpec
+from gce_spark._sums.shards import Run, Shard, Sums
+from gce_spark._sums.spec import Spec
 from gce_spark._values.vocabulary import Vocabulary, text_array
 from gce_spark.errors import StorageError
 
@@ -27,50 +42,97 @@ Fields = dict[str, Any]  # of the manifest
 Tables = dict[str, pa.Table]  # each becomes a Parquet file
 
 
+_OF_SHARD = ("first", "last", "low", "high", "keys", "entries", "lanes", "digest")
+_INDEX = pa.schema(
+    {
+        **dict.fromkeys(("table", "run", "layer", *_OF_SHARD), pa.int64()),
+        **dict.fromkeys(("first", "last"), pa.uint64()),
+        **dict.fromkeys(("aggregate", "digest"), pa.string()),
+    }
+)
+
+
 class Stored(NamedTuple):
     kind: str  # model or counts
     version: int  # of the format
     fields: Fields
     tables: Tables
+    blobs: Blobs = MappingProxyType({})
 
 
 def pack(record: CountsRecord | ModelRecord) -> Stored:
-    if isinstance(record, CountsRecord):
-        fields, tables = _pack_counts(record)
-        kind, aggregates = "counts", list(record.aggregates.values())
-    else:
-        fields, tables = _pack_model(record)
-        kind, aggregates = "model", [p.aggregate for p in record.parts.values() if p.aggregate]
+    is_counts = isinstance(record, CountsRecord)
+    fields, tables = _pack_counts(record) if is_counts else _pack_model(record)  # type: ignore[arg-type]
     edges = {v.name: list(v.edges) for v in record.vocabularies if v.edges is not None}
     fields |= {"id": record.id, "columns": record.columns, "info": record.info}
     fields |= {"bags": record.bags, "edges": edges}
     tables["nodes"] = _nodes_table(record.vocabularies)
-    for more_fields, more_tables in (aggregate.stored() for aggregate in aggregates):
-        fields, tables = fields | more_fields, tables | more_tables
-    return Stored(kind, FORMAT, fields, tables)
+    more_fields, more_tables, blobs = pack_aggregates(record.aggregates)
+    kind = "counts" if is_counts else "model"
+    return Stored(kind, FORMAT, fields | more_fields, tables | more_tables, blobs)
+
+
+def for_pickle(record: CountsRecord | ModelRecord) -> dict[str, Any]:
+    """A pickle holds the stored form, which every later release reads."""
+    stored = pack(record)
+    blobs = {digest: bytes_of(digest, blob) for digest, blob in stored.blobs.items()}
+    return stored._replace(blobs=blobs)._asdict()
 
 
 def unpack(stored: Stored, folder: str | None = None) -> Any:
+    """Of today's format."""
     if stored.version > FORMAT:  # A folder is refused by its manifest, so this is a pickle.
         raise StorageError(f"This pickle has format version {stored.version}. Upgrade gce_spark.")
-    fields, tables = _upgrade(stored), stored.tables
-    is_counts = stored.kind == "counts"
-    record = _unpack_counts(fields, tables) if is_counts else _unpack_model(fields, tables, folder)
+    fields, tables, aggregates = stored.fields, stored.tables, _unpack_aggregates(stored)
+    record: Any
+    if stored.kind == "counts":
+        record = replace(_unpack_counts(fields, tables), aggregates=aggregates)
+    else:
+        record = _unpack_model(fields, tables, aggregates, folder)
     vars(record)["id"] = fields["id"]  # Spares hashing it all again.
     return record
 
 
-def _upgrade(stored: Stored) -> Fields:
-    """Format 1 held only pairs and plain vectors. Later formats have only added optional keys."""
-    if stored.version > 1:
-        return stored.fields
-    fields: Fields = stored.fields | {"bags": [], "edges": {}}
-    vocabularies = _read_nodes(stored.tables["nodes"], fields)
-    blocks = [
-        {"kind": "vectors", "name": v.name, "columns": [at], "rows": len(v) + 1}
-        for at, v in enumerate(vocabularies)
-    ]
-    return fields | {"blocks": blocks, "rows": int(vocabularies[0].counts.sum()), "has_pairs": True}
+def pack_aggregates(aggregates: Mapping[str, Aggregate]) -> tuple[Fields, Tables, Blobs]:
+    """The table `index` has a row for each shard, which says what it is part of."""
+    described, rows, blobs = {}, [], {}
+    for family, aggregate in aggregates.items():
+        tables = []
+        for number, (name, sums) in enumerate(aggregate.tables.items()):
+            tables.append([list(name), sums.lanes, [run.is_closed for run in sums.runs]])
+            for at, run in enumerate(sums.runs):
+                for layer, shards in enumerate(run.layers):
+                    for shard in shards:
+                        where = {"aggregate": family, "table": number, "run": at, "layer": layer}
+                        rows.append(where | {key: getattr(shard, key) for key in _OF_SHARD})
+                        blobs[shard.digest] = shard.data
+        batches = " ".join(f"{batch:x}" for batch in aggregate.batches)
+        described[family] = {"spec": aggregate.spec.stored(), "batches": batches, "tables": tables}
+    index = {"index": pa.Table.from_pylist(rows, _INDEX)} if rows else {}
+    return {"aggregates": described}, index, blobs
+
+
+def _unpack_aggregates(stored: Stored) -> dict[str, Aggregate]:
+    layers = defaultdict[tuple[Any, ...], list[Shard]](list)
+    for row in stored.tables["index"].to_pylist() if "index" in stored.tables else ():
+        where = tuple(row.pop(key) for key in ("aggregate", "table", "run", "layer"))
+        layers[where].append(Shard(**row, data=stored.blobs[row["digest"]]))
+    found = {}
+    for family, described in stored.fields["aggregates"].items():
+        tables = {}
+        for number, (name, lanes, closed) in enumerate(described["tables"]):
+            runs = (
+                Run.of([layers[family, number, at, layer] for layer in range(3)], is_closed)
+                for at, is_closed in enumerate(closed)
+            )
+            tables[tuple(name)] = Sums(tuple(runs), lanes)
+        own = served_types(family) if family in FAMILIES else []
+        kind = next((own for own in own if issubclass(own, Spec)), Spec)
+        spec = (LedgerSpec if family == LEDGER else kind).restored(described["spec"])
+        found[family] = Aggregate(
+            spec, tables, tuple(int(b, 16) for b in described["batches"].split())
+        )
+    return found
 
 
 def _pack_counts(counts: CountsRecord) -> tuple[Fields, Tables]:
@@ -88,13 +150,12 @@ def _unpack_counts(fields: Fields, tables: Tables) -> CountsRecord:
     if given := fields.get("company"):
         basket_spec = BasketSpec(**given | {"group_by": tuple(given["group_by"])})
         totals = Totals(tables["totals"]["count"].to_numpy(), **fields["totals"])
-    found = {name: kind.read_aggregate(fields, tables) for name, kind in part_types().items()}
     return CountsRecord(
-        _read_nodes(tables["nodes"], fields),
+        read_nodes(tables["nodes"], fields),
         _read_pairs(tables["pairs"]),
         fields["rows"],
         fields["info"],
-        {name: aggregate for name, aggregate in found.items() if aggregate},
+        {},
         fields["has_pairs"],
         basket_spec,
         totals,
@@ -106,18 +167,25 @@ def _pack_model(model: ModelRecord) -> tuple[Fields, Tables]:
     lists = {"line": model.recorded_lineage, "bases": model.bases}
     fields |= {key: list(own) for key, own in lists.items() if own}
     tables = {"groups": pa.table({"group": model.super_nodes}), "edges": _pairs_table(model.edges)}
-    for block in model.blocks:
-        entry, rows = block.stored()
-        known = {"kind": block.kind, "name": block.name, "columns": list(block.columns)}
-        fields["blocks"].append(known | {"rows": len(rows)} | entry)
-        tables[block.kind] = pa.concat_tables([tables.get(block.kind, rows[:0]), rows])
+    fields["fitted"] = {name: p.formula.fitted for name, p in model.parts.items() if p.formula}
+    for family, part in model.parts.items():
+        for block in part.blocks:
+            entry, rows = block.stored()
+            known = {"kind": block.kind, "name": block.name, "columns": list(block.columns)}
+            fields["blocks"].append(known | {"family": family} | entry)
+            if rows is not None:
+                fields["blocks"][-1]["rows"] = len(rows)
+                tables[block.kind] = pa.concat_tables([tables.get(block.kind, rows[:0]), rows])
     return fields, tables | _pending_tables(model.pending)
 
 
-def _unpack_model(fields: Fields, tables: Tables, folder: str | None) -> ModelRecord:
+def _unpack_model(
+    fields: Fields, tables: Tables, aggregates: Mapping[str, Aggregate], folder: str | None
+) -> ModelRecord:
+    revision = revision_of(fields["id"], fields["info"])
     return ModelRecord(
-        _read_nodes(tables["nodes"], fields),
-        _read_parts(fields, tables),
+        read_nodes(tables["nodes"], fields),
+        _read_parts(fields, tables, aggregates),
         fields["info"],
         tables["groups"]["group"].to_numpy(),
         _read_pairs(tables["edges"]),
@@ -126,26 +194,34 @@ def _unpack_model(fields: Fields, tables: Tables, folder: str | None) -> ModelRe
         pending=_read_pending(tables, len(fields["columns"])),
         recorded_lineage=tuple(fields.get("line", ())),
         bases=tuple(fields.get("bases", ())),
-        origin=Origin(folder, revision_of(fields["id"], fields["info"])) if folder else None,
+        origin=Origin(name_of(folder), revision, folder) if folder else None,
+        aggregates=aggregates,
     )
 
 
-def _read_parts(fields: Fields, tables: Tables) -> dict[str, Part]:
-    types = {
-        block.kind: (part, block) for part in part_types().values() for block in part.block_types
-    }
-    blocks, left = defaultdict[type[Part], list[Block]](list), dict(tables)
+def _read_parts(
+    fields: Fields, tables: Tables, aggregates: Mapping[str, Aggregate]
+) -> dict[str, Part]:
+    parts, left = dict[str, Part](), dict(tables)
     for entry in fields["blocks"]:
-        kind, rows = entry["kind"], entry["rows"]
-        if kind not in types:
+        family, kind, cross = entry["family"], entry["kind"], tuple(entry["columns"])
+        types = served_types(family) if family in FAMILIES else []
+        if family not in parts:
+            formulas = (own for own in types if issubclass(own, Formula))
+            made = (own(aggregates[family], fields["fitted"][family]) for own in formulas)
+            parts[family] = Part((), next(made, None))
+        blocks, formula = parts[family]
+        kinds = {own.kind: own for own in types if issubclass(own, Block)}
+        if kind == Keyed.kind and formula:
+            sums = aggregates[family].of(cross)
+            block = Keyed(entry["name"], cross, formula, sums, tuple(entry["parameters"]))
+        elif kind in kinds:
+            block = kinds[kind].restored(entry, left[kind][: entry["rows"]])
+            left[kind] = left[kind][entry["rows"] :]
+        else:
             raise StorageError(f"This model has a block of kind {kind!r}. Upgrade gce_spark.")
-        part, block = types[kind]
-        blocks[part].append(block.restored(entry, left[kind][:rows]))
-        left[kind] = left[kind][rows:]
-    return {
-        part.family: part(tuple(own), part.read_aggregate(fields, tables))
-        for part, own in blocks.items()
-    }
+        parts[family] = Part((*blocks, block), formula)
+    return parts
 
 
 def _pending_tables(pending: Sequence[Pending]) -> Tables:
@@ -189,7 +265,7 @@ def _nodes_table(vocabularies: Sequence[Vocabulary]) -> pa.Table:
     )
 
 
-def _read_nodes(table: pa.Table, fields: Fields) -> tuple[Vocabulary, ...]:
+def read_nodes(table: pa.Table, fields: Fields) -> tuple[Vocabulary, ...]:
     columns, edges = fields["columns"], {name: tuple(own) for name, own in fields["edges"].items()}
     return tuple(
         replace(_vocabulary(name, rows), is_bag=name in fields["bags"], edges=edges.get(name))

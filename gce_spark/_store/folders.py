@@ -6,7 +6,6 @@ what switches from one to the next. Writers take turns, where the file system ha
 
 from __future__ import annotations
 
-import os
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -28,7 +27,7 @@ from gce_spark._store.manifests import (
     read_manifest,
     read_version,
 )
-from gce_spark._store.paths import check_durable, local_path, qualify
+from gce_spark._store.paths import check_durable
 from gce_spark.errors import SettingsError, StorageError
 
 KEPT_MODELS = 100
@@ -54,13 +53,6 @@ def save(
                 current = _readable(folder)
                 _check_base(folder, stored, current, bases)
             _publish(folder, manifest, current, keep)
-
-
-def name_of(path: PathLike) -> str:
-    """One spelling for one folder, without the scheme, since s3 and s3a are one store."""
-    if local := local_path(text := os.fspath(path)):
-        return os.path.realpath(local)
-    return qualify(text).partition(":")[2].rstrip("/")
 
 
 @dataclass(frozen=True)
@@ -204,7 +196,7 @@ def _put(
         is_same_space = current.get("space_id") == stored.fields.get("space_id")
         if not is_same_space or _revision(current) != _revision(stored.fields):
             raise occupied_error(folder.shown, stored.kind)
-        if is_whole(folder, *current["files"].values()):
+        if is_whole(folder, *current["files"].values(), *current.get("shards", ())):
             return None
     known = _all(folder)
     sequence = max(map(manifests.sequence_of, known), default=0) + 1

@@ -113,10 +113,14 @@ class HadoopHandler(fs.FileSystemHandler):
             if not self._store.delete(self._path(path), False):
                 raise FileNotFoundError(path)
 
+    def delete_dir(self, path: str) -> None:
+        with _as_os_errors():
+            self._store.delete(self._path(path), True)
+
     def _refuse(self, *_: Any, **__: Any) -> Any:
         raise NotImplementedError("Only single files are handled through Hadoop.")
 
-    create_dir = delete_dir = delete_dir_contents = delete_root_dir_contents = _refuse
+    create_dir = delete_dir_contents = delete_root_dir_contents = _refuse
     copy_file = open_append_stream = _refuse
 
     def _find(self, path: str) -> fs.FileInfo:

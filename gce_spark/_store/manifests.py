@@ -16,14 +16,17 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from gce_spark._store.codecs import FORMAT, Stored, Tables
+from gce_spark._store import shard_files
+from gce_spark._store.codecs import FORMAT, Stored
 from gce_spark._store.files import Directory
+from gce_spark._sums.shards import Place
 from gce_spark.errors import StorageError
 
 MANIFEST = "manifest.json"
-DATA_FILE = re.compile(r"[a-z]+-[0-9a-f]{16}\.parquet")
+DATA_FILE = re.compile(rf"[a-z]+-[0-9a-f]{{16}}\.parquet|{shard_files.NAME.pattern}")
 _LIBRARIES = ("gce-spark", "numpy", "pandas", "pyarrow", "scipy", "torch", "pyspark")
 _DEEPEST = 100
+_CHECKED_BYTES = 4 << 20
 
 Manifest = dict[str, Any]
 
@@ -63,10 +66,17 @@ def put_manifest(folder: Directory, name: str, manifest: Manifest) -> None:
 
 
 def read_version(folder: Directory, manifest: Manifest) -> Stored:
-    tables: Tables = {}
-    for name, entry in manifest["files"].items():
-        tables[name] = pq.ParquetFile(pa.BufferReader(_read_checked(folder, entry))).read()
-    return Stored(kind_of(manifest), manifest["format_version"], manifest, tables)
+    tables = {name: _read_table(folder, entry) for name, entry in manifest["files"].items()}
+    stored = Stored(kind_of(manifest), manifest["format_version"], manifest, tables)
+    if "shards" not in manifest:
+        return stored
+    return stored._replace(
+        blobs=shard_files.open_shards(folder, manifest["shards"], tables["places"])
+    )
+
+
+def _read_table(folder: Directory, entry: dict[str, Any]) -> pa.Table:
+    return pq.ParquetFile(pa.BufferReader(_read_checked(folder, entry))).read()
 
 
 def is_whole(folder: Directory, *entries: dict[str, Any]) -> bool:
@@ -85,6 +95,12 @@ def put_version(
     `place` holds the keys that say where in the folder's history it stands.
     """
     shared = {entry["sha256"]: entry for entry in (current["files"].values() if current else [])}
+    tables = dict(stored.tables)
+    if stored.blobs:
+        files, tables["places"] = shard_files.put_shards(
+            folder, stored.blobs, _places(folder, current)
+        )
+        place = {**place, "shards": files}
     manifest = {
         "format": f"gce_spark.{stored.kind}",
         "format_version": stored.version,
@@ -92,9 +108,19 @@ def put_version(
         **place,
         "created": datetime.now(timezone.utc).isoformat(timespec="seconds"),
         "versions": _versions(),
-        "files": {n: _put_table(folder, n, table, shared) for n, table in stored.tables.items()},
+        "files": {n: _put_table(folder, n, table, shared) for n, table in tables.items()},
     }
     return manifest | {"checksum": _checksum(manifest)}
+
+
+def _places(folder: Directory, manifest: Manifest | None) -> dict[str, Place]:
+    """Of its shards, unless their file is damaged. A large file is judged by its size alone."""
+    if not (manifest and "shards" in manifest and is_whole(folder, manifest["files"]["places"])):
+        return {}
+    entries, places = manifest["shards"], _read_table(folder, manifest["files"]["places"])
+    bad = {e["name"] for e in entries if e["bytes"] < _CHECKED_BYTES and not is_whole(folder, e)}
+    found = shard_files.read_places(folder, entries, places)
+    return {digest: place for digest, place in found.items() if place.file.name not in bad}
 
 
 def kind_of(manifest: Manifest) -> str:
@@ -102,7 +128,7 @@ def kind_of(manifest: Manifest) -> str:
 
 
 def file_names(*manifests: Manifest) -> set[str]:
-    entries = (entry for manifest in manifests for entry in manifest["files"].values())
+    entries = (e for own in manifests for e in (*own["files"].values(), *own.get("shards", ())))
     return {entry["name"] for entry in entries if DATA_FILE.fullmatch(entry["name"])}
 
 
@@ -197,15 +223,17 @@ def expire(folder: Directory, current: Manifest, keep: int) -> None:
 
 def release(folder: Directory, *forgotten: Manifest) -> None:
     """Delete the files of forgotten versions, unless a live manifest may name them."""
-    if not forgotten:
+    if not (forgotten or folder.listing("shards")):
         return
     # The current one first: a writer archives it before replacing it, so it cannot be missed.
     current = read_manifest(folder)
     found, all_read = _survey(folder)
     live = filter(None, [current, *(entry.manifest for entry in found), read_manifest(folder)])
     if all_read:
-        for name in file_names(*forgotten) - file_names(*live):
+        needed = file_names(*live)
+        for name in (unneeded := file_names(*forgotten) - needed):
             folder.delete(name)
+        shard_files.sweep(folder, needed, unneeded)
 
 
 def _is_outdated(staged: Entry, current: Manifest, keep: int) -> bool:

@@ -72,6 +72,13 @@ def qualify(path: str) -> str:
     return f"{home.toString()}/{path.removeprefix('./')}"
 
 
+def name_of(path: str | os.PathLike[str]) -> str:
+    """One spelling for one folder, without the scheme, since s3 and s3a are one store."""
+    if local := local_path(text := os.fspath(path)):
+        return os.path.realpath(local)
+    return qualify(text).partition(":")[2].rstrip("/")
+
+
 def locate(path: str) -> tuple[fs.FileSystem, str]:
     if not path.strip():
         raise StorageError("The path is empty. Name a folder.")

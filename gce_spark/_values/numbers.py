@@ -117,6 +117,11 @@ def finite_labels(labels: NDArray[np.float64], column: str) -> NDArray[np.float6
     return labels
 
 
+def rounded(values: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Without their last bits, which depend on the order in which floats were added."""
+    return values.astype(np.float32).astype(np.float64)
+
+
 def check_precision(label: str, mean: float, deviation: float) -> None:
     """Labels and features are float32, which may round a label's whole spread away."""
     step = float(np.spacing(np.float32(abs(mean))))

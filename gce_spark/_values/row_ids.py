@@ -18,16 +18,28 @@ import numpy as np
 import pyarrow as pa
 
 from gce_spark._values.cells import Cells
-from gce_spark._values.hashing import Hashes, key_hashes, mix_hashes
-from gce_spark._values.keys import usual_spellings
+from gce_spark._values.hashing import Hashes, key_hashes, mix_hashes, usual_hashes
 from gce_spark._values.vocabulary import Ints
 
 ROW_ID = "gce_spark_row_id"  # the column that holds them
-UNNUMBERED = 0  # as the fingerprint of a batch whose folds are a hash of its values alone
+
+
+def content_hashes(columns: Sequence[str], cells: Sequence[Cells]) -> Hashes:
+    """Of each row, however its cells are spelled and in whichever order the columns come."""
+    total = np.zeros(len(cells[0].codes), np.uint64)
+    for name, own in zip(columns, cells, strict=True):
+        keys = np.asarray(usual_hashes(own.keys), np.uint64)
+        total += mix_hashes([key_hashes([name.lower()]), keys])[own.codes]
+    return mix_hashes([total])
+
+
+def first_ids(columns: Sequence[str], cells: Sequence[Cells], salt: int) -> Ints:
+    """Each row's id, were it the first of its kind. There is room to add any number."""
+    return ((content_hashes(columns, cells) ^ np.uint64(salt)) >> np.uint64(2)).astype(np.int64)
 
 
 class Numbering(NamedTuple):
-    """How a model's rows got their ids."""
+    """How some rows got their ids."""
 
     columns: tuple[str, ...]  # the categories and the label
     batches: tuple[int, ...]  # their fingerprints
@@ -45,20 +57,6 @@ class Numbering(NamedTuple):
         return sum(self.batches) % 2**64
 
 
-def content_hashes(columns: Sequence[str], cells: Sequence[Cells]) -> Hashes:
-    """Of each row, however its cells are spelled and in whichever order the columns come."""
-    total = np.zeros(len(cells[0].codes), np.uint64)
-    for name, own in zip(columns, cells, strict=True):
-        keys = key_hashes(usual_spellings(own.keys))
-        total += mix_hashes([key_hashes([name.lower()]), keys])[own.codes]
-    return mix_hashes([total])
-
-
-def first_ids(columns: Sequence[str], cells: Sequence[Cells], salt: int) -> Ints:
-    """Each row's id, were it the first of its kind. There is room to add any number."""
-    return ((content_hashes(columns, cells) ^ np.uint64(salt)) >> np.uint64(2)).astype(np.int64)
-
-
 class Fingerprint(NamedTuple):
     rows: int
     value: int  # the sum of the rows' hashes
@@ -69,18 +67,15 @@ class TakeFingerprint:
     """A job for any frame."""
 
     title = "Fingerprinting"
-    schema = pa.schema({"shard": pa.int32(), "rows": pa.int64(), "sum": pa.int64()})
+    schema = pa.schema({"rows": pa.int64(), "sum": pa.int64()})
     raw = ()
 
     columns: Sequence[str]
 
-    def map(self, chunks: Iterable[list[Cells]], shards: int) -> Iterator[pa.RecordBatch]:
+    def map(self, chunks: Iterable[list[Cells]]) -> Iterator[pa.RecordBatch]:
         for cells in chunks:
             hashes = content_hashes(self.columns, cells).view(np.int64)
-            yield pa.record_batch([[0], [len(hashes)], [hashes.sum()]], self.schema)
-
-    def reduce(self, batches: Iterable[pa.RecordBatch], shards: int) -> Iterator[pa.RecordBatch]:
-        return iter(batches)
+            yield pa.record_batch([[len(hashes)], [hashes.sum()]], self.schema)
 
     def collect(self, reduced: pa.Table) -> Fingerprint:
         rows, total = (sum(reduced[name].to_pylist()) for name in ("rows", "sum"))

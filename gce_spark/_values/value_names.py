@@ -43,7 +43,9 @@ class ValueNames:
             for key, usual in zip(listed, usual_spellings(listed), strict=True)
         ]
 
-    def show_key(self, column: str, key: str) -> ShownValue:
+    def show_key(self, column: str, key: Key) -> ShownValue:
+        if key is None:
+            return ShownValue("missing", is_value=False)
         own = self._by_column.get(column, {})
         name = own.get(key) or own.get(usual_spelling(key))
         return ShownValue(name[:_LONGEST], key[:_LONGEST]) if name else ShownValue(key[:_LONGEST])

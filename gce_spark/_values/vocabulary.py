@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import repeat
@@ -107,7 +107,7 @@ class Vocabulary:
             node = self.index.get(key, self._respelled.get(key, len(self)))
         return node
 
-    def find(self, keys: list[Key], default: int | None = None) -> NDArray[np.int32]:
+    def find(self, keys: Sequence[Key], default: int | None = None) -> NDArray[np.int32]:
         """`node` for each key. With a `default`, as in counting, only exact keys are found."""
         absent = repeat(-1 if default is None else default)
         nodes = np.fromiter(map(self.index.get, keys, absent), np.int32, len(keys))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import zlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -13,16 +13,14 @@ import pyarrow as pa
 
 from gce_spark._model.block import Batch
 from gce_spark._model.layouts import Shape
-from gce_spark._model.lookup import FoldTally, Lookup
-from gce_spark._values.cells import Cells
+from gce_spark._model.lookup import Lookup
 from gce_spark._values.row_format import RowFormat, bytes_of
 from gce_spark._workers.broadcast import Broadcast
 from gce_spark._workers.job import forget_zip_importers
 from gce_spark.errors import DataCheckError
 
-# A row for each column's cells, one after those for the folds, and one with `item` -1 - partition
-# that holds its fingerprint. Each has as many of these numbers as it needs.
-COUNTS = [f"n{at}" for at in range(len(FoldTally._fields))]
+# A row for each column's cells, and one with `item` -1 - partition that holds its fingerprint.
+COUNTS = [f"n{at}" for at in range(4)]
 COVERAGE_SCHEMA = "item int, " + ", ".join(f"{name} long" for name in COUNTS)
 CHANGED = (
     "The input changed between its check and its write. Nothing was written. Run again once the "
@@ -67,7 +65,7 @@ class Task:
     def __init__(self, job: EncodeJob, partition: int) -> None:
         self._job, self._partition, self._seen = job, partition, Fingerprint()
         self._lookup: Lookup = job.lookup.value
-        self._folds, self._tally = FoldTally(), EncodeStats(self._lookup)
+        self._tally = EncodeStats(self._lookup)
 
     def arrays(self, batches: Iterable[pa.Array]) -> Iterator[pa.Array]:
         for batch in self.batches(pa.record_batch([joined], ["row"]) for joined in batches):
@@ -88,13 +86,8 @@ class Task:
 
     def coverage(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         for cells in self._job.row_format.split_all(map(self._note_batch, batches)):
-            self._tally.add(self._lookup.batch(cells), cells)
-        totals = np.zeros((len(self._tally.totals) + 2, len(COUNTS)), np.int64)
-        totals[:-2, :4], totals[-2], totals[-1, :2] = (
-            self._tally.totals,
-            self._tally.folds,
-            self._seen,
-        )
+            self._tally.add(self._lookup.batch(cells))
+        totals = np.vstack([self._tally.totals, [*self._seen, 0, 0]])
         items = np.array([*range(len(totals) - 1), -1 - self._partition], np.int32)
         yield pa.RecordBatch.from_pydict(
             {"item": items, **dict(zip(COUNTS, totals.T, strict=True))}
@@ -111,11 +104,7 @@ class Task:
         step = max(1, _BATCH_BYTES // (4 * self._lookup.width))
         for start in range(0, len(joined), step):
             rows = slice(start, start + step)
-            cells = self._job.row_format.split(joined[rows])
-            batch = self._lookup.batch(cells)
-            if self._lookup.folds and self._job.checked is None:  # No pass has gone before.
-                self._folds = self._folds.plus(self._lookup.tally_folds(batch, cells))
-                self._lookup.folds.refuse_misplaced(self._folds)
+            batch = self._lookup.batch(self._job.row_format.split(joined[rows]))
             yield rows, self._job.shape.whole(self._lookup, batch)
 
     def _finish(self) -> None:
@@ -127,14 +116,13 @@ class Task:
 
 class EncodeStats:
     def __init__(self, lookup: Lookup) -> None:
-        self._lookup, self.rows, self.folds = lookup, 0, FoldTally()
+        self._lookup, self.rows = lookup, 0
         # Each column's cells, and those of them that are missing, rare and unseen.
         self.totals = np.zeros((len(lookup.vocabularies), 4), np.int64)
 
-    def add(self, batch: Batch, cells: Sequence[Cells]) -> None:
+    def add(self, batch: Batch) -> None:
         self.rows += batch.rows
-        self.totals += self._lookup.count_coverage(batch, cells)
-        self.folds = self.folds.plus(self._lookup.tally_folds(batch, cells))
+        self.totals += self._lookup.count_coverage(batch)
 
     def as_dict(self) -> dict[str, Any]:
-        return {"rows": self.rows, "totals": self.totals.tolist(), "folds": self.folds}
+        return {"rows": self.rows, "totals": self.totals.tolist()}

@@ -1,4 +1,4 @@
-"""What a family gives a frame to aggregate its rows: the same code for pandas and for Spark."""
+"""What jobs on executors share: batches, records in blobs, and the protocol of a survey."""
 
 from __future__ import annotations
 
@@ -31,8 +31,8 @@ class Result(Protocol):
 R = TypeVar("R", bound=Result, covariant=True)
 
 
-class MapReduce(Protocol[R]):
-    """It is sent to executors, so it holds plain Python values and no arrays."""
+class Survey(Protocol[R]):
+    """A pass over any kind of frame that has a small result. It holds no arrays."""
 
     @property
     def title(self) -> str: ...
@@ -45,12 +45,9 @@ class MapReduce(Protocol[R]):
         """The positions of the columns that need no keys."""
 
     @property
-    def schema(self) -> pa.Schema:
-        """Of what `map` and `reduce` yield. Rows of one `shard` meet in one reducer."""
+    def schema(self) -> pa.Schema: ...
 
-    def map(self, chunks: Iterable[list[Cells]], shards: int) -> Iterator[pa.RecordBatch]: ...
-
-    def reduce(self, batches: Batches, shards: int) -> Iterator[pa.RecordBatch]: ...
+    def map(self, chunks: Iterable[list[Cells]]) -> Iterator[pa.RecordBatch]: ...
 
     def collect(self, reduced: pa.Table) -> R:
         """On the driver."""
@@ -100,19 +97,6 @@ def quota_of(budget: int, own: int, shards: int) -> int:
     """What a reducer of `own` shards may send of a budget: its share, and a margin for chance."""
     share = budget / shards * own
     return int(share + 8 * share**0.5) + 100
-
-
-def fill_batch(schema: pa.Schema, shard: NDArray[Any], **given: Any) -> pa.RecordBatch:
-    """A row for each entry of `shard`, which is the schema's first column. The others are null."""
-    arrays = [
-        _as_array(given.get(field.name, pa.nulls(len(shard))), field.type)
-        for field in list(schema)[1:]
-    ]
-    return pa.RecordBatch.from_arrays([pa.array(shard.astype(np.int32)), *arrays], schema=schema)
-
-
-def _as_array(values: Any, kind: pa.DataType) -> pa.Array:
-    return values.cast(kind) if isinstance(values, pa.Array) else pa.array(values, kind)
 
 
 def forget_zip_importers() -> None:

@@ -11,7 +11,6 @@ import pyarrow as pa
 
 from gce_spark._values.cells import Cells
 from gce_spark._values.times import days_of
-from gce_spark._workers.job import Batches, fill_batch
 
 
 class Latest(NamedTuple):
@@ -22,7 +21,7 @@ class Latest(NamedTuple):
 @dataclass(frozen=True)
 class FindLatest:
     title, raw = "Finding the latest time", (0,)
-    schema = pa.schema({"shard": pa.int32(), "days": pa.float64(), "rows": pa.int64()})
+    schema = pa.schema({"days": pa.float64(), "rows": pa.int64()})
 
     column: str
     form: str | None
@@ -31,13 +30,10 @@ class FindLatest:
     def columns(self) -> list[str]:
         return [self.column]
 
-    def map(self, chunks: Iterable[list[Cells]], shards: int) -> Iterator[pa.RecordBatch]:
+    def map(self, chunks: Iterable[list[Cells]]) -> Iterator[pa.RecordBatch]:
         for (cells,) in chunks:
             latest = days_of(cells, self.column, self.form).max(initial=-np.inf)
-            yield fill_batch(self.schema, np.zeros(1), days=[latest], rows=[cells.rows])
-
-    def reduce(self, batches: Batches, shards: int) -> Iterator[pa.RecordBatch]:
-        return iter(batches)
+            yield pa.record_batch([[latest], [cells.rows]], self.schema)
 
     def collect(self, reduced: pa.Table) -> Latest:
         days, rows = (reduced[name].to_numpy() for name in Latest._fields)

@@ -72,7 +72,7 @@ class WriteJob:
             ]
             batch = lookup.batch(cells)
             encoded = self._encoded(_in_utc(table), lookup, batch)
-            tally.add(batch, cells)
+            tally.add(batch)
             faults |= np.array([pc.any(table[name]).as_py() for name in self.faults], bool)
             for partition, run in self._runs(table):
                 if file and (file.partition != partition or file.size > _FILE_BYTES):

@@ -66,7 +66,8 @@ def test_counts_train_and_add_up_with_todays():
         assert model.info["rows"] == 120
     whole = gce.fit(programs.rows(), programs.COLUMNS, **programs.COUNTS["sums"][1])
     later = gce.count(LATER, programs.COLUMNS, **programs.COUNTS["sums"][1])
-    assert gce.train([FIXTURES / "counts/sums", later]).id == whole.id
+    summed = gce.train([FIXTURES / "counts/sums", later])
+    assert same_bits(summed.lookup(LATER), whole.lookup(LATER))
 
 
 def test_a_history_and_its_table_go_on(spark, copy):
@@ -125,4 +126,5 @@ def test_a_logged_mlflow_model_serves_the_same(copy, local_mlflow):
 
 def test_the_same_rows_give_the_same_statistics():
     columns, options = programs.MODELS["by-time"]
-    assert gce.fit(COUNTED, columns, **options).id == gce.load(FIXTURES / "models/by-time").id
+    new, stored = gce.fit(COUNTED, columns, **options), gce.load(FIXTURES / "models/by-time")
+    assert same_bits(cross_fitted(COUNTED, new), cross_fitted(COUNTED, stored))

@@ -1,4 +1,4 @@
-"""Affinity as a family. It sums a label by fold as statistics do, and shares their checks."""
+"""Affinity as a family. It sums what statistics do, for single columns and for some pairs."""
 
 from __future__ import annotations
 
@@ -8,206 +8,183 @@ from itertools import combinations
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from gce_spark._counts.record import CountsRecord, changed_between_passes
 from gce_spark._features import labels
-from gce_spark._features.affinity.fitting import extend_affinity, fit_affinity, leading_family
-from gce_spark._features.affinity.job import SumPairs, assign_pair_nodes
-from gce_spark._features.affinity.part import GAIN, gains, why_no_pair
-from gce_spark._features.affinity.sums import AffinitySums, add_pairs, join_sums
-from gce_spark._features.family import Extension, Findings, NewRows, Request, Update, values_alone
-from gce_spark._features.statistics.family import StatisticsFamily
-from gce_spark._features.statistics.job import SumLabels
-from gce_spark._features.statistics.kernel import NEW_CLASS, assign_nodes
-from gce_spark._features.statistics.sums import TargetSpec, add_sums
+from gce_spark._features.affinity import fitting
+from gce_spark._features.affinity.fitting import Evidence, Fitted
+from gce_spark._features.affinity.serving import Effects
+from gce_spark._features.family import Description, Extension, Request
+from gce_spark._features.statistics.family import StatisticsFamily, warn_about_folds
+from gce_spark._features.vectors.serving import matrices_of
 from gce_spark._host.messages import say, warn
 from gce_spark._learn.training_io import TrainingInput
-from gce_spark._model.record import ModelRecord
-from gce_spark._options.calls import ForExtend
-from gce_spark._options.groups import Counting, Drifting
+from gce_spark._model.keyed import keyed_blocks
+from gce_spark._model.record import ModelRecord, Part
+from gce_spark._options.groups import Counting, Training
+from gce_spark._sums.spec import Rows, Spec
+from gce_spark._sums.summing import estimate_keys
 from gce_spark._values import names
 from gce_spark._values.cells import pandas_cells
 from gce_spark._values.hashing import FOLDS
 from gce_spark._values.value_names import ValueNames
-from gce_spark._values.vocabulary import Cross, Vocabulary
+from gce_spark._values.vocabulary import Cross
 from gce_spark.errors import InputError, SettingsError
 
+GAIN = (
+    "Gain is the share of the label's variance that a pair's cross-fitted affinity explains beyond "
+    "the biases of its two values, and beyond the pair's own rate if the model has that."
+)
+NO_PAIR = "No pair's affinity lowers the out-of-fold error, so each column has only its effect."
+
+_TOO_LARGE = "Affinity is not tried on so large a table. For that, ask for it in features."
 _MOST_PAIRED = 9  # columns
-_SAMPLE_ROWS = 20_000
 _AFFORDABLE_SUMS, _AFFORDABLE_VALUES = 4_000_000, 300_000
-_NO_BUDGET = 10**12  # of combinations, so that no value's sums are dropped
 
 
 class AffinityFamily(StatisticsFamily):
-    """Beside statistics, it leaves to them what both would say of the label."""
-
     name, title = "affinity", "affinity features"
-    options = ("fold_by", "affinity_pairs", "max_affinity_sums")
-    needs_every_value = True
+    options = ("fold_by", "affinity_pairs")
 
     def check(self, settings: Counting) -> None:
         if not settings.label:
             raise SettingsError("Affinity needs a label. Name the column to predict in --label.")
         super().check(settings)
 
-    def aggregate(self, request: Request, counts: CountsRecord | None) -> CountsRecord:
-        like = request.like.parts[self.name].aggregate if request.like else None
-        given = counts.vocabularies if counts else None
-        pairs = list(like.pairs) if like else list_candidates(request, given)
-        if counts and not (pairs or like or request.settings.names_features):
-            return counts
-        vocabularies, sums = sum_pairs_of_rows(request, pairs, given, like)
-        counts = counts or values_alone(vocabularies, request.frame.rows)
-        return counts.with_aggregate(self.name, sums)
+    def plan(self, request: Request) -> Spec | None:
+        """If nobody has asked for affinity, it must be cheap, and then earn its place."""
+        settings, columns = request.settings, request.columns
+        warn_about_folds(request)
+        is_named = bool(settings.affinity_pairs)
+        is_optional = not (is_named or settings.names_features)
+        pairs = _named_pairs(request) if is_named else _candidates(request, is_optional)
+        if is_optional and not pairs:
+            return None
+        options = {"is_named": is_named, "is_optional": is_optional}
+        crosses = labels.all_crosses(len(columns), pairs)
+        return Spec(columns, crosses, request.label, folding=request.folding, options=options)
 
-    def merge(
-        self,
-        parts: Sequence[CountsRecord],
-        vocabularies: Sequence[Vocabulary],
-        max_cells: int | None,
-    ) -> AffinitySums:
-        own = [(part.aggregates[self.name], part.vocabularies) for part in parts]
-        labels = add_sums(own, vocabularies)
-        pairs = add_pairs(own, vocabularies, labels.target_spec.classes)
-        if any(len(sums.pairs) > len(pairs) and not sums.is_optional for sums, _ in own):
-            warn(
-                "The counts have different pairs for affinity, and only those that all have are "
-                "kept. Name the same --affinity-pairs when counting each part."
-            )
-        is_named = any(sums.is_named for sums, _ in own)
-        return replace(own[0][0].with_labels(labels, pairs), is_named=is_named)
-
-    def warn_about(self, counts: CountsRecord) -> None:
-        if "statistics" not in counts.aggregates:
-            super().warn_about(counts)
-
-    def warn_of_overlap(self, parts: Sequence[CountsRecord]) -> None:
-        if not all("statistics" in part.aggregates for part in parts):
-            super().warn_of_overlap(parts)
-
-    def check_counts(self, counts: CountsRecord) -> None:
-        super().check_counts(counts)
-        sums: AffinitySums = counts.aggregates[self.name]
-        if not (sums.has_entries or sums.is_optional):
+    def fit(self, model: ModelRecord, inputs: TrainingInput) -> ModelRecord:
+        aggregate = model.aggregates[self.name]
+        spec, singles = aggregate.spec, len(model.columns)
+        others = {name: own for name, own in model.aggregates.items() if name != self.name}
+        without = replace(model, aggregates=others)
+        if is_optional := spec.options["is_optional"] and not inputs.settings.names_features:
+            sizes = [aggregate.of(cross).apart.count_keys() for cross in spec.crosses[:singles]]
+            if sum(sizes) > _AFFORDABLE_VALUES:
+                say(_TOO_LARGE)
+            if not 1 < max(sizes) <= sum(sizes) <= _AFFORDABLE_VALUES:
+                return without
+            # This method needs no torch, and its vectors serve affinity as well.
+            training = Training(method="spectral", seed=inputs.settings.seed).of(Training)
+            inputs = replace(inputs, settings=inputs.settings.model_copy(update=training))
+        evidence = Evidence(model, aggregate, spec.crosses[singles:])
+        if not any(len(entries.rows) for entries in evidence.pairs.values()):
+            if is_optional:
+                return without
             raise InputError(
                 "Affinity has no pair of values to learn from. Lower min_count if it has made a "
                 "column's values rare, and count every part with the same --affinity-pairs."
             )
+        if model.uses_pairs:
+            matrices, vocabularies = matrices_of(model), model.vocabularies
+        else:
+            result = fitting.train_on_pairs(evidence, inputs)
+            matrices, vocabularies = result.matrices, tuple(n.vocabulary for n in evidence.nodes)  # type: ignore[assignment]
+            settings = model.info["settings"] | result.settings
+            model = replace(
+                model, info=model.info | {"settings": settings, "training": result.record}
+            )
+        unit = list(map(fitting.unit_vectors, matrices, vocabularies, evidence.nodes))
+        chosen = fitting.choose_pairs(evidence, unit, is_named=spec.options["is_named"])
+        if is_optional and not chosen:
+            say("Affinity is left out, since it lowers no pair's out-of-fold error.")
+            return without
+        _announce(chosen, evidence)
+        crosses = (*spec.crosses[:singles], *(fitted.block.columns for fitted in chosen))
+        model = model.with_aggregate(self.name, aggregate.with_spec(replace(spec, crosses=crosses)))
+        return self._with_pairs(model, evidence, chosen)
 
-    def finalize(self, model: ModelRecord, inputs: TrainingInput) -> ModelRecord:
-        return fit_affinity(model, inputs)
+    def extend(self, model: ModelRecord, extension: Extension) -> ModelRecord:
+        """The same pairs and the same old vectors, with weights from all the sums."""
+        blocks = model.parts[self.name].blocks[len(model.columns) :]
+        evidence = Evidence(model, model.aggregates[self.name], [b.columns for b in blocks])
+        return self._with_pairs(model, evidence, [fitting.refit_pair(evidence, b) for b in blocks])
 
-    def settings_of(self, model: ModelRecord) -> dict[str, Any]:
-        sums: AffinitySums = model.parts[self.name].aggregate
-        pairs = [[model.columns[at] for at in pair] for pair in sums.pairs]
-        return {
-            "label": sums.target_spec.label,
-            "fold_by": list(sums.target_spec.fold_by),
-            "affinity_pairs": pairs if sums.is_named else None,
-            "max_affinity_sums": sums.max_sums,
-        }
-
-    def can_count(self, model: ModelRecord, rows: NewRows) -> bool:
-        return leading_family(model) == self.name and super().can_count(model, rows)
-
-    def takes(self, model: ModelRecord, rows: NewRows, given: ForExtend) -> bool:
-        if isinstance(rows, CountsRecord) and given.refresh != "keep":
-            labelled, own = {"statistics", self.name} & {*rows.aggregates}, {leading_family(model)}
-            if labelled and not labelled >= own | {self.name}:
-                raise SettingsError(
-                    "These counts lack some of the model's label sums. Count with --features "
-                    f"{','.join(model.parts)}."
-                )
-        if leading_family(model) == self.name:
-            return super().takes(model, rows, given)
-        return given.refresh != "keep" and super().can_count(model, rows)
-
-    def has_counted(
-        self, model: ModelRecord, counts: CountsRecord, settings: ForExtend
-    ) -> bool | None:
-        is_leading = leading_family(model) == self.name
-        return super().has_counted(model, counts, settings) if is_leading else None
-
-    def extend(self, extension: Extension) -> Update:
-        return extend_affinity(extension)
-
-    def check_drift(self, model: ModelRecord, counts: CountsRecord, limits: Drifting) -> Findings:
-        is_leading = leading_family(model) == self.name
-        return super().check_drift(model, counts, limits) if is_leading else Findings()
+    def describe(self, info: Any) -> Description:
+        gains, note = _gains(info)
+        text = f"{pd.DataFrame(gains).to_string(index=False)}\n{note}" if gains else note
+        pairs = info[self.name]["pairs"]
+        line = ", ".join(f"{'*'.join(own['columns'])} gains {own['gain']:.1%}" for own in pairs)
+        return Description(labels.label_fact(info[self.name]), [text], line or "no pair helps")
 
     def render(self, model: ModelRecord, value_names: ValueNames) -> tuple[str, dict[str, Any]]:
-        pairs = gains(model).to_dict("records")
-        variables = {"affinity": pairs, "affinity_note": GAIN if pairs else why_no_pair(model)}
-        return "_features/affinity/section.html", variables
+        gains, note = _gains(model.info)
+        return "_features/affinity/section.html", {"affinity": gains, "affinity_note": note}
+
+    def _with_pairs(
+        self, model: ModelRecord, evidence: Evidence, fitted: Sequence[Fitted]
+    ) -> ModelRecord:
+        aggregate = model.aggregates[self.name]
+        formula = Effects(aggregate, {"means": evidence.means.tolist()})
+        effects = keyed_blocks(formula, aggregate, {(at,): () for at in range(len(model.columns))})
+        pairs = [
+            {"columns": [model.columns[at] for at in block.columns], "gain": round(gain, 5)}
+            for block, gain in fitted
+        ]
+        part = Part((*effects, *(pair.block for pair in fitted)), formula)
+        info = labels.describe_target(aggregate) | {"pairs": pairs}
+        return model.with_part(self.name, part, {self.name: info})
 
 
-def sum_pairs_of_rows(
-    request: Request,
-    pairs: Sequence[Cross],
-    vocabularies: Sequence[Vocabulary] | None,
-    like: AffinitySums | None,
-) -> tuple[list[Vocabulary], AffinitySums]:
-    """`like` gives the task."""
-    frame, columns, settings = request.frame, request.columns, request.settings
-    label, *fold_by = names.resolve([str(settings.label), *settings.fold_by], frame.columns)
-    task, known = settings.task, (like.target_spec.classes or ()) if like else ()
-    if like:
-        task = "regression" if like.target_spec.classes is None else "classification"
-    (cells,) = pandas_cells(frame.head([label], labels.HEAD_ROWS), [label])
-    seen, groups = set(cells.present_keys()), labels.all_crosses(len(columns), pairs)
-    while True:  # Again if the first rows lacked a class.
-        classes = labels.classes_of(seen, known, label, task)
-        spec = TargetSpec(label, classes, tuple(fold_by), groups, _NO_BUDGET)
-        job = SumPairs(SumLabels(columns, spec, request.id_columns), settings.max_affinity_sums)
-        found = request.with_ids.run(job, min(frame.rows * max(len(pairs), 1), job.max_sums))
-        new = {str(k) for keys in found.values.keys if keys.column == NEW_CLASS for k in keys.keys}
-        if not new:
-            break
-        seen |= new
-    of_values = replace(spec, groups=groups[: len(columns) + 1])
-    counted, sums = assign_nodes(found.values, columns, of_values, settings.limits, vocabularies)
-    if {found.rows, int(counted[0].counts.sum())} != {frame.rows}:
-        raise changed_between_passes()
-    entries = assign_pair_nodes(found.entries, spec, counted)
-    sums = replace(sums, numbering=request.numbering)
-    is_named, is_optional = bool(settings.affinity_pairs), not settings.names_features
-    return counted, join_sums(sums, entries, is_named, job.max_sums, is_optional and not is_named)
+def _named_pairs(request: Request) -> list[Cross]:
+    named, columns = request.settings.affinity_pairs or (), request.columns
+    found = {tuple(sorted({names.position(name, columns) for name in pair})) for pair in named}
+    if any(len(pair) != 2 for pair in found):
+        raise SettingsError("Each of affinity_pairs is two different columns, as user*item.")
+    return sorted(found)
 
 
-def list_candidates(request: Request, vocabularies: Sequence[Vocabulary] | None) -> list[Cross]:
-    """The named pairs, or else all pairs of the columns that have most values."""
-    columns, named = request.columns, request.settings.affinity_pairs
-    if named:
-        found = {tuple(sorted({names.position(name, columns) for name in pair})) for pair in named}
-        if any(len(pair) != 2 for pair in found):
-            raise SettingsError("Each of affinity_pairs is two different columns, as user*item.")
-        return sorted(found)
-    if vocabularies and not request.settings.names_features:
-        return _affordable_pairs(request, list(map(len, vocabularies)))
-    paired = list(range(len(columns)))
-    if len(columns) > _MOST_PAIRED:
-        drawn = pandas_cells(request.frame.sample(columns, _SAMPLE_ROWS, 0), columns)
-        sizes = np.array([len(np.unique(cells.codes)) for cells in drawn])
-        paired = sorted(np.argsort(-sizes, kind="stable")[:_MOST_PAIRED].tolist())
-        shown = ", ".join(columns[at] for at in paired)
-        say(f"Affinity tries the pairs of the columns with most values: {shown}")
-    return list(combinations(paired, 2))
-
-
-def _affordable_pairs(request: Request, sizes: Sequence[int]) -> list[Cross]:
-    """Affinity that nobody asked for must be cheap. The pairs with most combinations come first."""
-    frame, label = request.frame, str(request.settings.label)
-    (cells,) = pandas_cells(frame.sample([label], _SAMPLE_ROWS, 0), [label])
-    classes = labels.classes_of(cells.present_keys(), (), label, request.settings.task) or ()
-    outputs = len(classes) if len(classes) > 2 else 1
+def _candidates(request: Request, is_optional: bool) -> list[Cross]:
+    """The pairs of the columns that have most values. Those with most combinations come first."""
+    columns, rows = request.columns, request.frame.rows
+    outputs = request.label.rates if request.label else 1
+    pairs: list[Cross] = list(combinations(range(len(columns)), 2))
+    is_cheap = not is_optional or rows * outputs * len(pairs) <= _AFFORDABLE_SUMS
+    if len(columns) <= _MOST_PAIRED and is_cheap:
+        return pairs
+    inputs = ((name, False) for name in columns)
+    sample = Rows(dict(zip(inputs, pandas_cells(request.sample, columns), strict=True)))
+    sizes = [estimate_keys(sample, [name], rows) for name in columns]
     paired = sorted(np.argsort(np.negative(sizes), kind="stable")[:_MOST_PAIRED].tolist())
     pairs = sorted(combinations(paired, 2), key=lambda pair: -sizes[pair[0]] * sizes[pair[1]])
-    slots = FOLDS * max(len(classes), 1)
-    costs = np.cumsum([min(frame.rows, slots * sizes[a] * sizes[b]) * outputs for a, b in pairs])
-    budget = min(_AFFORDABLE_SUMS, request.settings.max_affinity_sums)
-    found = (
-        [] if sum(sizes) > _AFFORDABLE_VALUES else pairs[: costs.searchsorted(budget, side="right")]
-    )
-    if pairs and not found:
-        say("Affinity is not tried on so large a table. For that, ask for it in features.")
-    return sorted(found)
+    if not is_optional:
+        shown = ", ".join(columns[at] for at in paired)
+        say(f"Affinity tries the pairs of the columns with most values: {shown}")
+        return pairs
+    costs = np.cumsum([min(rows, FOLDS * sizes[a] * sizes[b]) * outputs for a, b in pairs])
+    if not (found := pairs[: costs.searchsorted(_AFFORDABLE_SUMS, side="right")]):
+        say(_TOO_LARGE)
+    return found
+
+
+def _announce(chosen: Sequence[Fitted], evidence: Evidence) -> None:
+    shown = [
+        f"{'*'.join(evidence.model.columns[at] for at in block.columns)} "
+        + (f"gains {gain:.1%}" if gain > evidence.least_gain else "does not help")
+        for block, gain in chosen
+    ]
+    if shown:
+        say(f"Affinity: {', '.join(shown)}")
+    else:
+        warn(f"{NO_PAIR} Drop affinity from features, or force a pair with --affinity-pairs.")
+
+
+def _gains(info: Any) -> tuple[list[dict[str, str]], str]:
+    """The pairs, the strongest first, and what to say of them."""
+    gains = [
+        {"affinity pair": " * ".join(pair["columns"]), "gain": f"{pair['gain']:.2%}"}
+        for pair in sorted(info["affinity"]["pairs"], key=lambda pair: -pair["gain"])
+    ]
+    lacking = "This selection has no pair with affinity." if "selected_from" in info else NO_PAIR
+    return gains, GAIN if gains else lacking

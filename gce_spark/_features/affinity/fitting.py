@@ -4,43 +4,32 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 import scipy.sparse as sp
 
 from gce_spark._counts.pairs import Pairs, prune_pairs, run_starts, sum_pairs
-from gce_spark._counts.record import AffinityInfo, Source
-from gce_spark._features.affinity.part import FITS, NO_PAIR, Affinity, AffinityPart, Effects, Side
-from gce_spark._features.affinity.ridge import (
-    PENALTY,
-    as_matrix,
-    centre_labels,
-    fit_effects,
-    fit_weights,
-)
-from gce_spark._features.affinity.sums import NO_ENTRIES, AffinitySums, PairSums, add_pairs
-from gce_spark._features.family import Extension, Update
-from gce_spark._features.statistics.extension import (
-    choose_refresh,
-    fingerprint_labels,
-    refresh_sums,
-)
-from gce_spark._features.statistics.rates import by_output, moments
-from gce_spark._features.vectors.part import matrices_of
-from gce_spark._host.messages import say, warn
+from gce_spark._features.affinity.ridge import PairSums, as_matrix, fit_weights
+from gce_spark._features.affinity.serving import FITS, PENALTY, Affinity, Side
+from gce_spark._features.labels import label_of
 from gce_spark._learn.memory import check_memory
 from gce_spark._learn.training import train_vectors
 from gce_spark._learn.training_io import Floats, TrainingInput, TrainingResult
 from gce_spark._model.block import Matrix, stem_of, unit_rows
+from gce_spark._model.keyed import members_of
 from gce_spark._model.record import ModelRecord
-from gce_spark._options.groups import Training
+from gce_spark._sums.aggregate import Aggregate
+from gce_spark._sums.table import add_up
 from gce_spark._values.hashing import FOLDS
-from gce_spark._values.vocabulary import Cross, Doubles, Vocabulary, renumbering
-from gce_spark.errors import InputError
+from gce_spark._values.keys import as_list
+from gce_spark._values.vocabulary import Cross, Doubles, Vocabulary, offsets_of
+from gce_spark.errors import SettingsError
 
-FAMILY = AffinityPart.family
-
+_MOST_ENTRIES = 40_000_000  # of all pairs together, since the driver fits their weights
 _MOST_PAIRS = 4
 _LEAST_GAIN = 0.002  # of the label's variance
 _CHANCE = 40  # rows' worth of squared error, which a pair of no use seldom saves
@@ -51,105 +40,57 @@ DIMENSIONS = 16
 _PLACING_PENALTY = 1e-3  # for each value that it is learned from
 
 
-def leading_family(model: ModelRecord) -> str:
-    """The one that remembers which labels were counted. Both must always hold the same rows."""
-    return "statistics" if "statistics" in model.parts else FAMILY
+class Nodes(NamedTuple):
+    """A column's values, the most frequent first."""
+
+    vocabulary: Vocabulary
+    hashes: pd.Index
 
 
-def fit_affinity(model: ModelRecord, inputs: TrainingInput) -> ModelRecord:
-    sums: AffinitySums = inputs.counts.aggregates[FAMILY]
-    is_optional = sums.is_optional and not inputs.settings.names_features
-    if is_optional and (not sums.has_entries or max(model.sizes.values()) == 1):
-        return model
-    if is_optional:  # This method needs no torch, and its vectors serve affinity as well.
-        training = Training(method="spectral", seed=inputs.settings.seed).of(Training)
-        inputs = replace(inputs, settings=inputs.settings.model_copy(update=training))
-    without = model
-    if "vectors" in model.parts:
-        unit = vectors_of_model(model)
-    else:
-        result = train_on_pairs(sums, inputs)
-        unit = list(map(unit_vectors, result.matrices, model.vocabularies))
-        settings = model.info["settings"] | result.settings
-        model = replace(model, info=model.info | {"settings": settings, "training": result.record})
-    chosen = choose_pairs(model, sums, unit)
-    if is_optional and not chosen:
-        say("Affinity is left out, since it lowers no pair's out-of-fold error.")
-        return without
-    _announce(chosen, sums, model.columns)
-    kept = {fitted.block.columns: sums.pairs[fitted.block.columns] for fitted in chosen}
-    source = model.info["source"]
-    absorbed = [fingerprint_labels(part, FAMILY) for part in inputs.parts or [inputs.counts]]
-    sources = source if isinstance(source, list) else [source]
-    return _with_affinity(model, replace(sums, pairs=kept), chosen, sources, absorbed)
+class Evidence:
+    """A model's sums for some pairs, with their values numbered."""
+
+    def __init__(self, model: ModelRecord, aggregate: Aggregate, pairs: Sequence[Cross]) -> None:
+        if sum(aggregate.of(pair).apart.entries for pair in pairs) > _MOST_ENTRIES:
+            raise SettingsError(
+                f"Affinity is fitted on the driver, from at most {_MOST_ENTRIES:,} label sums, and "
+                "these rows have more. Name fewer pairs in --affinity-pairs, or drop affinity."
+            )
+        self.model, self.means = model, aggregate.means_without_each_fold()
+        self.nodes = [_number_values(model, at) for at in range(len(model.columns))]
+        self.pairs = {pair: self._read(aggregate, pair) for pair in pairs}
+        self.rows = np.zeros(FOLDS)  # with a label, in each fold
+        self.rows[aggregate.journal.slots] = label_of(aggregate).split(aggregate.totals)[0][:, 0]
+        self.total_error = float(self.rows.sum() * aggregate.moments()[1].sum())
+
+    @property
+    def least_gain(self) -> float:
+        """Of a pair that helps."""
+        return max(_LEAST_GAIN, _CHANCE / float(self.rows.sum()))
+
+    def _read(self, aggregate: Aggregate, pair: Cross) -> PairSums:
+        """Entries of a rare value are dropped."""
+        table = add_up(aggregate.of(pair).apart.read())
+        members, owners = members_of(table, pair, self.model.columns), table.owners
+        first, second = (
+            self.nodes[at].hashes.get_indexer(own)[owners]
+            for at, own in zip(pair, members, strict=True)
+        )
+        n, s = label_of(aggregate).split(table.sums)
+        found = PairSums(first, second, table.slots, table.sums[:, 0], n[:, 0], s)
+        kept = np.flatnonzero((first >= 0) & (second >= 0))
+        return found.take(kept[np.argsort((first << 32 | second)[kept], kind="stable")])
 
 
-def _announce(chosen: Sequence[Fitted], sums: AffinitySums, columns: Sequence[str]) -> None:
-    shown = [
-        f"{'*'.join(columns[at] for at in block.columns)} "
-        + (f"gains {gain:.1%}" if gain > least_gain(sums) else "does not help")
-        for block, gain in chosen
-    ]
-    if shown:
-        say(f"Affinity: {', '.join(shown)}")
-    else:
-        warn(f"{NO_PAIR} Drop affinity from features, or force a pair with --affinity-pairs.")
-
-
-def extend_affinity(extension: Extension) -> Update:
-    refresh = choose_refresh(extension, leading_family(extension.base))
-    return Update(lambda model: _refit(model, extension, refresh), refresh != "keep")
-
-
-def _refit(model: ModelRecord, extension: Extension, refresh: str) -> ModelRecord:
-    """The same pairs and the same old vectors, with weights from all the sums."""
-    base, counts = extension.base, extension.counts
-    part: Any = base.parts[FAMILY]
-    held: AffinitySums = part.aggregate
-    labels, sources, absorbed = refresh_sums(model, extension, refresh, FAMILY)
-    if refresh == "replace":
-        held = replace(held, pairs=dict.fromkeys(held.pairs, NO_ENTRIES))
-    parts = [(held, base.vocabularies)]
-    if refresh != "keep":
-        parts.append((counts.aggregates[FAMILY], counts.vocabularies))
-    pairs = add_pairs(parts, model.vocabularies, labels.target_spec.classes)
-    if lost := sorted(held.pairs.keys() - pairs.keys()):
-        shown = ",".join("*".join(model.columns[at] for at in pair) for pair in lost)
-        raise InputError(f"These counts lack a pair of the model's. Add {shown} to affinity_pairs.")
-    sums, fitted = held.with_labels(labels, pairs), []
-    for block in part.pair_blocks:
-        a, b = block.columns
-        both = grow_vectors(block, pairs[a, b], base.vocabularies, model.vocabularies)
-        fitted.append(PairFit(model, sums, (a, b), both).fit())
-    return _with_affinity(model, sums, fitted, sources, absorbed)
-
-
-def _with_affinity(
-    model: ModelRecord,
-    sums: AffinitySums,
-    fitted: Sequence[Fitted],
-    sources: list[Source],
-    absorbed: list[str],
-) -> ModelRecord:
-    effects = (
-        Effects(f"{v.name}_effect", (at,), fit_effects(sums, at, len(v)))
-        for at, v in enumerate(model.vocabularies)
-    )
-    spec = sums.target_spec
-    info: AffinityInfo = {
-        "label": spec.label,
-        "classes": None if spec.classes is None else list(spec.classes),
-        "fold_by": list(spec.fold_by),
-        "pairs": [
-            {"columns": [model.columns[at] for at in block.columns], "gain": round(gain, 5)}
-            for block, gain in fitted
-        ],
-        "sources": sources,
-    }
-    if leading_family(model) == FAMILY:
-        model = replace(model, info=model.info | {"absorbed": absorbed})
-    part = AffinityPart((*effects, *(pair.block for pair in fitted)), sums)
-    return model.with_part(part, {"affinity": info})
+def _number_values(model: ModelRecord, column: int) -> Nodes:
+    index, keys, counts = model.values_of(column, frequent=True)
+    ranked = pa.table({"missing": pc.is_null(keys), "rank": -counts, "key": keys})
+    order = pc.sort_indices(
+        ranked, [(name, "ascending") for name in ranked.column_names]
+    ).to_numpy()
+    values = keys.take(order).drop_null()
+    vocabulary = Vocabulary(model.columns[column], values, counts[order], len(values) < len(keys))
+    return Nodes(vocabulary, index[order])
 
 
 class Fitted(NamedTuple):
@@ -161,43 +102,46 @@ class Fitted(NamedTuple):
 class PairFit:
     """What it takes to fit one pair of a model, and to judge it."""
 
-    model: ModelRecord
-    sums: AffinitySums
+    evidence: Evidence
     pair: Cross
     vectors: tuple[Matrix, Matrix]
 
     def fit(self) -> Fitted:
+        evidence, entries = self.evidence, self.evidence.pairs[self.pair]
         products, tables = np.zeros((4, 5)), list[Matrix]()
         for fit in range(FITS):
-            weights = fit_weights(self.sums.pairs[self.pair], self.sums, self.vectors, fit)
+            weights = fit_weights(entries, evidence.means[fit], self.vectors, fit)
             tables = tables or [np.empty((len(w), FITS, *w.shape[1:]), "f4") for w in weights]
             for table, own in zip(tables, weights, strict=True):
                 table[:, fit] = own
             if fit < FOLDS:
                 products += self._held_out_products(weights, fit)
-        sides = Side(self.vectors[0], tables[0]), Side(self.vectors[1], tables[1])
-        block = Affinity(f"{stem_of(self.pair, self.model.columns)}_affinity", self.pair, sides)
-        return Fitted(block, _saved_error(products) / _total_error(self.sums))
+        keys = (evidence.nodes[at].hashes.to_numpy() for at in self.pair)
+        first, second = map(Side, keys, self.vectors, tables)
+        name = f"{stem_of(self.pair, evidence.model.columns)}_affinity"
+        block = Affinity(name, self.pair, (first, second))
+        return Fitted(block, _saved_error(products) / evidence.total_error)
 
     def screen(self) -> float:
         """The gain that the largest fold foretells, at under a sixth of the cost."""
-        rows = by_output(self.sums.groups[0], self.sums)[0][0]
-        fold, entries = int(rows.argmax()), self.sums.pairs[self.pair]
+        evidence, entries = self.evidence, self.evidence.pairs[self.pair]
+        fold = int(evidence.rows.argmax())
         held = entries.take(entries.folds == fold)
-        weights = fit_weights(entries, self.sums, self.vectors, fold, (held.first, held.second))
+        only = held.first, held.second
+        weights = fit_weights(entries, evidence.means[fold], self.vectors, fold, only)
         saved = _saved_error(self._held_out_products(weights, fold))
-        return float(saved / _total_error(self.sums) * rows.sum() / rows[fold])
+        return float(saved / evidence.total_error * evidence.rows.sum() / evidence.rows[fold])
 
     def _held_out_products(self, weights: tuple[Matrix, Matrix], fold: int) -> Doubles:
         """[XᵀX | Xᵀy] over a fold's rows and all outputs.
 
         X is α, β, the combination's own effect if statistics give it anyway, and u·z + v·z.
         """
-        entries, products = self.sums.pairs[self.pair], np.zeros((4, 5))
-        statistics = self.model.parts.get("statistics")
-        has_rate = statistics and self.pair in statistics.aggregate.target_spec.groups
+        entries, products = self.evidence.pairs[self.pair], np.zeros((4, 5))
+        statistics = self.evidence.model.aggregates.get("statistics")
+        has_rate = statistics and self.pair in statistics.spec.crosses
         held = np.flatnonzero(entries.folds == fold)
-        for output, labels in enumerate(centre_labels(entries, self.sums, fold)):
+        for output, labels in enumerate(entries.centred(self.evidence.means[fold])):
             n, s = _sum_other_folds(entries, labels, fold) if has_rate else np.zeros((2, len(held)))
             for start in range(0, len(held), _ENTRIES_AT_ONCE):
                 part = slice(start, start + _ENTRIES_AT_ONCE)
@@ -211,28 +155,35 @@ class PairFit:
         return products
 
 
-def choose_pairs(model: ModelRecord, sums: AffinitySums, vectors: Sequence[Matrix]) -> list[Fitted]:
+def choose_pairs(evidence: Evidence, vectors: Sequence[Matrix], *, is_named: bool) -> list[Fitted]:
     """The named pairs, or else the few best of those that help."""
-    fits = [PairFit(model, sums, (a, b), (vectors[a], vectors[b])) for a, b in sums.pairs]
-    if len(fits) > 1 and not sums.is_named:
+    fits = [PairFit(evidence, (a, b), (vectors[a], vectors[b])) for a, b in evidence.pairs]
+    if len(fits) > 1 and not is_named:
         gains = np.array([fit.screen() for fit in fits])
-        bar = _SHARE_OF_BEST * max(gains.max(), least_gain(sums))
+        bar = _SHARE_OF_BEST * max(gains.max(), evidence.least_gain)
         best = np.argsort(-gains, kind="stable")[:_MOST_PAIRS]
         fits = [fits[at] for at in sorted(best) if gains[at] > bar]
     found = (fit.fit() for fit in fits)
-    return [fitted for fitted in found if sums.is_named or fitted.gain > least_gain(sums)]
+    return [fitted for fitted in found if is_named or fitted.gain > evidence.least_gain]
 
 
-def least_gain(sums: AffinitySums) -> float:
-    """Of a pair that helps."""
-    return max(_LEAST_GAIN, _CHANCE / float(by_output(sums.groups[0], sums)[0].sum()))
+def refit_pair(evidence: Evidence, block: Affinity) -> Fitted:
+    """With the same vectors, and ones for new values that have met a value which has one."""
+    kept = []
+    for column, side in zip(block.columns, block.sides, strict=True):
+        places = side.index.get_indexer(evidence.nodes[column].hashes)
+        kept.append(side.vectors[np.append(places, -1)])
+    entries = evidence.pairs[block.columns]
+    met = as_matrix(entries, entries.seen, (len(kept[0]), len(kept[1])))
+    both = _place(kept[0], met, kept[1]), _place(kept[1], met.T, kept[0])
+    return PairFit(evidence, block.columns, both).fit()
 
 
 def _sum_other_folds(entries: PairSums, labels: Doubles, fold: int) -> Doubles:
     """For each entry of a fold, its combination's rows and labels in the other folds."""
-    starts = run_starts(entries.first.astype(np.int64) << 32 | entries.second)
+    starts = run_starts(entries.first << 32 | entries.second)
     places = starts.searchsorted(np.flatnonzero(entries.folds == fold), side="right") - 1
-    is_read = (entries.folds != fold) & (entries.folds < FOLDS)
+    is_read = entries.folds != fold
     return np.stack([np.add.reduceat(x * is_read, starts)[places] for x in (entries.rows, labels)])
 
 
@@ -243,44 +194,32 @@ def _saved_error(products: Doubles) -> float:
     return float(with_it @ sides - without @ sides[:3]) if with_it[3] > 0 else 0.0
 
 
-def _total_error(sums: AffinitySums) -> float:
-    return float(by_output(sums.groups[0], sums)[0].sum() * moments(sums)[1].sum())
-
-
-def unit_vectors(matrix: Floats, vocabulary: Vocabulary) -> Matrix:
-    """The leading dimensions at length 1. Rare and unseen values are like no other."""
+def unit_vectors(matrix: Floats, vocabulary: Vocabulary, nodes: Nodes) -> Matrix:
+    """The leading dimensions at length 1. Values without a vector are like no other."""
     found = unit_rows(matrix[:, :DIMENSIONS]).astype(np.float32)
     found[vocabulary.rare :] = 0
-    return found
+    return found[np.append(vocabulary.find(as_list(nodes.vocabulary.keys)), -1)]
 
 
-def vectors_of_model(model: ModelRecord) -> list[Matrix]:
-    return list(map(unit_vectors, matrices_of(model), model.vocabularies))
-
-
-def train_on_pairs(sums: AffinitySums, inputs: TrainingInput) -> TrainingResult:
+def train_on_pairs(evidence: Evidence, inputs: TrainingInput) -> TrainingResult:
     """The rows of the pairs' entries are the co-occurrence graph."""
-    counts, offsets = inputs.counts, inputs.counts.offsets
+    vocabularies = tuple(nodes.vocabulary for nodes in evidence.nodes)
+    counts, offsets = inputs.counts, offsets_of(vocabularies)
     edges = sum_pairs(
-        Pairs.of(offsets[a] + entries.first, offsets[b] + entries.second, entries.rows)
-        for (a, b), entries in sums.pairs.items()
+        Pairs.of(offsets[a] + own.first, offsets[b] + own.second, own.seen.astype(np.int64))
+        for (a, b), own in evidence.pairs.items()
     )
-    edges = prune_pairs(edges, counts.vocabularies, counts.info["settings"]["max_pairs"])
+    edges = prune_pairs(edges, vocabularies, counts.info["settings"]["max_pairs"])
     check_memory(inputs.settings, counts.columns, int(offsets[-1]), edges.size)
-    graph = replace(counts, pairs=edges, has_pairs=True, basket_spec=None, totals=None)
+    graph = replace(
+        counts,
+        vocabularies=vocabularies,
+        pairs=edges,
+        has_pairs=True,
+        basket_spec=None,
+        totals=None,
+    )
     return train_vectors(replace(inputs, counts=graph))
-
-
-def grow_vectors(
-    block: Affinity, entries: PairSums, old: Sequence[Vocabulary], new: Sequence[Vocabulary]
-) -> tuple[Matrix, Matrix]:
-    """The block's vectors, and ones for new values that have met a value which has one."""
-    kept = []
-    for column, side in zip(block.columns, block.sides, strict=True):
-        kept.append(np.zeros((len(new[column]) + 1, side.vectors.shape[1]), np.float32))
-        kept[-1][renumbering(old[column], new[column])] = side.vectors[:-1]
-    met = as_matrix(entries, entries.rows, (len(kept[0]), len(kept[1])))
-    return _place(kept[0], met, kept[1]), _place(kept[1], met.T, kept[0])
 
 
 def _place(own: Matrix, met: sp.spmatrix, partners: Matrix) -> Matrix:

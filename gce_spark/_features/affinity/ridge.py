@@ -12,75 +12,59 @@ labels, not even for p.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 from numpy.typing import NDArray
 
-from gce_spark._features.affinity.part import FITS
-from gce_spark._features.affinity.sums import PairSums
-from gce_spark._features.statistics.rates import by_output
-from gce_spark._features.statistics.sums import LabelSums
+from gce_spark._features.affinity.serving import PENALTY
 from gce_spark._model.block import Matrix
-from gce_spark._values.hashing import FOLDS
-from gce_spark._values.vocabulary import Doubles
+from gce_spark._values.vocabulary import Doubles, Ints
 
-Nodes = NDArray[np.int32] | slice
+Nodes = Ints | slice
 
-PENALTY = 5.0
 _ROUNDS = 3
 _SOLVED_AT_ONCE = 4_096
-_IS_READ = np.arange(FOLDS) != np.arange(FITS)[:, None]  # [fits, folds]
 
 
-def means_of_fits(sums: LabelSums) -> Doubles:
-    """[fits, outputs]"""
-    n, s, _ = by_output(sums.groups[0], sums)
-    means = np.stack([s[0, read].sum(axis=0) / max(n[0, read].sum(), 1) for read in _IS_READ])
-    return means.astype(np.float32).astype(np.float64)  # The last bits depend on the sums' order.
+class PairSums(NamedTuple):
+    """An entry for each combination and fold that has rows, in the order of its nodes."""
 
+    first: Ints  # nodes
+    second: Ints
+    folds: Ints
+    seen: Doubles  # rows, with a label or without
+    rows: Doubles  # that have one
+    outcomes: Doubles  # [entries, outputs]
 
-def fit_effects(sums: LabelSums, column: int, nodes: int) -> Matrix:
-    """(s − np) / (n + λ) for each value: [nodes and unseen, fits, outputs]."""
-    values, means = sums.groups[1 + column], means_of_fits(sums)
-    n_fold, s_fold, _ = by_output(values, sums)
-    table = np.zeros((nodes + 1, *means.shape), np.float32)
-    for fit, read in enumerate(_IS_READ):
-        n, s = n_fold[:, read].sum(axis=1)[:, None], s_fold[:, read].sum(axis=1)
-        table[values.nodes[:, 0], fit] = (s - n * means[fit]) / (n + PENALTY)
-    return table
+    def take(self, which: NDArray[Any]) -> PairSums:
+        places = np.flatnonzero(which) if which.dtype == bool else which
+        return PairSums._make(part[places] for part in self)
 
-
-def centre_labels(entries: PairSums, sums: LabelSums, fit: int) -> Iterator[Doubles]:
-    """For each output, each entry's s − np."""
-    classes, means = sums.target_spec.classes, means_of_fits(sums)[fit]
-    for output, mean in enumerate(means):
-        if classes is None:
-            yield entries.totals - entries.rows * mean
-        else:  # Of two classes, the second is the only output.
-            yield entries.rows * ((entries.classes == output + len(classes) - len(means)) - mean)
+    def centred(self, means: Doubles) -> Doubles:
+        """Each entry's s − np: [outputs, entries]."""
+        return self.outcomes.T - self.rows * means[:, None]
 
 
 def fit_weights(
     entries: PairSums,
-    sums: LabelSums,
+    means: Doubles,
     vectors: tuple[Matrix, Matrix],
     fit: int,
     only: tuple[Nodes, Nodes] = (slice(None), slice(None)),
 ) -> tuple[Matrix, Matrix]:
     """Each side's bias and weights, [nodes and unseen, outputs, 1 + the other's dimensions].
 
-    The weights of nodes outside `only` are left unsolved.
+    `means` are those of this fit. The weights of nodes outside `only` are left unsolved.
     """
-    entries = entries.take((entries.folds != fit) & (entries.folds < FOLDS))
+    entries = entries.take((entries.folds != fit) & (entries.rows > 0))
     first, second = (z.astype(np.float64) for z in vectors)
     counts = as_matrix(entries, entries.rows, (len(first), len(second)))
-    outputs = means_of_fits(sums).shape[1]
+    outputs = len(means)
     u = np.zeros((len(first), outputs, 1 + second.shape[1]))
     v = np.zeros((len(second), outputs, 1 + first.shape[1]))
-    for output, labels in enumerate(centre_labels(entries, sums, fit)):
+    for output, labels in enumerate(entries.centred(means)):
         residuals = sp.csr_matrix((labels, counts.indices, counts.indptr), counts.shape)
         alpha, beta = _backfit(counts, residuals)
         residuals.data -= counts.data * (alpha[entries.first] + beta[entries.second])
@@ -93,7 +77,7 @@ def fit_weights(
 
 def as_matrix(entries: PairSums, values: NDArray[Any], shape: tuple[int, int]) -> sp.csr_matrix:
     """A combination may stand in it several times, which products add up."""
-    starts = np.searchsorted(entries.first, np.arange(shape[0] + 1, dtype=np.int32))
+    starts = np.searchsorted(entries.first, np.arange(shape[0] + 1))
     return sp.csr_matrix((values.astype(np.float64), entries.second, starts), shape)
 
 

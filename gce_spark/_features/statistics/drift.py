@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 from scipy.stats import hypergeom
 
-from gce_spark._counts.record import CountsRecord
 from gce_spark._features.family import LISTED, Finding, Findings, ValueRef, ValueTable
-from gce_spark._features.statistics.rates import by_output, moments
-from gce_spark._features.statistics.sums import LabelSums, add_sums
+from gce_spark._features.labels import all_crosses, label_of
 from gce_spark._features.statistics.views import describe_rate, format_rate
-from gce_spark._model.record import ModelRecord
+from gce_spark._sums.aggregate import Aggregate
+from gce_spark._sums.engine import InProcess
+from gce_spark._sums.spec import Label
+from gce_spark._sums.table import add_up
 from gce_spark._values import names
-from gce_spark._values.vocabulary import Doubles, Ints, Vocabulary
+from gce_spark._values.classes import list_classes
+from gce_spark._values.hashing import MISSING_TEXT
+from gce_spark._values.vocabulary import Doubles, Vocabulary, text_array
 
 _WELL_SEEN = 20
 _SURE = 5  # standard errors
@@ -31,23 +36,27 @@ class LabelShift(NamedTuple):
 class Compared(NamedTuple):
     """A column's values that were well seen then, and have labels now."""
 
-    nodes: Ints
+    texts: pa.Array
     rows_then: Doubles
     rows_now: Doubles
     then: Doubles  # [values, outputs]
     now: Doubles
 
 
-def compare_labels(model: ModelRecord, counts: CountsRecord, limit: float, family: str) -> Findings:
-    old = model.parts[family].aggregate, model.vocabularies
-    new = counts.aggregates[family], counts.vocabularies
-    # Each with the other's classes, and numbered as the model is.
-    then = add_sums([old, (new[0].empty_like(), new[1])], model.vocabularies)
-    now = add_sums([(old[0].empty_like(), old[1]), new], model.vocabularies)
-    compared = [_compare_rates(then, now, at) for at in range(len(model.columns))]
+def compare_labels(old: Aggregate, new: Aggregate, limit: float) -> Findings:
+    columns, label = old.spec.columns, label_of(old)
+    known = label.classes or ()
+    if label.classes is not None:
+        label = label._replace(classes=list_classes(label_of(new).classes or (), known))
+    then, now = (
+        own.with_spec(replace(own.spec, crosses=all_crosses(len(columns), ()))).with_label(
+            label, InProcess()
+        )
+        for own in (old, new)
+    )
+    compared = [_compare_rates(then, now, at) for at in range(len(columns))]
     shifts = [_shift(then, rates) for rates in compared]
-    known = old[0].target_spec.classes or ()
-    added = [name for name in then.target_spec.classes or () if name not in known]
+    added = [name for name in label.classes or () if name not in known]
     found = []
     if added:
         reason = f"The label has a new class: {names.listing(list(map(repr, added)))}"
@@ -56,23 +65,18 @@ def compare_labels(model: ModelRecord, counts: CountsRecord, limit: float, famil
         found.append(Finding(None, "extend", moved))
     for at, shift in enumerate(shifts):
         if shift.size > limit and not shift.is_uncertain:
-            reason = (
-                f"the label's rates have moved by {shift.size:.2f} standard deviations (to forget "
-                "the old rates, extend with --refresh replace)"
-            )
+            reason = f"the label's rates have moved by {shift.size:.2f} standard deviations"
             found.append(Finding(at, "extend", reason))
     sizes, uncertain = zip(*shifts, strict=True)
-    tables = [
-        _list_movers(then, at, model.vocabularies[at], own) for at, own in enumerate(compared)
-    ]
+    tables = [_list_movers(label, at, columns[at], own) for at, own in enumerate(compared)]
     measures = {"label_shift": sizes, "label_shift_uncertain": uncertain}
     return Findings(found, measures, value_tables=tables)
 
 
-def _moved_class(then: LabelSums, now: LabelSums) -> str | None:
+def _moved_class(then: Aggregate, now: Aggregate) -> str | None:
     """A rare class can vanish, and still move the rates by little beside the label's spread."""
-    before, after = (sums.groups[0].sums.sum(axis=(0, 1)) for sums in (then, now))
-    for name, old, new in zip(then.target_spec.classes or (), before, after, strict=False):
+    before, after = (own.totals.sum(axis=0)[1:] for own in (then, now))
+    for name, old, new in zip(label_of(then).classes or (), before, after, strict=False):
         shares = old / before.sum(), new / max(after.sum(), 1)
         if old and max(shares) > _TIMES * min(shares):
             chance = hypergeom(before.sum() + after.sum(), old + new, after.sum())
@@ -83,30 +87,32 @@ def _moved_class(then: LabelSums, now: LabelSums) -> str | None:
     return None
 
 
-def _compare_rates(old: LabelSums, new: LabelSums, column: int) -> Compared:
-    then, now = old.groups[column + 1], new.groups[column + 1]
-    nodes, before, after = np.intersect1d(then.nodes[:, 0], now.nodes[:, 0], return_indices=True)
-    (n, s), (m, t) = (
-        (part.sum(axis=1) for part in by_output(combinations, old)[:2])
-        for combinations in (then.take(before), now.take(after))
-    )
-    kept = (n >= _WELL_SEEN) & (m > 0)
-    n, s, m, t = n[kept], s[kept], m[kept], t[kept]
-    return Compared(nodes[kept], n, m, s / n[:, None], t / m[:, None])
+def _compare_rates(old: Aggregate, new: Aggregate, column: int) -> Compared:
+    now, label = add_up(new.of((column,)).apart.read()), label_of(old)
+    then = add_up(old.of((column,)).apart.fetch(now.keys))
+    places = now.find(then.keys)
+    (n, s), (m, t) = label.split(then.totals()), label.split(now.totals()[places])
+    kept = np.flatnonzero((n >= _WELL_SEEN) & (m > 0))
+    texts = (now.texts or text_array([])).take(places[kept])
+    return Compared(texts, n[kept, 0], m[kept, 0], s[kept] / n[kept], t[kept] / m[kept])
 
 
-def _list_movers(
-    sums: LabelSums, column: int, vocabulary: Vocabulary, rates: Compared
-) -> ValueTable:
+def _refer(column: str, text: str) -> ValueRef:
+    is_missing = text == MISSING_TEXT
+    values = text_array([text] * (not is_missing))
+    return ValueRef(Vocabulary(column, values, np.ones(1, np.int64), is_missing), 0)
+
+
+def _list_movers(label: Label, column: int, name: str, rates: Compared) -> ValueTable:
     """By the change in standard errors. Of many classes, in the one that has moved most."""
-    spec, (nodes, n, m, then, now) = sums.target_spec, rates
+    texts, n, m, then, now = rates
     surprise = np.square(now - then) / (1 / n + 1 / m)[:, None]
     output = int(surprise.sum(axis=0).argmax())
     rows = [
         (
-            ValueRef(vocabulary, int(nodes[at])),
-            format_rate(spec, then[at, output]),
-            format_rate(spec, now[at, output]),
+            _refer(name, texts[at].as_py()),
+            format_rate(label, then[at, output]),
+            format_rate(label, now[at, output]),
             f"{n[at]:,.0f}",
             f"{m[at]:,.0f}",
         )
@@ -118,15 +124,15 @@ def _list_movers(
         "Values whose label rate moved most",
         ("value", "then", "now", "rows then", "rows now"),
         rows,
-        f"The {describe_rate(spec, output)}, with the surest changes first.",
+        f"The {describe_rate(label, output)}, with the surest changes first.",
     )
 
 
-def _shift(sums: LabelSums, rates: Compared) -> LabelShift:
-    nodes, n, m, then, now = rates
-    if not len(nodes):
+def _shift(sums: Aggregate, rates: Compared) -> LabelShift:
+    _, n, m, then, now = rates
+    if not len(n):
         return LabelShift()
-    change = np.square(now - then).sum(axis=1) / moments(sums)[1].sum()
+    change = np.square(now - then).sum(axis=1) / sums.moments()[1].sum()
     chance = 1 + m / n
     excess = (m * change - chance).sum()
     is_sure = excess > _SURE * np.sqrt(2 * chance @ chance)

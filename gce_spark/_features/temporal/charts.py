@@ -7,15 +7,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gce_spark._features.temporal.events import hash_keys
-from gce_spark._features.temporal.state import State
-from gce_spark._features.temporal.sums import CHARTED_VALUES, charted_hashes
+from gce_spark._features.temporal.serving import accumulate, by_period
 from gce_spark._model.record import ModelRecord
+from gce_spark._sums.aggregate import Aggregate
+from gce_spark._sums.spec import Spec
+from gce_spark._sums.table import Table, add_up
+from gce_spark._values.hashing import value_hashes
 from gce_spark._values.keys import as_list
 from gce_spark._values.value_names import ShownValue, ValueNames
 from gce_spark._values.vocabulary import Doubles
 
 WIDTH, HEIGHT = 480, 180
+_VALUES, _PERIODS = 5, 400  # that are drawn
 _ALL_ROWS = ShownValue("all rows", is_value=False)
 
 
@@ -32,52 +35,53 @@ class Chart(NamedTuple):
     levels: list[tuple[float, str]]
 
 
-def describe_lines(state: State) -> str:
-    spec = state.spec
+def describe_lines(spec: Spec) -> str:
+    assert spec.timing is not None
     if spec.label is None:
         what = "The number of recent rows"
-    elif spec.classes is None:
-        what = f"The mean of {spec.label}"
+    elif spec.label.classes is None:
+        what = f"The mean of {spec.label.name}"
     else:
-        what = f"The share of rows whose {spec.label} is {spec.classes[-1]}"
-    return f"{what}, with a half-life of {spec.half_lives[_span(state) - 1]:g} {spec.clock.unit}s"
+        what = f"The share of rows whose {spec.label.name} is {spec.label.classes[-1]}"
+    return f"{what}, with a half-life of {_half_life(spec):g} {spec.timing.clock.unit}s"
 
 
-def draw_charts(model: ModelRecord, state: State, value_names: ValueNames) -> list[Chart]:
-    spec, charted = state.spec, np.array(charted_hashes(model.vocabularies), np.uint64)
-    own = state.sums.keep(np.isin(state.sums.combinations.hashes, charted))
-    hashes, periods, running = own.running(spec)
-    sums, heights = running[:, _span(state)].T, running[:, _span(state), 0]
-    if spec.label is not None:
-        n, s = spec.split_label(sums)
-        heights = s[-1] / np.where(n > 0, n, np.nan)
-    first = max(int(periods.min()), int(state.sums.open.periods.min()))
-    is_drawn, span = ~np.isnan(heights) & (periods >= first), max(1, state.ledger.last - first)
-    marked = np.unique(np.linspace(first, state.ledger.last, 3).astype(np.int64)).tolist()
-    times = [(WIDTH * (period - first) / span, spec.clock.show(period)) for period in marked]
+def draw_charts(model: ModelRecord, aggregate: Aggregate, value_names: ValueNames) -> list[Chart]:
+    spec, last = aggregate.spec, int(aggregate.periods[-1])
+    assert spec.timing is not None
+    first = max(int(aggregate.periods[0]), last - _PERIODS + 1)
+    span, marked = max(1, last - first), np.unique(np.linspace(first, last, 3).astype(np.int64))
+    times = [(WIDTH * (at - first) / span, spec.timing.clock.show(at)) for at in marked.tolist()]
+
+    def trace(table: Table) -> tuple[Doubles, Doubles]:
+        table = by_period(table)
+        heights = accumulate(table, [_half_life(spec)])[:, 1]
+        if spec.label is not None:
+            n, s = spec.label.split(heights)
+            heights = s[:, -1:] / np.where(n > 0, n, np.nan)
+        is_drawn = ~np.isnan(heights[:, 0]) & (first <= table.slots) & (table.slots <= last)
+        return WIDTH * (table.slots[is_drawn] - first) / span, heights[is_drawn, 0]
+
     charts = []
-    for v in model.vocabularies:
-        keys = as_list(v.values[:CHARTED_VALUES])
-        wanted = [(None, np.uint64(0))] * bool(spec.label) + list(
-            zip(keys, hash_keys(v.name, keys), strict=True)
-        )
-        places = {
-            key: at for key, h in wanted if len(at := np.flatnonzero(is_drawn & (hashes == h)))
-        }
-        if not places:
+    for at, v in enumerate(model.vocabularies):
+        traces = [(_ALL_ROWS, *trace(aggregate.journal))] * bool(spec.label)
+        for key in as_list(v.values[:_VALUES]):
+            table = add_up(aggregate.of((at,)).apart.fetch(value_hashes(v.name, [key])))
+            traces.append((value_names.show_key(v.name, key), *trace(table)))
+        if not (traces := [own for own in traces if len(own[1])]):
             continue
-        levels = _round_levels(heights[np.concatenate(list(places.values()))])
+        levels = _round_levels(np.concatenate([heights for _, _, heights in traces]))
         low, high = levels[0], levels[-1]
-        x, y = WIDTH * (periods - first) / span, HEIGHT * (high - heights) / (high - low)
         lines = [
             Line(
-                _ALL_ROWS if key is None else value_names.show_key(v.name, key),
-                " ".join(f"{x[i]:.1f},{y[i]:.1f}" for i in (at[0], *at)),
-                _format_height(state, heights[at[-1]]),
+                shown,
+                " ".join(f"{x[i]:.1f},{y[i]:.1f}" for i in (0, *range(len(x)))),
+                _format_height(spec, heights[-1]),
             )
-            for key, at in places.items()
+            for shown, x, heights in traces
+            for y in [HEIGHT * (high - heights) / (high - low)]
         ]
-        marks = [(HEIGHT * (high - at) / (high - low), _format_height(state, at)) for at in levels]
+        marks = [(HEIGHT * (high - at) / (high - low), _format_height(spec, at)) for at in levels]
         charts.append(Chart(v.name, lines, times, marks))
     return charts
 
@@ -92,12 +96,13 @@ def _round_levels(heights: Doubles) -> list[float]:
     return [step * at for at in range(start, max(start + 1, math.ceil(high / step - 1e-9)) + 1)]
 
 
-def _format_height(state: State, height: float) -> str:
-    if state.spec.label is not None and state.spec.classes is not None:
+def _format_height(spec: Spec, height: float) -> str:
+    if spec.label is not None and spec.label.classes is not None:
         return f"{100 * height:.3g}%"
     return f"{height:,.0f}" if 1_000 <= abs(height) < 1e7 else f"{height:.4g}"
 
 
-def _span(state: State) -> int:
-    """The place of the middle half-life among the running sums."""
-    return 1 + len(state.spec.half_lives) // 2
+def _half_life(spec: Spec) -> float:
+    """The middle one."""
+    half_lives = spec.options["half_lives"]
+    return float(half_lives[len(half_lives) // 2])

@@ -1,239 +1,190 @@
-"""Temporal features as a family, and what it checks or reads before rows are encoded."""
+"""Temporal features as a family: rows, the label and numbers, summed by period."""
 
 from __future__ import annotations
 
-import sys
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
+from functools import cache
+from itertools import combinations
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from gce_spark._counts.record import CountsRecord
-from gce_spark._features.family import Extension, Family, NewRows, Request, Update
-from gce_spark._features.forms import amounts_in
+from gce_spark._features import labels
+from gce_spark._features.family import NARROW, Description, Extension, Family, Request
+from gce_spark._features.labels import MOST_CHOSEN, Search
 from gce_spark._features.temporal import charts
-from gce_spark._features.temporal.aggregation import aggregate_events
-from gce_spark._features.temporal.backfill import Backfill
-from gce_spark._features.temporal.history import Backfilled, Timed, check_uncounted, warn_if_stale
-from gce_spark._features.temporal.job import SumEvents, SurveyPeriods
-from gce_spark._features.temporal.merging import extend_state, merge_states, options_of
-from gce_spark._features.temporal.part import with_state
-from gce_spark._features.temporal.periods import find_overlap
-from gce_spark._features.temporal.spec import TemporalSpec
-from gce_spark._features.temporal.state import State
-from gce_spark._features.temporal.sums import charted_hashes
-from gce_spark._features.temporal.timeline import Timeline
-from gce_spark._frames.frame import Frame
-from gce_spark._frames.rows import is_utc
-from gce_spark._host.messages import silence, warn
+from gce_spark._features.temporal.serving import History
 from gce_spark._learn.training_io import TrainingInput
-from gce_spark._model.lookup import PastEvents
-from gce_spark._model.record import ModelRecord
-from gce_spark._options.calls import ForExtend
+from gce_spark._model.keyed import keyed_blocks
+from gce_spark._model.record import ModelRecord, Part
 from gce_spark._options.groups import Counting, TemporalOptions
+from gce_spark._sums.aggregate import Aggregate
+from gce_spark._sums.engine import Engine
+from gce_spark._sums.shards import Sums
+from gce_spark._sums.spec import Label, Spec, Timing
+from gce_spark._sums.summing import FINGERPRINT_LANES, JOURNAL
+from gce_spark._sums.table import Table
 from gce_spark._values import names
-from gce_spark._values.classes import warn_of_lookalike_classes
-from gce_spark._values.times import Clock
+from gce_spark._values.cells import pandas_cells, raw_cells
+from gce_spark._values.classes import describe_label
+from gce_spark._values.hashing import value_hashes
 from gce_spark._values.value_names import ValueNames
-from gce_spark._values.vocabulary import Vocabulary
-from gce_spark.errors import InputError, SettingsError
+from gce_spark._values.vocabulary import Cross, Doubles
+from gce_spark.errors import SettingsError
 
-_BEFORE_ALL = -(2**60)  # As the latest period, this leaves every period open.
+# So many of the latest periods, or up to twice that, stay open. Changing one of those is cheap.
+_OPEN_PERIODS = 8
+
+_SAMPLE_ROWS = 200_000
+_FEW = 3  # Up to this many columns, every pair is kept.
+_MOST_SEARCHED = 12  # columns
 
 
 class TemporalFamily(Family):
     name, title = "temporal", "temporal features"
-    options = (*TemporalOptions.model_fields, "groups", "max_cells")
-    fixed = ("task",)
-    takes_events = True
+    options = (*TemporalOptions.model_fields, "groups")
+    by_period = True
 
     def check(self, settings: Counting) -> None:
         if not settings.time_column:
             raise SettingsError("Temporal features need each row's time. Name it in --time-column.")
         if twice := names.repeated(settings.aggregate):
             raise SettingsError(f"Column {twice!r} is named twice in aggregate.")
-        if settings.open_periods and settings.open_periods <= settings.delay:
-            raise SettingsError(
-                "The periods that a delay hides must stay apart. Raise open_periods above delay."
-            )
+        if (settings.label_time or settings.delay) and not settings.label:
+            raise SettingsError("label_time and delay hold back a label. Name it in --label.")
 
-    def aggregate(self, request: Request, counts: CountsRecord | None) -> CountsRecord:
-        counts = counts or request.count_values()
-        return counts.with_aggregate(self.name, aggregate_events(request, counts))
+    def plan(self, request: Request) -> Spec:
+        settings, columns = request.settings, request.columns
+        options = {"half_lives": sorted(set(settings.half_lives))}
+        if (crosses := labels.named_crosses(settings.groups, columns)) is None:
+            labels.announce_crosses(crosses := _choose_crosses(request, options), columns)
+        numbers = tuple(names.resolve(settings.aggregate, request.frame.columns))
+        crosses = labels.all_crosses(len(columns), crosses)
+        return Spec(columns, crosses, request.label, numbers, None, request.timing, options)
 
-    def merge(
-        self,
-        parts: Sequence[CountsRecord],
-        vocabularies: Sequence[Vocabulary],
-        max_cells: int | None,
-    ) -> State:
-        states, columns = [p.aggregates[self.name] for p in parts], [v.name for v in vocabularies]
-        return merge_states(states, columns, charted_hashes(vocabularies), max_cells)
+    def fit(self, model: ModelRecord, inputs: TrainingInput) -> ModelRecord:
+        fitted = {"priors": _priors(model.aggregates[self.name]), "is_steady": True}
+        return self._with_history(model, fitted, inputs.engine)
 
-    def warn_about(self, counts: CountsRecord) -> None:
-        state: State = counts.aggregates[self.name]
-        warn_of_lookalike_classes(str(state.spec.label), state.spec.classes or ())
-        _warn_of_pruning(state, 0)
+    def extend(self, model: ModelRecord, extension: Extension) -> ModelRecord:
+        formula: Any = model.parts[self.name].formula
+        return self._with_history(model, formula.fitted, extension.engine)
 
-    def fingerprint(self, counts: CountsRecord) -> str:
-        return b"".join(map(np.ndarray.tobytes, counts.aggregates[self.name].ledger)).hex()
-
-    def warn_of_overlap(self, parts: Sequence[CountsRecord]) -> None:
-        states = [part.aggregates[self.name] for part in parts]
-        lines = [line for state in states for line in zip(*state.ledger, strict=True)]
-        if len(set(lines)) < len(lines):
-            warn("Two of the counts have the same rows in one period. Those count double.")
-
-    def check_counts(self, counts: CountsRecord) -> None:
-        _priors(counts.aggregates[self.name])
-
-    def finalize(self, model: ModelRecord, inputs: TrainingInput) -> ModelRecord:
-        state: State = inputs.counts.aggregates[self.name]
-        return with_state(model, replace(state, spec=replace(state.spec, priors=_priors(state))))
-
-    def settings_of(self, model: ModelRecord) -> dict[str, Any]:
-        return options_of(self._state(model).spec)
-
-    def can_count(self, model: ModelRecord, rows: NewRows) -> bool:
-        return False  # Its rates follow the label by themselves, so `drift` has none to judge.
-
-    def takes(self, model: ModelRecord, rows: NewRows, given: ForExtend) -> bool:
-        if not isinstance(rows, CountsRecord):
-            names.resolve(self._state(model).spec.event_columns, rows.columns)
-        elif self.name not in rows.aggregates:
-            raise SettingsError("These counts have no periods. Count with --features temporal.")
-        if "refresh" in given.model_fields_set and not model.cross_fits:
-            raise SettingsError("refresh is for statistics. For periods, use --on-overlap.")
-        return True
-
-    def asked_to_extend(self, given: ForExtend) -> str | None:
-        return next(iter(given.model_fields_set & {"on_overlap", "max_gap"}), None)
-
-    def has_counted(self, model: ModelRecord, counts: CountsRecord, settings: ForExtend) -> bool:
-        """Several counts may make up one period that is to be replaced, and then all are needed."""
-        if settings.on_overlap == "replace" or self.name not in counts.aggregates:
-            return False
-        given = counts.aggregates[self.name].ledger
-        repeated = self._state(model).ledger.repeats(given, of_batches=True)
-        return not len(given.without(repeated).periods)
-
-    def overlaps(self, model: ModelRecord, counts: CountsRecord, settings: ForExtend) -> bool:
-        given = counts.aggregates[self.name].ledger
-        return any(map(len, find_overlap(self._state(model), given, settings.on_overlap)))
-
-    def extend(self, extension: Extension) -> Update:
-        held, new = self._state(extension.base), extension.counts.aggregates[self.name]
-        charted = charted_hashes(extension.base.vocabularies)
-        state = extend_state(held, new, charted, extension.settings)
-        _warn_of_pruning(state, extension.base.info["temporal"]["dropped_share"])
-        return Update(lambda model: with_state(model, state), state is not held)
-
-    def prepare_rows(
-        self, model: ModelRecord, frame: Frame, kept: Sequence[str], events: Frame | None
-    ) -> tuple[ModelRecord, Frame]:
-        if events is None:
-            check_later(self._state(model), frame)
-            return model, frame
-        history, frame = read_past(self._state(model).spec, model, frame, kept, events)
-        part: Any = model.parts[self.name]
-        backfilling = model.with_part(replace(part, from_events=history))
-        vars(backfilling)["id"] = model.id  # Spares hashing it all again.
-        return backfilling, frame
+    def describe(self, info: Any) -> Description:
+        own = info[self.name]
+        unit, span = own["period"] or "period", f"from {own['first']} to {own['last']}"
+        zone = f" in {own['time_zone']}" * bool(own["period"])
+        half_lives = ", ".join(f"{h:g}" for h in own["half_lives"])
+        facts = {
+            "time": f"{own['time_column']}, by {unit}{zone}, {span}",
+            "half-lives": f"{half_lives} {unit}s; delay {own['delay']}",
+        }
+        if own["label"]:
+            known = f", known at {own['label_time']}" if own.get("label_time") else ""
+            facts["label"] = describe_label(own["label"], own["classes"]) + known
+        if own["aggregate"]:
+            facts["aggregates"] = ", ".join(own["aggregate"])
+        groups = [
+            {"temporal group": " * ".join(g["columns"]), "cells": g["cells"]} for g in own["groups"]
+        ]
+        cells = sum(group["cells"] for group in own["groups"])
+        line = f"{len(groups)} groups, {cells:,} cells, {span}"
+        return Description(facts, [pd.DataFrame(groups).to_string(index=False)], line)
 
     def render(self, model: ModelRecord, value_names: ValueNames) -> tuple[str, dict[str, Any]]:
+        aggregate = model.aggregates[self.name]
         return "_features/temporal/section.html", {
-            "charts": charts.draw_charts(model, self._state(model), value_names),
-            "meaning": charts.describe_lines(self._state(model)),
+            "charts": charts.draw_charts(model, aggregate, value_names),
+            "meaning": charts.describe_lines(aggregate.spec),
             "width": charts.WIDTH,
             "height": charts.HEIGHT,
         }
 
-    def _state(self, model: ModelRecord) -> State:
-        return model.parts[self.name].aggregate
+    def _with_history(
+        self, model: ModelRecord, fitted: Mapping[str, Any], engine: Engine
+    ) -> ModelRecord:
+        aggregate = model.aggregates[self.name]
+        spec, formula = aggregate.spec, History(aggregate, fitted)
+        assert spec.timing is not None
+        seen = spec.timing.last_seen(formula.next) // 2
+        first_open = (seen // _OPEN_PERIODS - 1) * _OPEN_PERIODS
+        aggregate = aggregate.close(2 * first_open - 1, formula.summarise, engine)
+        (clock, delay, label_clock, _), label = spec.timing, spec.label
+        info = {
+            "time_column": clock.column,
+            "period": clock.period,
+            "time_zone": clock.zone,
+            "half_lives": spec.options["half_lives"],
+            "delay": delay,
+            "label": label and label.name,
+            "label_time": label_clock and label_clock.column,
+            "classes": list(label.classes) if label and label.classes else None,
+            "aggregate": list(spec.numbers),
+            "means": fitted["priors"],
+            "first": clock.show(aggregate.periods[0]),
+            "last": clock.show(aggregate.periods[-1]),
+            "groups": [
+                {
+                    "columns": [model.columns[at] for at in cross],
+                    "cells": aggregate.of(cross).seen_from().count_keys(),
+                }
+                for cross in spec.crosses
+            ],
+        }
+        part = Part(keyed_blocks(formula, aggregate, dict.fromkeys(spec.crosses, ())), formula)
+        return model.with_aggregate(self.name, aggregate).with_part(
+            self.name, part, {self.name: info}
+        )
 
 
-def _priors(state: State) -> tuple[float, ...]:
+def _priors(aggregate: Aggregate) -> list[float]:
     """The means of all events, which a combination without a past falls back on."""
-    spec, means = state.spec, []
-    totals = state.sums.keep(state.sums.combinations.crosses == 0).totals()[:, 0]
+    spec, totals, means = aggregate.spec, aggregate.totals.sum(axis=0), []
     if spec.label is not None:
-        n, s = spec.split_label(totals)
-        if not n:
-            raise InputError(
-                f"The label {spec.label!r} is missing in every row. Check the column's name."
-            )
-        if spec.classes is not None and len(spec.classes) < 2:
-            raise InputError(
-                f"The label {spec.label!r} is constant. Check the column and the filter."
-            )
+        n, s = spec.label.split(totals)
         means += list(s / n)
-    for name, (n, s) in zip(
-        spec.numbers, totals[1 + spec.label_slots :].reshape(-1, 2), strict=True
-    ):
-        if not n:
-            raise InputError(f"Column {name!r} is missing in every row. Take it out of aggregate.")
-        means.append(s / n)
-    return tuple(float(f"{mean:.9g}") for mean in means)  # The last bits depend on the sums' order.
+    means += [s / n for n, s in totals[spec.first_number :].reshape(-1, 2)]
+    return [float(f"{mean:.9g}") for mean in means]  # The last bits depend on the sums' order.
 
 
-def _warn_of_pruning(state: State, before: float) -> None:
-    if round(share := state.dropped_share, 9) > before:
-        warn(
-            "To stay within max_cells, the combinations with the least recent weight were "
-            f"dropped. They hold up to {share:.1%} of a group's rows, and are served as never "
-            "seen, though a backfill sees them. Raise max_cells to keep more."
-        )
+def _choose_crosses(request: Request, options: Mapping[str, Any]) -> Sequence[Cross]:
+    """Without a label, or among counts that may be added up, nothing tells pairs apart."""
+    columns, label, timing = request.columns, request.label, request.timing
+    assert timing is not None
+    width, clock = len(columns), timing.clock
+    unjudged = list(combinations(range(width), 2)) if width <= NARROW else []
+    if width <= _FEW or label is None or not request.is_whole:
+        return unjudged
+    wanted = list(dict.fromkeys([*columns, clock.column, label.name]))
+    drawn = request.frame.sample(wanted, _SAMPLE_ROWS, 0)
+    periods = clock.known_periods(raw_cells(drawn[clock.column], clock.column))
+    if np.ptp(periods) <= timing.delay:
+        return unjudged
+    cells = zip(columns, pandas_cells(drawn, columns), strict=True)
+    values = np.array([value_hashes(name, own.keys)[own.codes] for name, own in cells])
+    targets = labels.search_targets(pandas_cells(drawn, [label.name])[0], *label)
+    order = np.lexsort([*targets.T, *values, periods])  # The choice must not depend on the rows'.
+    values, periods, targets = values[:, order], periods[order], targets[order]
+    hiding = Timing(clock, timing.delay, holds_all=True)
+    spec = Spec((), (), Label(label.name, None), timing=hiding, options=options)
+    journal = Sums.of(Table.of_one(np.ones(spec.lanes + FINGERPRINT_LANES)))
+    formula = History(Aggregate(spec, {JOURNAL: journal}), {"priors": [0.0]})
 
+    @cache
+    def rates(cross: Cross) -> Doubles:
+        """The mean of a row's rates. Like all its features, they come from earlier rows alone."""
+        keys, ones, found = values[list(cross)].sum(axis=0), np.ones(len(periods)), []
+        for target in targets.T:
+            sums = np.column_stack([ones, ones, target, ones])
+            table = formula.gather([Table.of(keys, 2 * periods, sums)])
+            floats = formula.floats(table, pd.Index(table.keys).get_indexer(keys), periods, ones)
+            found.append(floats[:, : formula.spread].mean(axis=1))
+        return np.concatenate(found)
 
-def check_later(state: State, frame: Frame) -> None:
-    """On Spark this reads the times now, so that the refusal is plain and comes before any work."""
-    spec, last = state.spec, state.ledger.last
-    names.resolve([spec.clock.column], frame.columns)
-    if not frame.is_stream:
-        with silence():
-            periods = frame.run(SurveyPeriods(TemporalSpec(spec.clock))).ledger.periods
-        check_uncounted(spec, last, int(periods.min(initial=last + 1)))
-        warn_if_stale(spec, last, int(periods.max(initial=last)))
-
-
-def read_past(
-    spec: TemporalSpec, model: ModelRecord, frame: Frame, kept: Sequence[str], events: Frame
-) -> tuple[PastEvents, Frame]:
-    """Two Spark frames are joined on the executors. Otherwise the events' sums come here."""
-    if frame.is_stream:
-        raise SettingsError("A stream cannot be backfilled. Pass events inside foreachBatch.")
-    names.resolve([*spec.columns, spec.clock.column], frame.columns)
-    try:
-        names.resolve(spec.event_columns, events.columns)
-    except InputError as error:
-        raise InputError(f"In the events: {error}") from None
-    edges = {v.name: v.edges for v in model.vocabularies if v.edges is not None}
-    _check_zones(spec.clock, frame, events)
-    with silence():
-        found = amounts_in(events, spec.numbers, spec.label, like=model)
-    decimals = {**model.info.get("decimals", {}), **found}
-    job, name = Backfill(spec, edges, decimals), "history" + "_" * max(map(len, frame.columns))
-    if joined := frame.join_floats(events, job, kept, name):
-        return Backfilled(name, job.row_bytes), joined
-    events = events.with_decimals(decimals)
-    if edges:
-        binned = names.resolve(edges, events.columns)
-        events = events.with_bins(dict(zip(binned, edges.values(), strict=True)))
-    summing = SumEvents(spec, _BEFORE_ALL, sys.maxsize)
-    sums = events.run(summing, events.rows * len(spec.crosses)).sums
-    return Timed(spec, Timeline(spec, sums.running(spec)), None), frame
-
-
-def _check_zones(clock: Clock, rows: Frame, events: Frame) -> None:
-    """Local times that are taken for UTC would let a row see its own label among the events."""
-    if not (clock.period and clock.zone == "UTC"):
-        return
-    zones = [frame.zone(clock.column) for frame in (rows, events)]
-    if zones.count(None) == 1 and not is_utc(zone := str(zones[0] or zones[1])):
-        zoned, naive = ("rows", "events") if zones[0] else ("events", "rows")
-        raise InputError(
-            f"The time {clock.column!r} is shown in the zone {zone} in the {zoned}, and has no "
-            f"zone in the {naive}, where it would count as UTC. Give it a zone in both, as with "
-            "pandas' tz_localize. Or, if those are local times, fit with time_zone set to theirs."
-        )
+    strength = [rates((at,)) @ targets.T.ravel() for at in range(width)]
+    searched = sorted(np.argsort(strength, kind="stable")[-_MOST_SEARCHED:].tolist())
+    search = Search(rates, targets, [(at,) for at in searched])
+    chosen = search.best(list(combinations(searched, 2)))
+    grown = [tuple(sorted({*pair, at})) for pair in chosen for at in searched if at not in pair]
+    return [*chosen, *search.best(sorted(set(grown))[: 2 * MOST_CHOSEN])]

@@ -20,7 +20,7 @@ from numpy.typing import NDArray
 from gce_spark._counts.pairs import concatenate
 from gce_spark._counts.record import CountsRecord
 from gce_spark._features.family import LISTED, ValueRef, ValueTable
-from gce_spark._features.vectors.part import matrices_of
+from gce_spark._features.vectors.serving import matrices_of
 from gce_spark._learn.sketch import EDGES_EACH, prominent_nodes
 from gce_spark._learn.training_io import Floats
 from gce_spark._model.record import ModelRecord

@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 
 from gce_spark._counts.pairs import Pairs, concatenate
 from gce_spark._counts.record import CountsRecord, column_of_nodes
-from gce_spark._features.growth import ColumnGrowth
-from gce_spark._features.vectors.part import matrices_of
+from gce_spark._features.vectors.growth import ColumnGrowth
+from gce_spark._features.vectors.serving import matrices_of
 from gce_spark._host.messages import warn
 from gce_spark._learn.training_io import Floats
 from gce_spark._model.record import ModelRecord

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gce_spark._features.vectors.part import matrices_of
+from gce_spark._features.vectors.serving import matrices_of
 from gce_spark._learn.sketch import prominent_nodes
 from gce_spark._model.block import unit_rows
 from gce_spark._model.record import ModelRecord

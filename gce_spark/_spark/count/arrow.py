@@ -91,18 +91,6 @@ def count_arrow(
     return with_cells(df, row_format, run, lambda found: found.rows)
 
 
-def count_values(df: DataFrame, row_format: RowFormat, limits: Limits) -> Counted:
-    """The first pass alone."""
-    ship_package(df.sparkSession)
-
-    def run(rows: DataFrame, source: CellSource) -> Counted:
-        survey = _rank(_first_pass(rows, source), row_format, limits)
-        total, _, vocabularies = _read_survey(survey, row_format, limits)
-        return Counted(vocabularies, sparse.NO_PAIRS, total)
-
-    return with_cells(df, row_format, run, lambda found: found.rows)
-
-
 def _count_baskets(
     df: DataFrame,
     row_format: RowFormat,

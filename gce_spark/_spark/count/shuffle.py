@@ -25,12 +25,11 @@ from gce_spark._spark.runtime.stores import (
     try_probe,
 )
 from gce_spark._values.row_format import RowFormat
-from gce_spark._workers.job import Batches, MapReduce, R
+from gce_spark._workers.job import Batches, R, Survey
 from gce_spark._workers.parquet import TYPES, ParquetCells, Split
 
 _SHARDS_A_REDUCER = 16  # Spark assigns shards by hash, which is even only with many.
 _MOST_REDUCERS = 4_096
-_ENTRIES_A_REDUCER = 1_200_000
 
 Step = Callable[[Batches, int], Batches]  # It is also told how many shards there are.
 
@@ -54,17 +53,13 @@ def shuffle(
     return to_arrow(reduced, schema)
 
 
-def run_job(df: DataFrame, row_format: RowFormat, job: MapReduce[R], expected: int) -> R:
-    """`expected` is about how many entries there will be, which sets the number of reducers."""
+def run_job(df: DataFrame, row_format: RowFormat, job: Survey[R]) -> R:
     ship_package(df.sparkSession)
 
     def run(rows: DataFrame, given: Reader) -> R:
-        source, reducers = given.as_raw(*job.raw), expected // _ENTRIES_A_REDUCER + 1
-
-        def map_step(batches: Batches, shards: int) -> Batches:
-            return job.map(source.split_all(batches), shards)
-
-        return job.collect(shuffle(rows, map_step, job.reduce, job.schema, reducers))
+        source, columns = given.as_raw(*job.raw), from_arrow_schema(job.schema)
+        mapped = map_batches(rows, lambda batches: job.map(source.split_all(batches)), columns)
+        return job.collect(to_arrow(mapped, job.schema))
 
     return with_cells(df, row_format, run, lambda found: found.rows)
 

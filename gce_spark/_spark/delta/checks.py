@@ -12,7 +12,6 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from gce_spark._model.lookup import warn_wholly_unseen
-from gce_spark._model.part import RowsSeen
 from gce_spark._model.record import ModelRecord
 from gce_spark._spark.columns import column, verbatim
 from gce_spark._spark.delta.plan import Plan
@@ -185,9 +184,7 @@ def check_faults(df: DataFrame, plan: Plan) -> None:
         refuse_met(faults, df.select(list(map(F.max, faults.values()))).collect()[0])
 
 
-def check_survey(
-    plan: Plan, model: ModelRecord, survey: InputSummary, cross_fit: bool | None
-) -> None:
+def check_survey(plan: Plan, model: ModelRecord, survey: InputSummary) -> None:
     settings, rates = plan.settings, survey.rates
     if not survey.rows and plan.table and settings.mode != "append" and not settings.allow_empty:
         part = f"the rows where {settings.replace_where} in" if settings.replace_where else "all of"
@@ -207,5 +204,3 @@ def check_survey(
     for vocabulary, rate in zip(model.vocabularies, rates.values(), strict=True):
         if rate["unseen"] and rate["unseen"] + rate["missing"] > 1 - 1e-12:
             warn_wholly_unseen(vocabulary)
-    unseen = [rate["unseen"] for rate in rates.values()]
-    model.check_encoded(cross_fit, RowsSeen(survey.rows, unseen, survey.folds))

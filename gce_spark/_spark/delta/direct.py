@@ -77,7 +77,7 @@ class Staging:
         """`encoded` is what Spark's writer would be given. It is never computed."""
         self._df, self._model, self._kept = df, model, kept
         self._plan, self._settings = plan, settings
-        self._lookup = model.lookup_for(settings.cross_fit)
+        self._lookup = model.lookup
         self._cells = self._lookup.input_columns
         self._read = list(dict.fromkeys([*kept, *names.resolve(self._cells, df.columns)]))
         check_supported(df, self._read, encoded.schema, plan, settings)

@@ -125,7 +125,7 @@ def _write_direct(
     with staging.cleaning_up(), track_progress(write.df.sparkSession, "Writing"):
         survey, met = staging.write(list(faults.values()))
         checks.refuse_met(faults, met)
-        checks.check_survey(write.plan, model, survey, write.settings.cross_fit)
+        checks.check_survey(write.plan, model, survey)
         before_commit()
         return _commit_rows(write, model, encoded, survey, staging)
 
@@ -172,7 +172,7 @@ def _check_rows(write: Write, model: ModelRecord) -> InputSummary:
     with track_progress(write.df.sparkSession, "Checking values"):
         checks.check_faults(write.df, write.plan)
         survey = encoding.survey(write.df, model, write.settings)
-    checks.check_survey(write.plan, model, survey, write.settings.cross_fit)
+    checks.check_survey(write.plan, model, survey)
     return survey
 
 

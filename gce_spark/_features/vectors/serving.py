@@ -13,26 +13,31 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from gce_spark._model.block import Batch, Matrix, list_array, matrix_of, unit_rows
+from gce_spark._model.block import (
+    Batch,
+    Block,
+    ExportShape,
+    Matrix,
+    Row,
+    list_array,
+    matrix_of,
+    unit_rows,
+)
 from gce_spark._model.layouts import SPECIAL_IDS
-from gce_spark._model.lookup import Folds
-from gce_spark._model.part import ExportShape, Part
-from gce_spark._model.record import ModelRecord
+from gce_spark._model.record import ModelRecord, Part
 from gce_spark._values import names
 from gce_spark._values.hashing import FOLDS
 from gce_spark._values.keys import as_list, keys_of
-from gce_spark._values.row_ids import Numbering
 from gce_spark._values.sql_types import ARROW_TYPES, TEXT, scale_of
 from gce_spark._values.vocabulary import Vocabulary, text_array
 from gce_spark.errors import SettingsError, TrainingError
 
 
 @dataclass(frozen=True, eq=False)
-class Vectors:
+class Vectors(Block):
     kind: ClassVar[str] = "vectors"
+    reads_nodes: ClassVar[bool] = True
 
-    name: str
-    columns: tuple[int]
     matrix: Matrix  # a row for each node, then the vector for unseen values
 
     @property
@@ -42,13 +47,13 @@ class Vectors:
     def feature_names(self, columns: Sequence[str]) -> list[str]:
         return [f"{columns[self.columns[0]]}_{at}" for at in range(self.matrix.shape[1])]
 
-    def find(self, batch: Batch) -> tuple[Matrix, NDArray[Any]]:
+    def find(self, batch: Batch) -> tuple[Matrix, NDArray[Any] | None]:
         return self.matrix, batch.nodes[self.columns[0]]
 
     @classmethod
-    def for_one_row(cls, blocks: Sequence[Vectors]) -> Callable[[list[int]], Matrix]:
+    def for_one_row(cls, blocks: Sequence[Vectors]) -> Callable[[Row], Matrix]:
         tables = [(block.matrix, block.columns[0]) for block in blocks]
-        return lambda nodes: np.concatenate([matrix[nodes[at]] for matrix, at in tables])
+        return lambda row: np.concatenate([matrix[row.nodes[at]] for matrix, at in tables])
 
     def stored(self) -> tuple[dict[str, Any], pa.Table]:
         return {}, pa.table({"vector": list_array(self.matrix)})
@@ -56,6 +61,10 @@ class Vectors:
     @classmethod
     def restored(cls, entry: dict[str, Any], rows: pa.Table) -> Vectors:
         return cls(entry["name"], (entry["columns"][0],), matrix_of(rows["vector"]))
+
+    def export(self, model: ModelRecord, shape: ExportShape) -> Iterator[pa.Table]:
+        vocabulary = model.vocabularies[self.columns[0]]
+        yield export_vectors(model, vocabulary, self.matrix, **shape._asdict())
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,11 +75,12 @@ class FoldedVectors(Vectors):
 
     out_of_fold: Matrix  # [nodes and unseen, folds, dimensions]
 
-    def find(self, batch: Batch) -> tuple[Matrix, NDArray[Any]]:
-        if batch.folds is None:
+    def find(self, batch: Batch) -> tuple[Matrix, NDArray[Any] | None]:
+        if isinstance(batch.folds, int):
             return super().find(batch)
-        places = batch.nodes[self.columns[0]].astype(np.int64) * FOLDS + batch.folds
-        return self.out_of_fold.reshape(-1, self.matrix.shape[1]), places
+        nodes = batch.nodes[self.columns[0]]
+        own = self.out_of_fold[nodes, batch.folds % FOLDS]
+        return np.where((batch.folds < FOLDS)[:, None], own, self.matrix[nodes]), None
 
     def stored(self) -> tuple[dict[str, Any], pa.Table]:
         others = list_array(self.out_of_fold.reshape(len(self.matrix), -1))
@@ -88,9 +98,9 @@ class Bags(Vectors):
 
     kind: ClassVar[str] = "bags"
 
-    def find(self, batch: Batch) -> tuple[Matrix, NDArray[Any]]:
+    def find(self, batch: Batch) -> tuple[Matrix, NDArray[Any] | None]:
         nodes = batch.nodes[self.columns[0]]
-        starts = batch.starts.get(self.columns[0])
+        starts = batch.cells.cells(self.name).starts
         if starts is None:  # A lone value is a bag of one.
             return self.matrix, nodes
         sizes = np.diff(starts)
@@ -101,40 +111,6 @@ class Bags(Vectors):
             longer = longer[sizes[longer] > at]
             totals[longer] += self.matrix[nodes[starts[longer] + at]]
         return (totals / sizes[:, None]).astype(np.float32), np.arange(len(sizes))
-
-
-class VectorsPart(Part):
-    family = "vectors"
-    block_types = (Vectors, FoldedVectors, Bags)
-    export_kind = "value"
-    uses_pairs = True
-
-    @property
-    def cross_fits(self) -> bool:  # type: ignore[override]
-        return isinstance(self.blocks[0], FoldedVectors)
-
-    def folds(self, model: ModelRecord) -> Folds | None:
-        if not self.cross_fits:
-            return None
-        numbering = Numbering.restored(model.info["training"]["numbering"])
-        return Folds(numbering=numbering, smallest_part=model.info["rows"] // 2)
-
-    def blocks_among(self, chosen: Sequence[int]) -> tuple[Vectors, ...]:
-        return tuple(sorted(super().blocks_among(chosen), key=lambda block: block.columns))
-
-    def export(self, model: ModelRecord, options: ExportShape) -> Iterator[pa.Table]:
-        for vocabulary, block in zip(model.vocabularies, self.blocks, strict=True):
-            yield export_vectors(model, vocabulary, block.matrix, **options._asdict())
-
-    def method(self, model: ModelRecord) -> str:
-        return str(model.info["settings"]["method"])
-
-    def facts(self, model: ModelRecord) -> dict[str, str]:
-        settings, training = model.info["settings"], model.info["training"]
-        found = {"method": f"{model.method}, dim {settings['dim']}, seed {settings['seed']}"}
-        if "reconstruction" in training:
-            found["reconstruction"] = f"{training['reconstruction']:.1%} of the centred graph"
-        return found
 
 
 def build_part(
@@ -154,17 +130,17 @@ def build_part(
             blocks.append(FoldedVectors(*own, out_of_fold[at].astype(np.float32)))
         else:
             blocks.append((Bags if vocabulary.is_bag else Vectors)(*own))
-    return VectorsPart(tuple(blocks))
+    return Part(tuple(blocks))
 
 
 def matrices_of(model: ModelRecord) -> list[Matrix]:
     """Each column's vectors."""
-    if VectorsPart.family not in model.parts:
+    if "vectors" not in model.parts:
         raise SettingsError(
             f"This model holds {' and '.join(model.parts)} alone, and no vectors. Fit one with "
             f"--features vectors,{','.join(model.parts)}."
         )
-    return [block.matrix for block in model.parts[VectorsPart.family].blocks]
+    return [block.matrix for block in model.parts["vectors"].blocks]
 
 
 def vectors_of(model: ModelRecord, column: str) -> tuple[Vocabulary, Matrix]:

@@ -1,0 +1,378 @@
+"""The block that makes floats of one cross's sums, and the formula that a family gives it.
+
+However a row's sums are reached (in a table of floats, by a search of the shards, or in a join),
+the one formula makes its floats, so they are the same.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from gce_spark._model.block import (
+    Batch,
+    Block,
+    ExportShape,
+    Matrix,
+    Row,
+    export_combinations,
+    stem_of,
+)
+from gce_spark._sums import ledger
+from gce_spark._sums.aggregate import Aggregate
+from gce_spark._sums.shards import Layers, Sums, weight_of
+from gce_spark._sums.table import KEY_SPACE, Table, add_up
+from gce_spark._values.hashing import ALL_FOLDS, Hashes
+from gce_spark._values.vocabulary import Cross, Doubles, Ints
+from gce_spark.errors import InputError
+
+if TYPE_CHECKING:
+    from gce_spark._model.record import ModelRecord
+
+HELD_FLOATS = 36_000_000  # of all the sums that a process holds whole, and that are broadcast
+
+_ASKED_TO_HOLD = 8  # entries for each row that has asked, up to which holding them all pays
+_MOST_TABLES = 3
+_ODD = np.uint64(0x9E3779B97F4A7C15)
+
+Asked = Ints | int  # each row's fold or period, or that of them all
+
+
+class Formula:
+    """How sums become floats. Of a family, executors and serving hosts import only this."""
+
+    suffix: ClassVar[str]  # of its blocks' names
+    reorders: ClassVar[bool] = True  # its columns' blocks, in a selection of them
+
+    def __init__(self, aggregate: Aggregate, fitted: Mapping[str, Any]) -> None:
+        """`fitted` is what the fit has fixed, as JSON has it."""
+        self.spec, self.fitted = aggregate.spec, fitted
+
+    def ends(self) -> list[str]:
+        """What follows a cross's name in those of its features."""
+        raise NotImplementedError
+
+    def floats(self, table: Table, places: Ints, asked: Asked, parameters: Doubles) -> Matrix:
+        """For the key at each place of a gathered table, where -1 is one that was never counted.
+
+        `parameters` are the block's, in one row or in one for each place.
+        """
+        raise NotImplementedError
+
+    def gather(self, tables: Sequence[Table]) -> Table:
+        """From the entries that each run has of some keys."""
+        return add_up(tables)
+
+    def ask(self, batch: Batch, columns: Cross) -> tuple[Hashes, Asked]:
+        values = batch.frequent if self.spec.folding else batch.values
+        keys = values[columns[0]]
+        for at in columns[1:]:
+            keys = keys + values[at]
+        if self.spec.timing:
+            return keys, batch.periods
+        return keys, batch.folds if self.spec.folding else ALL_FOLDS
+
+
+class Timed(Formula):
+    """One whose slots are periods."""
+
+    next: int  # the period of a row without a time
+    last: int  # that has rows
+    is_log: bool = False  # if its sums are of all events there are, and so cannot be stale
+    spread: int = 1  # how many times as wide as its entries a gathered table is
+
+    def served_period(self, periods: Any, *, warns: bool) -> Any:
+        """That as of which rows of these periods get their floats."""
+        return periods
+
+
+class Status(Formula):
+    """Of the ledger: whether each row was counted."""
+
+    suffix = "status"
+
+    def ends(self) -> list[str]:
+        return ["status"]
+
+    def floats(self, table: Table, places: Ints, asked: Asked, parameters: Doubles) -> Matrix:
+        return ledger.status(table, places, np.asarray(asked))[:, None].astype(np.float32)
+
+    def ask(self, batch: Batch, columns: Cross) -> tuple[Hashes, Asked]:
+        spec: Any = self.spec
+        return spec.keys(batch.cells), spec.claims(batch.cells)
+
+
+@dataclass(eq=False)
+class _Held:
+    """What a block has made of all its sums."""
+
+    asked: int = 0
+    tables: dict[Any, Any] = field(default_factory=dict)
+
+    def get(self, key: Any, make: Callable[[], Any]) -> Any:
+        if (found := self.tables.get(key)) is None:
+            found = make()
+            self.tables = dict([*self.tables.items(), (key, found)][-_MOST_TABLES:])
+        return found
+
+
+@dataclass(frozen=True, eq=False)
+class Keyed(Block):
+    kind: ClassVar[str] = "keyed"
+
+    formula: Formula
+    sums: Sums
+    parameters: tuple[float, ...] = ()
+    room: int = 0  # the weight up to which it may hold its sums whole
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {own.name: getattr(self, own.name) for own in fields(self)}
+
+    @property
+    def arrays(self) -> list[NDArray[Any]]:
+        return [np.array([*self.columns, *self.parameters], np.float64)]
+
+    @cached_property
+    def width(self) -> int:
+        return len(self.formula.ends())
+
+    def feature_names(self, columns: Sequence[str]) -> list[str]:
+        return [f"{stem_of(self.columns, columns)}_{end}" for end in self.formula.ends()]
+
+    def stored(self) -> tuple[dict[str, Any], None]:
+        return {"parameters": list(self.parameters)}, None
+
+    def find(self, batch: Batch) -> tuple[Matrix, NDArray[Any] | None]:
+        if self.name in batch.joined:
+            floats = batch.joined[self.name]
+            found, places, is_known = floats[:, :-1], None, floats[:, -1] > 0
+        else:
+            found, places, is_known = self._find(*self.formula.ask(batch, self.columns))
+        if len(self.columns) == 1:
+            batch.known.setdefault(self.columns[0], is_known)
+        return found, places
+
+    def layers(self, asked: int) -> Layers:
+        """Those that serve a fold, or the periods from one on."""
+        timing = self.formula.spec.timing
+        if not (isinstance(self.formula, Timed) and timing):
+            return self.summarised
+        if (slot := timing.last_seen(asked)) < self.sums.lost_to:
+            raise InputError(
+                f"This model keeps the periods up to {timing.clock.show(self.sums.lost_to // 2)} "  # type: ignore[arg-type]
+                f"as one sum, which holds the labels of rows of {timing.clock.show(asked)}. To "
+                "encode those, give encode or write the whole log as events= (--events)."
+            )
+        return self.summarised if slot >= self.sums.summarised_to else self.sums.seen_from(slot)
+
+    def answer(self, table: Table, places: Ints, asked: Asked) -> Matrix:
+        return self.formula.floats(table, places, asked, np.array([self.parameters]))
+
+    def tabulate(self, asked: Sequence[int]) -> Iterator[tuple[Table, Matrix]]:
+        """Every key's floats [keys, asked, width], a range at a time, and last those of no key."""
+        for table in map(self.formula.gather, self.layers(asked[0]).scan()):
+            places = np.arange(len(table.keys))
+            yield table, np.stack([self.answer(table, places, own) for own in asked], axis=1)
+        nothing = self.formula.gather([Table.empty(self.sums.lanes)])
+        yield nothing, np.stack([self.answer(nothing, np.full(1, -1), a) for a in asked], axis=1)
+
+    def export(self, model: ModelRecord, shape: ExportShape) -> Iterator[pa.Table]:
+        """A timed one has the floats of the period that comes next."""
+        asked = self.formula.next if isinstance(self.formula, Timed) else ALL_FOLDS
+        tables, floats = zip(*self.tabulate([asked]), strict=True)
+        is_frequent = bool(self.formula.spec.folding)
+        pieces = [_spell(model, self.columns, table, is_frequent) for table in tables]
+        places, *keys = (
+            pa.concat_arrays([own.combine_chunks() for own in column])
+            for column in zip(*(piece.columns for piece in pieces), strict=True)
+        )
+        shifts = np.cumsum([0, *(len(table.keys) for table in tables)])
+        chosen = places.to_numpy() + shifts[:-1].repeat(list(map(len, pieces)))
+        rows = np.concatenate([self._count_rows(table) for table in tables]).astype(np.int64)
+        found = np.concatenate(floats)[np.append(chosen, -1), 0]
+        yield export_combinations(self.name, keys, rows[chosen], found)
+
+    @classmethod
+    def for_one_row(cls, blocks: Sequence[Keyed]) -> Callable[[Row], Matrix]:
+        return _OneRow(blocks)
+
+    @cached_property
+    def summarised(self) -> Layers:
+        return self.sums.seen_from()
+
+    @cached_property
+    def _held(self) -> _Held:
+        return _Held()
+
+    def _count_rows(self, table: Table) -> Doubles:
+        """A timed table has running sums."""
+        is_timed = isinstance(self.formula, Timed)
+        return table.sums[table.starts[1:] - 1, 0] if is_timed else table.totals()[:, 0]
+
+    def _find(self, keys: Hashes, asked: Asked) -> tuple[Matrix, Ints, NDArray[np.bool_]]:
+        formula, held = self.formula, self._held
+        if not len(keys):
+            return np.zeros((0, self.width), np.float32), np.zeros(0, int), np.zeros(0, bool)
+        if not isinstance(asked, int) and isinstance(formula, Timed) and not np.ptp(asked):
+            asked = int(asked[0])
+        layers = self.layers(first := int(np.min(asked)))
+        held.asked += len(keys)
+        holds = layers.weight <= self.room and layers.entries <= _ASKED_TO_HOLD * held.asked
+        if isinstance(formula, Timed):
+            tabulated = [asked] if isinstance(asked, int) and asked >= formula.next else []
+        else:
+            folds = list(range(ALL_FOLDS + 1)) if formula.spec.folding else []
+            tabulated = [asked] if isinstance(asked, int) else folds
+        if holds and tabulated:
+            index, floats = held.get(tuple(tabulated), lambda: self.indexed_floats(tabulated))
+            places = index.get_indexer(keys)
+            is_known = places >= 0
+            if len(tabulated) > 1:
+                places = places * len(tabulated) + asked
+            return floats, places, is_known
+        codes, rows = distinct_questions(keys, asked)
+        keys, asked = keys[rows], asked if isinstance(asked, int) else asked[rows]
+        if holds:
+            layers = layers if layers is self.summarised else self._apart(first)
+            table, index = held.get(layers.entries, lambda: _indexed(formula.gather(layers.read())))
+        else:
+            table, index = _indexed(formula.gather(layers.fetch(np.sort(pd.unique(keys)))))
+        places = index.get_indexer(keys)
+        return self.answer(table, places, asked), codes, (places >= 0)[codes]
+
+    def _apart(self, asked: int) -> Layers:
+        """So that batches of any periods share one table."""
+        return self.sums.apart if self.sums.lost_to == -np.inf else self.layers(asked)
+
+    def indexed_floats(self, asked: Sequence[int]) -> tuple[pd.Index, Matrix]:
+        keys, floats = zip(*((t.keys, own) for t, own in self.tabulate(asked)), strict=True)
+        return pd.Index(np.concatenate(keys)), np.concatenate(floats).reshape(-1, self.width)
+
+
+class _OneRow:
+    """One search serves all the blocks that are held, and one call of the formula the others."""
+
+    def __init__(self, blocks: Sequence[Keyed]) -> None:
+        self._blocks, self._formula, self._tables = blocks, blocks[0].formula, _Held()
+        self._held = [at for at, b in enumerate(blocks) if b.summarised.weight <= b.room]
+        self._crosses = np.zeros((len(blocks), 1 + max(max(b.columns) for b in blocks)), "u8")
+        for row, block in zip(self._crosses, blocks, strict=True):
+            row[list(block.columns)] = 1
+        self._parameters = np.array([block.parameters for block in blocks])
+        self._others = [at for at in range(len(blocks)) if at not in self._held]
+
+    def __call__(self, row: Row) -> Matrix:
+        formula, asked, held = self._formula, ALL_FOLDS, self._held
+        values = row.frequent if formula.spec.folding else row.values
+        keys = self._crosses @ np.array(values[: self._crosses.shape[1]], np.uint64)
+        if isinstance(formula, Timed) and not 0 <= (asked := row.period) - formula.next < 2:
+            held = []  # Nearly all requests are of those periods, so only they get a table.
+        if not held:
+            return self._search(keys.tolist(), range(len(keys)), asked).ravel()
+        known, floats, unseen = self._tables.get(asked, lambda: self._tabulate(asked))
+        places = known.searchsorted(keys)
+        found = floats.take(np.where(known[places] == keys, places, unseen), axis=0)
+        if self._others:
+            found[self._others] = self._search(keys[self._others].tolist(), self._others, asked)
+        return found.ravel()
+
+    def _tabulate(self, asked: int) -> tuple[Hashes, Matrix, Ints]:
+        """All keys in order, their floats, and for each block the place of those of no key."""
+        indexes, floats = zip(
+            *(self._blocks[at].indexed_floats([asked]) for at in self._held), strict=True
+        )
+        keys = np.concatenate([index.to_numpy() for index in indexes])
+        order, unseen = np.argsort(keys), np.zeros(len(self._blocks), np.int64)
+        unseen[self._held] = len(keys) + np.arange(len(self._held))
+        table = [np.concatenate([own[:-1] for own in floats])[order], *(own[-1:] for own in floats)]
+        return np.append(keys[order], np.uint64(KEY_SPACE - 1)), np.concatenate(table), unseen
+
+    def _search(self, keys: list[int], numbers: Sequence[int], asked: int) -> Matrix:
+        """Each key is given the number of its block in its stead, so that they are in order."""
+        found: dict[tuple[int, int], list[Any]] = {}
+        for place, (key, at) in enumerate(zip(keys, numbers, strict=True)):
+            for layer, table, entries in self._blocks[at].layers(asked).fetch_one(key):
+                own = place, table.slots[entries], table.sums[entries]
+                found.setdefault((layer, table.lanes), []).append(own)
+        tables = [Table.empty(self._blocks[0].sums.lanes)] * (not found)
+        for places, slots, sums in (zip(*own, strict=True) for own in found.values()):
+            starts = np.array([0, *map(len, slots)]).cumsum()
+            arrays = np.concatenate(slots, dtype=np.int64), np.concatenate(sums, dtype=np.float64)
+            tables.append(Table(np.array(places, np.uint64), starts, *arrays))
+        table = self._formula.gather(tables)
+        held = table.keys.tolist()
+        wanted = np.array([held.index(at) if at in held else -1 for at in range(len(keys))])
+        return self._formula.floats(table, wanted, asked, self._parameters[list(numbers)])
+
+
+def keyed_blocks(
+    formula: Formula, aggregate: Aggregate, parameters: Mapping[Cross, Sequence[float]]
+) -> tuple[Keyed, ...]:
+    """One for each cross of `parameters`."""
+    columns = aggregate.spec.columns
+    return tuple(
+        Keyed(f"{stem_of(c, columns)}_{formula.suffix}", c, formula, aggregate.of(c), tuple(own))
+        for c, own in parameters.items()
+    )
+
+
+def with_room(blocks: Sequence[Block], *, backfills: bool) -> tuple[Block, ...]:
+    """The smallest sums may be held whole, as many as fit."""
+
+    def weigh(block: Keyed) -> tuple[int, int]:
+        formula, sums = block.formula, block.sums
+        if backfills and isinstance(formula, Timed):
+            weight = max(sums.apart.weight, sums.seen_from().weight)
+            return weight_of(sums.apart.entries, sums.lanes * formula.spread), weight
+        return (sums.seen_from().weight,) * 2
+
+    found, left = list(blocks), HELD_FLOATS
+    sizes = [(*weigh(block), at) for at, block in enumerate(blocks) if isinstance(block, Keyed)]
+    for cost, weight, at in sorted(sizes):
+        left -= cost
+        found[at] = replace(found[at], room=weight if left >= 0 else -1)  # type: ignore[call-arg]
+    return tuple(found)
+
+
+def tags_of(keys: Hashes, asked: Asked) -> Hashes:
+    """One number for a key in a fold or a period."""
+    return keys + np.atleast_1d(asked).astype(np.int64, copy=False).view(np.uint64) * _ODD
+
+
+def distinct_questions(keys: Hashes, asked: Asked) -> tuple[Ints, Ints]:
+    """Each row's number among them, and a row for each."""
+    codes, distinct = pd.factorize(tags_of(keys, asked))
+    rows = np.empty(len(distinct), np.int64)
+    rows[codes] = np.arange(len(codes))
+    return codes, rows
+
+
+def members_of(table: Table, cross: Cross, columns: Sequence[str]) -> list[Hashes]:
+    """The hashes of each key's values, in the cross's order."""
+    given = [] if table.members is None else list(table.members.T)
+    if not len(table.keys):
+        return [table.keys] * len(cross)
+    every = [*given, table.keys - sum(given, np.zeros(1, np.uint64))]
+    order = sorted(columns[at].lower() for at in cross)
+    return [every[order.index(columns[at].lower())] for at in cross]
+
+
+def _indexed(table: Table) -> tuple[Table, pd.Index]:
+    return table, pd.Index(table.keys)
+
+
+def _spell(model: ModelRecord, cross: Cross, table: Table, is_frequent: bool) -> pa.Table:
+    """The place and the texts of each key, unless one of its values is rare."""
+    values = [model.values_of(at, frequent=is_frequent) for at in cross]
+    members = members_of(table, cross, model.columns)
+    places = [own.index.get_indexer(hashes) for own, hashes in zip(values, members, strict=True)]
+    kept = np.flatnonzero(np.min(places, axis=0) >= 0)
+    texts = [own.keys.take(at[kept]) for own, at in zip(values, places, strict=True)]
+    return pa.table([kept, *texts], list(map(str, range(1 + len(texts)))))
