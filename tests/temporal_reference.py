@@ -60,15 +60,13 @@ def by_the_formulas(rows, log, model):
 
 def _of_cross(row, events, cross, info):
     t, label, classes = row["day"], info["label"], info["classes"]
-    past = [
-        e
-        for e in events
-        if all(e[c] == row[c] for c in cross) and e["day"] <= t - 1 - info["delay"]
-    ]
+    past = [e for e in events if all(e[c] == row[c] for c in cross) and e["day"] < t]
 
     def sums(column, value, h, now=t):
-        known = [e for e in past if not pd.isna(e[column])]
-        weights = [2 ** (-(now - e["day"]) / h) for e in known]
+        """A label is an event of the period in which it became known."""
+        lag = info["delay"] * (column == label)
+        known = [e for e in past if not pd.isna(e[column]) and e["day"] + lag < t]
+        weights = [2 ** (-(now - e["day"] - lag) / h) for e in known]
         return sum(weights), sum(w * value(e[column]) for w, e in zip(weights, known, strict=True))
 
     outcomes = [] if label is None else [float]

@@ -1,7 +1,5 @@
 """Affinity: its formulas, what it learns and must not, and what the contract tests leave out."""
 
-from contextlib import nullcontext
-
 import duckdb
 import numpy as np
 import pandas as pd
@@ -54,6 +52,8 @@ def fit(rows=PAST, columns=COLUMNS, **options):
 
 
 def floats(model, rows, cross_fit=False):
+    if cross_fit is False:
+        return pd.DataFrame(model.lookup(rows), rows.index, model.feature_names)
     found = gce.encode(rows, model, cross_fit=cross_fit, layout="flat", keep=[])
     return found.set_axis(model.feature_names, axis=1)
 
@@ -111,7 +111,6 @@ def test_it_finds_the_pair_and_predicts_combinations_that_were_never_seen(fitted
     assert "user * item" in gce.inspect(fitted)
 
 
-@expects("are as many as were counted")
 def test_coin_flips_are_not_predicted():
     model = fit(label="coin", affinity_pairs="user*item,user*device")
 
@@ -148,14 +147,6 @@ def test_a_pair_whose_own_rate_is_well_known_is_left_to_statistics():
     assert "genre_x_device_affinity" in fit(rows, ["genre", "device"]).feature_names
     with pytest.warns(GceWarning, match="No pair's affinity lowers"):
         fit(rows, ["genre", "device"], features="statistics,affinity")
-
-
-def test_max_cells_has_no_say(fitted):
-    with pytest.warns(GceWarning, match="max_cells"):
-        pruned = fit(features="statistics,affinity", max_cells=50)
-    for rows, cross_fit in ((PAST, True), (NEW, False)):
-        expected = floats(fitted, rows, cross_fit)
-        assert floats(pruned, rows, cross_fit)[list(expected)].equals(expected)
 
 
 @pytest.mark.parametrize(("label", "engine"), [("grade", "direct"), ("score", "spark")])
@@ -234,16 +225,11 @@ def test_drift_sees_the_label_move(fitted):
     assert moved["verdict"].tolist()[2] == "extend"
 
 
-@pytest.mark.parametrize("most_entries", [10**6, 1_000])
-def test_cross_fitting_is_told_from_the_rows_and_checked(most_entries, monkeypatch):
-    monkeypatch.setattr("gce_spark._features.affinity.part._MOST_ENTRIES", most_entries)
-    model = fit()
-    with (
-        pytest.raises(SettingsError, match="cannot tell") if most_entries < 10**6 else nullcontext()
-    ):
-        assert floats(model, PAST, True).equals(floats(model, PAST, None))
-    with pytest.warns(GceWarning, match="each sees its own label"):
-        floats(model, PAST, False)
+def test_cross_fitting_is_told_from_the_rows_and_checked(fitted):
+    model = fitted
+    assert floats(model, PAST, True).equals(floats(model, PAST, None))
+    with pytest.raises(DataCheckError, match="would see their own labels"):
+        gce.encode(PAST, model, cross_fit=False)
     with pytest.raises(DataCheckError, match="labels would leak"):
         floats(model, PAST.assign(id=PAST["id"] + 10**6), True)
 
@@ -252,12 +238,10 @@ def test_cross_fitting_is_told_from_the_rows_and_checked(most_entries, monkeypat
     ("options", "message"),
     [
         ({"label": None}, "Affinity needs a label"),
-        ({"fold_by": "y"}, "must not decide the folds"),
+        ({"fold_by": "y"}, "label is no id"),
         ({"weight": "score"}, "Affinity features cannot use weight"),
-        ({"max_cells": 9}, "max_cells is for label statistics"),
         ({"features": "statistics", **FORCED}, "affinity_pairs is for affinity"),
         ({"affinity_pairs": "user*item*device"}, "two different columns"),
-        ({"max_affinity_sums": 6_000}, "over 6,000 label sums"),
         ({"method": "word2vec"}, "learns from a sample"),
     ],
 )
@@ -268,7 +252,7 @@ def test_refusals(options, message):
 
 def test_counts_must_hold_the_models_pairs(fitted):
     other = gce.count(NEW, COLUMNS, **COUNTING, affinity_pairs="user*device")
-    with pytest.raises(InputError, match=r"Add user\*item to affinity_pairs"):
+    with pytest.raises(InputError, match=r"affinity: item\*user.*--affinity-pairs"):
         gce.extend(other, fitted)
     with pytest.raises(SettingsError, match="Count with --features affinity"):
         gce.extend(gce.count(NEW, COLUMNS, **COUNTING | {"features": "statistics"}), fitted)

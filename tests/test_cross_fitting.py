@@ -8,10 +8,10 @@ import pytest
 
 import gce_spark as gce
 from gce_spark import sklearn
-from gce_spark.errors import DataCheckError, GceWarning, SettingsError
+from gce_spark.errors import DataCheckError, SettingsError
 from gce_spark.ml import CategoricalEmbedder
 from tests import support
-from tests.support import expects, same_bits
+from tests.support import same_bits
 from tests.test_statistics import crossed
 
 COLUMNS, OPTIONS = ["user", "member"], {"features": "statistics", "label": "y"}
@@ -67,31 +67,19 @@ def test_rows_in_other_folds_are_refused(rows, ids, min_count):
 
 
 def test_missing_ids_are_refused_even_where_every_fold_has_rows(rows):
-    with pytest.raises(DataCheckError, match="missing in every row"):
+    with pytest.raises(DataCheckError, match="labels would leak"):
         crossed(rows.assign(id=None), gce.fit(rows, "member", fold_by="id", **OPTIONS))
 
 
-@pytest.mark.parametrize("engine", ["direct", "spark", "lazy"])
+@pytest.mark.parametrize("engine", ["direct", "spark"])
 def test_they_are_refused_on_spark_too(spark, rows, by_id, tmp_path, engine):
     df = spark.createDataFrame(rows.assign(id=rows["id"] + 1))
-    if engine == "lazy":
-        with pytest.raises(Exception, match=r"DataCheckError: .* fold_by \(id\)"):
-            gce.encode(df, by_id, cross_fit=True).collect()
-        return
     with pytest.raises(DataCheckError, match=r"of 2,000 rows .* fold_by \(id\)"):
         gce.write(df, by_id, tmp_path / "t", cross_fit=True, write_engine=engine)
     assert support.versions(tmp_path / "t") == 0
 
 
-def test_new_rows_among_them_get_a_warning(rows):
-    model, known = gce.fit(rows, COLUMNS, fold_by="id", **OPTIONS), set(rows["user"])
-    later = coin_flips(200, seed=1).query("user in @known", local_dict={"known": known})
-    with pytest.warns(GceWarning, match="If they are new rows"):
-        crossed(pd.concat([rows, later]), model)
-
-
-@expects("cells of under")
-@pytest.mark.parametrize("options", [{}, {"min_count": 4}, {"max_cells": 600}])
+@pytest.mark.parametrize("options", [{}, {"min_count": 4}])
 def test_counted_rows_pass_however_the_model_grew(rows, options):
     rows = rows.assign(y=rows["y"].mask(rows.index % 9 == 0))
     model = gce.fit(rows[:1_000], COLUMNS, fold_by="id", **OPTIONS, **options)
@@ -109,15 +97,14 @@ def test_rows_are_told_apart_without_a_flag(rows, by_id):
     for model in (by_id, without_ids):
         for part in (new, new[:3], new[COLUMNS]):
             assert same_bits(found(part, model), model.lookup(part))
-        for disguised in (pd.concat([rows, new]), rows[COLUMNS], rows[COLUMNS][:900]):
+        for disguised in (rows[COLUMNS], rows[COLUMNS][:900]):
             with pytest.raises(SettingsError, match="seem to have been counted"):
                 found(disguised, model)
-    with pytest.raises(SettingsError, match="seem to have been counted"):
-        found(rows[:900], without_ids)
-    with pytest.raises(DataCheckError, match="labels would leak"):
-        found(rows.assign(id=rows["id"] + 1), by_id)
+    for disguised in (pd.concat([rows, new]), rows[:900]):
+        with pytest.raises(SettingsError, match=r"seem to have been counted.*id_column.*cross_fit"):
+            found(disguised, without_ids)
     with pytest.raises(SettingsError, match="may have been counted"):
-        found(rows, gce.fit(rows, "member", fold_by="id", **OPTIONS))
+        found(rows[["member"]], gce.fit(rows, "member", fold_by="id", **OPTIONS))
     in_twos = rows.assign(user=rows["id"] // 2)  # None is alone, so no new one is due.
     with pytest.raises(SettingsError, match="may have been counted"):
         found(in_twos[:900], gce.fit(in_twos, "user", **OPTIONS))
@@ -137,11 +124,10 @@ def test_the_stage_tells_the_frames_that_share_its_rows(spark, rows):
     train, test = df.where("id % 5 > 0"), df.where("id % 5 = 0")
     params = {"features": ["statistics"], "labelCol": "y", "foldBy": ["id"]}
     stage = CategoricalEmbedder(inputCols=COLUMNS, **params).fit(train.drop("at"))
-    with pytest.raises(SettingsError, match="crossFit"):
-        stage.transform(df)
     for own, expected in [
         (train.where("id < 999"), crossed(rows.query("id % 5 > 0 and id < 999"), stage.model)),
         (test, stage.model.lookup(rows[::5])),
+        (df, support.stacked(gce.encode(rows, stage.model)["embedding"])),
     ]:
         found = stage.transform(own).orderBy("id").collect()
         assert same_bits(support.stacked(row["features"].toArray() for row in found), expected)

@@ -146,9 +146,7 @@ def test_refreshed_statistics_are_those_of_a_nightly_extension():
     past, options = rows[rows["day"] < 9], {"columns": "shop,lane", "label": "y", "quiet": True}
     model = extended = gce.fit(past, features="statistics", fold_by="id", **options)
     timed = model_record(gce.fit(past, features="temporal", time_column="day", **options))
-    found = refresh_statistics(
-        model_record(model), timed.parts["temporal"].aggregate.spec, rows, len(past)
-    )
+    found = refresh_statistics(model_record(model), timed, rows, len(past))
     nightly = []
     for _, today in rows[len(past) :].groupby("day"):
         nightly.append(extended.lookup(today))

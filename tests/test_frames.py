@@ -78,17 +78,16 @@ def test_polars_is_evaluated_and_a_lazy_frame_refused(sales, model):
         gce.encode(pl.from_pandas(sales).lazy(), model)
 
 
-@expects("as many as were counted")
 def test_a_selection_has_the_same_floats(both, sales, tmp_path):
     both.select(["shop", "SKU"]).save(tmp_path)
     part = gce.load(tmp_path)
     assert (part.columns, part.space_id) == (["shop", "sku"], both.space_id)
     assert list(part.slices)[2:] == ["sku_statistics", "shop_statistics", "sku_x_shop_statistics"]
     places = [both.feature_names.index(name) for name in part.feature_names]
-    for cross_fit in (False, True):
-        whole = stacked(gce.encode(sales, both, cross_fit=cross_fit)["embedding"])
-        found = gce.encode(sales.drop(columns="day"), part, cross_fit=cross_fit, model_column="by")
-        assert np.array_equal(stacked(found["embedding"]), whole[:, places])
+    assert np.array_equal(part.lookup(sales), both.lookup(sales)[:, places])
+    whole = stacked(gce.encode(sales, both)["embedding"])
+    found = gce.encode(sales.drop(columns="day"), part, cross_fit=True, model_column="by")
+    assert np.array_equal(stacked(found["embedding"]), whole[:, places])
     assert set(found["by"]) == {both.id}
     assert "selected from" in gce.inspect(part, html=tmp_path / "page.html")
     assert gce.drift(sales, part).attrs["verdict"] == "keep"
@@ -122,8 +121,8 @@ def test_the_command_selects_by_its_flag_and_not_by_the_fits_key(cli, spark, fol
 )
 @expects("as many as were counted")
 def test_unpacking_gives_the_floats_back(spark, both, sales, engine, layout, dtype):
-    rows = sales.assign(sku=[None, "new", *sales["sku"][2:]])
-    options = {"layout": layout, "dtype": dtype, "cross_fit": False}
+    rows = sales.assign(sku=[None, "new", *sales["sku"][2:]], id=sales["id"] + 1_000)
+    options = {"layout": layout, "dtype": dtype}
     if engine == "pandas frame":
         found = gce.encode(rows, both, **options)
     else:

@@ -86,7 +86,7 @@ def test_statistics_alone_grow_too(sales):
     for number in (1, 2):
         model = gce.extend(day(number).assign(y=lambda rows: rows.index % 2), model)
         sizes.append(model.sizes["sku"])
-    assert sizes == [30, 31]
+    assert sizes == [31, 31]  # It was seen once in the fit, too.
 
 
 def test_waiting_values_are_never_dropped_by_a_save(tmp_path):

@@ -48,7 +48,7 @@ def test_classes_that_look_alike_are_named(sales):
 
 
 def test_a_new_class_is_named(sales):
-    later, model = support.sales(seed=1).eval("y = 2 * y"), fit(sales)
+    later, model = support.sales(seed=1).eval("y = 2 * y").eval("id = id + 1000"), fit(sales)
     with pytest.raises(InputError, match=r"lacks \('2'\)"):
         gce.extend(later, model)
     assert gce.drift(later, model).attrs["verdict"] == "refit"

@@ -222,7 +222,7 @@ def test_batches_without_ids_are_cross_fitted_alone_and_together(summed):
     np.testing.assert_allclose(model.lookup(rows), whole.lookup(rows), rtol=1e-6)
     np.testing.assert_allclose(floats(rows, model), floats(rows, whole), rtol=1e-6)
     assert own_auc(pd.concat([floats(batch, model) for batch in batches]), rows["y"]) < 0.54
-    with pytest.raises(SettingsError, match="--fold-by"):
+    with pytest.raises(SettingsError, match="--id-column"):
         floats(rows[1_000:3_000], model, cross_fit=True)
 
 

@@ -15,6 +15,8 @@ from gce_spark._options.kinds import METHODS, Method
 from tests import support
 
 CALLS = [name.removeprefix("For") for name in vars(calls) if name.startswith("For")]
+CALLS.remove("SavedFit")
+SETTINGS = {name: getattr(calls, f"For{name}") for name in CALLS} | {"Fit": calls.ForSavedFit}
 PROGRAM = """\
 import pandas as pd
 import gce_spark as gce
@@ -31,7 +33,7 @@ gce.count(df, dim=8)  # rejected
 
 @pytest.mark.parametrize("name", CALLS)
 def test_the_typed_keywords_are_the_options(name):
-    fields = getattr(calls, f"For{name}").model_fields
+    fields = SETTINGS[name].model_fields
     typed = typing.get_type_hints(getattr(keywords, f"{name}Options"))
     assert typed.keys() == fields.keys()
     for key, hint in typed.items():
@@ -42,7 +44,7 @@ def test_the_typed_keywords_are_the_options(name):
 def test_help_shows_every_option_and_an_example(name):
     text = " ".join(getattr(gce, name.lower()).__doc__.split())
     assert f"gce.{name.lower()}(" in text.partition("Example:")[2]
-    for key, field in getattr(calls, f"For{name}").model_fields.items():
+    for key, field in SETTINGS[name].model_fields.items():
         assert f"{key}: {describe_option(field)}".replace("- ", "-") in text.replace("- ", "-")
 
 

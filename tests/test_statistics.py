@@ -1,7 +1,5 @@
 """Label statistics, against the formulas worked out plainly."""
 
-import warnings
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -10,7 +8,7 @@ import gce_spark as gce
 from gce_spark._api.model import model_record
 from gce_spark._values.cells import pandas_cells
 from gce_spark._values.hashing import folds_of, row_hashes
-from gce_spark.errors import GceWarning, InputError, SettingsError
+from gce_spark.errors import DataCheckError, GceWarning, InputError, SettingsError
 from tests.support import expects, read_delta, same_bits, stacked, zipf_table
 
 COLUMNS = ["c0", "c1", "c2"]
@@ -118,24 +116,21 @@ def test_folds_never_change():
     ("label", "options"),
     [
         ("flag", {"features": ["vectors", "statistics"], "method": "spectral", "dim": 2}),
-        ("kind", {"fold_by": None, "max_cells": 300, "min_count": 3}),
+        ("kind", {"fold_by": None, "min_count": 3}),
         ("amount", {"fold_by": ["id", "c0"], "groups": "c1*c0"}),
     ],
 )
-@expects("within max_cells", "read just as the counted")
 def test_spark_and_pandas_agree_bit_for_bit(rows, on_spark, label, options, tmp_path):
     model = fit(on_spark, label, **options)
     assert model.id == fit(rows[::-1], label, **options).id
     model.save(tmp_path)
     loaded, engine = gce.load(tmp_path), "pandas" if label == "kind" else "arrow"
     assert (loaded.info, loaded.feature_names) == (model.info, model.feature_names)
-    for cross_fit, expected in ((True, crossed(rows, model)), (False, model.lookup(rows))):
-        found = sorted(
-            gce.encode(
-                on_spark, loaded, cross_fit=cross_fit, keep="id", encode_engine=engine
-            ).collect()
-        )
-        assert same_bits(stacked(row[1] for row in found), np.ascontiguousarray(expected))
+    new = on_spark.withColumn("id", on_spark["id"] + 5_000)
+    for df, cross_fit, expected in ((on_spark, True, crossed(rows, model)), (new, False, model.lookup(rows))):
+        found = gce.encode(df, loaded, cross_fit=cross_fit, keep="id", encode_engine=engine)
+        found = stacked(row[1] for row in sorted(found.collect()))
+        assert same_bits(found, np.ascontiguousarray(expected))
     probes = [*rows[:40].to_dict("records"), dict.fromkeys(COLUMNS, "new")]
     assert same_bits(np.vstack([loaded.lookup([row]) for row in probes]), model.lookup(probes))
 
@@ -143,28 +138,27 @@ def test_spark_and_pandas_agree_bit_for_bit(rows, on_spark, label, options, tmp_
 def test_blocks_and_compaction_change_nothing(rows, monkeypatch):
     whole = [fit(rows, label).id for label in LABELS]
     monkeypatch.setattr("gce_spark._frames.in_memory._ROWS_AT_ONCE", 100)
-    monkeypatch.setattr("gce_spark._features.statistics.kernel._BLOCK_ROWS", 200)
-    monkeypatch.setattr("gce_spark._features.statistics.kernel._SLACK", 50)
-    monkeypatch.setattr("gce_spark._features.statistics.block._DIRECT_CODES", 0)
+    monkeypatch.setattr("gce_spark._sums.summing.RANGE_FLOATS", 2_000)
     assert [fit(rows, label).id for label in LABELS] == whole
 
 
 def test_a_class_that_the_sample_lacks_is_found(rows, monkeypatch):
     whole = fit(rows, "kind", groups="none")
-    monkeypatch.setattr("gce_spark._features.labels.HEAD_ROWS", 1)
+    monkeypatch.setattr("gce_spark._features.planning._HEAD_ROWS", 1)
     assert fit(rows, "kind", groups="none").id == whole.id
 
 
 def test_a_rows_label_is_in_none_of_the_sums_behind_its_features(rows):
     flip = rows.copy()
     flip.loc[1, "flag"] = not rows["flag"][1]
-    own, (before, after) = (
+    own, both = (
         folds(rows)[1],
-        (model_record(fit(t)).parts["statistics"].aggregate for t in (rows, flip)),
+        [model_record(fit(t)).aggregates["statistics"] for t in (rows, flip)],
     )
-    for a, b in zip(before.groups, after.groups, strict=True):
-        assert np.array_equal(np.delete(a.sums, own, axis=1), np.delete(b.sums, own, axis=1))
-        assert np.abs(a.sums - b.sums)[:, own].sum() == 2
+    for cross in both[0].spec.crosses:
+        (a,), (b,) = (aggregate.of(cross).apart.read() for aggregate in both)
+        assert np.array_equal(a.sums[a.slots != own], b.sums[b.slots != own])
+        assert np.abs(a.sums - b.sums).sum() == 2
 
 
 @pytest.mark.parametrize("label", LABELS)
@@ -175,18 +169,6 @@ def test_daily_counts_add_up_exactly(rows, label, tmp_path):
             tmp_path / name
         )
     assert gce.train([tmp_path / "a", tmp_path / "b"]).id == fit(rows, label).id
-
-
-def test_the_budget_drops_the_rarest_cells(rows):
-    with pytest.warns(GceWarning, match="max_cells"):
-        small = fit(rows, max_cells=200)
-    found, floor = small.info["statistics"], small.info["statistics"]["floor"]
-    assert 100 < sum(group["cells"] for group in found["groups"]) <= 200
-    at = small.feature_names.index("c1_x_c2_count")
-    counts = np.expm1(fit(rows).lookup(rows)[:, at]).round()
-    np.testing.assert_allclose(
-        np.expm1(small.lookup(rows)[:, at]), counts * (counts >= floor), rtol=1e-5
-    )
 
 
 @pytest.mark.parametrize("features", [["statistics"], ["vectors", "statistics"]])
@@ -201,10 +183,9 @@ def test_extend_refreshes_them_under_the_same_names(rows, features):
     assert same_bits(added.lookup(old)[:, :start].copy(), base.lookup(old)[:, :start].copy())
     assert same_bits(added.lookup(rows)[:, start:].copy(), fit(rows, **options).lookup(rows))
     assert gce.extend(new, added) is added
-    replaced = gce.extend(new, base, refresh="replace")
-    assert same_bits(replaced.lookup(rows)[:, start:].copy(), fit(new, **options).lookup(rows))
-    kept = gce.extend(new.drop(columns="flag"), base, refresh="keep")
-    assert same_bits(kept.lookup(old), base.lookup(old))
+    with pytest.warns(GceWarning, match="no label 'flag'"):
+        unlabelled = gce.extend(new.drop(columns="flag"), base)
+    assert same_bits(gce.extend(new, unlabelled).lookup(rows), added.lookup(rows))
     assert gce.diff(base, added)["added"].sum() >= 1
     with pytest.raises(InputError, match="a class that the model lacks"):
         gce.extend(new.assign(flag="maybe"), base)
@@ -222,18 +203,17 @@ def test_the_exported_cells_are_what_lookup_gives(rows, tmp_path):
     assert "c1 * c2" in (tmp_path / "page.html").read_text()
 
 
-@expects("Every value")
 def test_cross_fit_is_checked(rows, on_spark):
     model = fit(on_spark)
     for df in (rows, on_spark):
-        with pytest.warns(GceWarning, match="each sees its own label"):
+        with pytest.raises(DataCheckError, match="would see their own labels"):
             gce.encode(df, model, cross_fit=False)
-    with pytest.warns(GceWarning, match="never counted"):
+    with pytest.raises(DataCheckError, match="were not counted"):
         gce.encode(rows.assign(c0="new"), model, cross_fit=True)
-    with warnings.catch_warnings():
-        warnings.simplefilter("error", GceWarning)
-        gce.encode(rows, model, cross_fit=True)
-        gce.encode(table(300, seed=1), model, cross_fit=False)
+    new = table(300, seed=1).eval("id = id + 5000")
+    assert same_bits(
+        stacked(gce.encode(new, model, cross_fit=False)["embedding"]), model.lookup(new)
+    )
 
 
 @pytest.mark.parametrize(
@@ -245,7 +225,7 @@ def test_cross_fit_is_checked(rows, on_spark):
         ({"flag": None}, {}, InputError, "missing in every row"),
         ({"amount": np.inf}, {"label": "amount", "task": "regression"}, InputError, "finite"),
         ({}, {"fold_by": "c0"}, InputError, "too few values"),
-        ({}, {"fold_by": "flag"}, SettingsError, "must not decide the folds"),
+        ({}, {"fold_by": "flag"}, SettingsError, "label is no id"),
         ({}, {"label": None}, SettingsError, "--label"),
         ({}, {"features": "vectors"}, SettingsError, "fold_by is for label statistics"),
         ({}, {"groups": "c0*c7"}, InputError, "no column 'c7'"),
@@ -267,18 +247,21 @@ def test_one_column_is_enough(rows):
         fit(rows, columns=["c1"], fold_by="c1")
 
 
-def test_run_cross_fits_and_encode_must_be_told(cli, spark, folder, sales):
+def test_run_and_encode_cross_fit_the_counted_rows(cli, spark, folder, sales):
     options = ["--columns=sku,shop", "--features=statistics", "--label=y", "--fold-by=id"]
     done = cli("run", "sales.csv", *options, "--model=m", "--output=./t", "--layout=columns")
     assert "most signal in" in done.out, done.err
     written, model = read_delta(spark, folder / "t"), gce.load("m")
     part = crossed(written, model)[:, model.slices["sku_statistics"]]
     assert same_bits(stacked(written["embedding_sku_statistics"]), np.ascontiguousarray(part))
-    assert "--no-cross-fit" in cli("encode", "sales.csv", "--model=m", "--output=./u").err
+    assert cli("encode", "sales.csv", "--model=m", "--output=./u", "--layout=columns").code == 0
+    again = read_delta(spark, folder / "u")["embedding_sku_statistics"]
+    assert same_bits(stacked(again), stacked(written["embedding_sku_statistics"]))
 
 
 def test_a_binned_row_is_cross_fitted_in_the_fold_that_it_was_counted_in(rows):
     rows = rows.assign(size=rows["id"] / 7)
     model = fit(rows, fold_by=None, bins={"size": 3}, groups="c0*c1*size", columns=["c0", "c1"])
-    found = crossed(rows, model)  # Which refuses rows in folds where their cell has none.
+    found = crossed(rows, model)
+    assert same_bits(found, gce.encode(rows, model, layout="flat", keep=[]).to_numpy())
     assert len(np.unique(found[:, model.slices["c0_x_c1_x_size_statistics"].start])) > 100

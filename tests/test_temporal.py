@@ -54,9 +54,7 @@ def test_backfill_and_serving_follow_the_formulas(log, kind):
 
 
 @every_kind
-def test_spark_gives_what_pandas_gives(spark, log, kind, monkeypatch):
-    monkeypatch.setattr("gce_spark._spark.lookup_join._SHARD_BYTES", 4_000)
-    monkeypatch.setattr("gce_spark._spark.count.shuffle._ENTRIES_A_REDUCER", 500)
+def test_spark_gives_what_pandas_gives(spark, log, kind):
     past, df = log[log["day"] < 27], on_spark(spark, log)
     model = fit(df.where("day < 27"), **kind)
     assert model.id == fit(past, **kind).id
@@ -66,6 +64,7 @@ def test_spark_gives_what_pandas_gives(spark, log, kind, monkeypatch):
     )
 
 
+@expects("Every value")
 def test_rows_and_events_may_be_any_two_kinds_of_frame(spark, log):
     import polars as pl
 
@@ -86,13 +85,12 @@ def test_rows_and_events_may_be_any_two_kinds_of_frame(spark, log):
 @pytest.mark.parametrize("seed", range(24))
 def test_no_feature_depends_on_its_own_or_a_later_period(spark, seed):
     random, log = np.random.default_rng(seed), make_log(seed)
-    delay, t = int(random.integers(4)), int(random.integers(3, 24))
-    model = fit(log, **KINDS[seed % 4] | {"delay": delay})
+    t, model = int(random.integers(3, 24)), fit(log, **KINDS[seed % 4])
     other = make_log(seed + 100).query(f"day >= {t}")[: random.integers(200)]
     changed = pd.concat([log[(log["day"] < t) | (random.random(len(log)) < 0.5)], other])
     convert = (lambda rows: on_spark(spark, rows)) if seed < 2 else (lambda rows: rows)
     before, after = (backfill(convert(log), model, convert(e)) for e in (log, changed))
-    is_safe = (log["day"] <= t + delay).to_numpy()
+    is_safe = (log["day"] <= t).to_numpy()
     assert same_bits(before[is_safe], after[is_safe])
     assert not same_bits(before[~is_safe], after[~is_safe])
 
@@ -125,8 +123,8 @@ def test_random_nights_serve_what_a_backfill_gives(spark, tmp_path, seed):
             late = make_log(1_000 * seed + day, 6, day)
             extend(late, on_overlap="add")
             known = pd.concat([known, late])
-        elif day % 3 == 1:  # A recent period comes again, with other rows and labels.
-            again = day - int(random.integers(7))
+        elif day % 3 == 1:  # A period of any age comes again, with other rows and labels.
+            again = day - int(random.integers(day))
             rows = make_log(1_000 * seed + day, 400, 40).query(f"day == {again}")
             extend(rows, on_overlap="replace")
             known = pd.concat([known[known["day"] != again], rows])
@@ -135,7 +133,7 @@ def test_random_nights_serve_what_a_backfill_gives(spark, tmp_path, seed):
 @expects("stale")
 def test_ten_years_with_a_half_life_of_one_day(spark):
     log = make_log(1, 700, 3_650)
-    past, later = log[log["day"] < 3_600], log[log["day"] >= 3_600]
+    past, later = log[:-3], log[-3:]
     model = fit(past[:100], half_lives=[1], aggregate=["amount"])
     for year in np.array_split(np.unique(past["day"][100:]), 9):
         rows = past[100:][past["day"][100:].isin(year)]
@@ -158,21 +156,40 @@ def test_a_row_without_a_time_is_served_as_of_the_next_period(log):
         gce.encode(rows[COLUMNS], model)
 
 
-def test_counted_rows_are_refused_and_a_stale_state_is_told(spark, log, table):
+def test_counted_rows_need_no_events(spark, log, table):
+    model, df = fit(log, delay=2, aggregate="amount"), on_spark(spark, log)
+    expected = backfill(log, model, log)
+    assert same_bits(model.lookup(log), expected)
+    assert same_bits(
+        np.vstack([model.lookup([row]) for row in log[::7].to_dict("records")]), expected[::7]
+    )
+    assert same_bits(floats(gce.encode(log, model)), expected)
+    model = fit(df, delay=2, aggregate="amount")
+    gce.write(df, model, table)
+    assert same_bits(floats(read_delta(spark, table)), expected)
+
+
+@every_kind
+def test_events_that_begin_late_go_on_from_the_models_periods(log, kind):
+    model, later = fit(log[log["day"] < 25], **kind), log[log["day"] >= 20]
+    for events in (later, log[log["day"] >= 25]):
+        assert same_bits(backfill(later, model, events), backfill(later, model, log))
+
+
+def test_a_stale_state_is_served_as_it_last_stood(spark, log):
     model, df = fit(log[log["day"] < 10]), on_spark(spark, log)
+    late = log[log["day"] == 29]
+    expected = model.lookup(late[COLUMNS])
+    assert not same_bits(
+        model.lookup(late.assign(at=log["at"][0] + pd.Timedelta(days=13))), expected
+    )
     for call in (
-        lambda: model.lookup(log),
-        lambda: model.lookup(log[:1].to_dict("records")),
-        lambda: gce.encode(log[log["day"] == 9], model),
-        lambda: gce.encode(df, model),
-        lambda: gce.write(df, model, table),
+        lambda: model.lookup(late),
+        lambda: np.vstack([model.lookup([row]) for row in late.to_dict("records")]),
+        lambda: floats(gce.encode(df.where("day = 29"), model)),
     ):
-        with pytest.raises(InputError, match=r"up to 2015-01-14.*events="):
-            call()
-    model.lookup(log[log["day"] == 13])
-    for call in (lambda: model.lookup(log[-2:]), lambda: gce.encode(df.where("day = 29"), model)):
         with pytest.warns(GceWarning, match="stale.*19 more days"):
-            call()
+            assert same_bits(call(), expected)
 
 
 @pytest.mark.parametrize("engine", ["direct", "spark"])
@@ -207,7 +224,6 @@ def test_the_commands_backfill_score_and_extend(cli, spark, folder, log):
     assert "from 2015-01-05 to 2015-02-01" in command("run", "< 28").out
     assert command("encode", "= 28", "--mode=append") is None
     assert "to 2015-02-02" in command("extend", "= 28", "--base=m").out
-    assert "--events" in command("encode", "= 28", "--mode=append").err
     assert command("encode", ">= 28", "--events=log.csv", "--replace-where=int(day) >= 28") is None
     written = read_delta(spark, folder / "t").astype({"id": int})
     assert same_bits(floats(written), backfill(log, gce.load("m"), log))
@@ -228,6 +244,9 @@ def test_counts_of_several_days_add_up(log, tmp_path):
     assert_follows_the_formulas(extended.lookup(later), later, pd.concat(parts), extended)
     for again in (folders[1:], folders[2:3]):
         assert gce.extend(again, extended, quiet=True) is extended
+    halves = [gce.count(log[log["day"] == 27][1:][at::2], COLUMNS, **options) for at in range(2)]
+    by_rows = gce.extend(log[log["day"] == 27][1:], extended, on_overlap="replace")
+    assert gce.extend(halves, extended, on_overlap="replace").id == by_rows.id != extended.id
     with pytest.raises(InputError, match="same half_lives"):
         gce.extend(gce.count(later, COLUMNS, **options, half_lives=3), extended)
 
@@ -239,8 +258,6 @@ def test_a_period_that_comes_again(log):
     assert same_bits(whole.lookup(later), new.lookup(later))
     with pytest.raises(InputError, match=r"2015-02-01 already.*--on-overlap"):
         gce.extend(log[log["day"] == 27][1:], model)
-    with pytest.raises(InputError, match=r"cannot replace 2015-01-25.*--open-periods"):
-        gce.extend(log[log["day"] == 20][1:], model, on_overlap="replace")
     with pytest.raises(InputError, match="class that the model lacks"):
         gce.extend(later.assign(flag=2), model)
 
@@ -266,16 +283,6 @@ def test_a_new_value_counts_from_the_next_extension(log):
     assert found["sku_past_count"] == pytest.approx(np.log1p((log["day"] == 29).sum()))
 
 
-def test_max_cells_drops_the_least_recent_weight(spark, monkeypatch):
-    monkeypatch.setattr("gce_spark._spark.count.shuffle._ENTRIES_A_REDUCER", 40)
-    rows = make_log(rows=60).assign(sku=[1] * 40 + [2] * 15 + [3] * 5, day=[0] * 40 + [29] * 20)
-    options = {"columns": ["sku"], "time_column": "day", "half_lives": [2], "max_cells": 2}
-    with pytest.warns(GceWarning, match="66.7% of a group's rows"):
-        model, other = fit(rows, **options), fit(on_spark(spark, rows), **options)
-    counts = model.lookup([{"sku": sku} for sku in (1, 2, 3)])[:, 2]
-    assert (np.expm1(counts).round().tolist(), model.id) == ([0, 15, 5], other.id)
-
-
 def test_crosses_are_chosen_by_how_they_predict_later_rows():
     random = np.random.default_rng(0)
     rows = pd.DataFrame(random.integers(6, size=(6_000, 5)), columns=list("abcde"))
@@ -292,7 +299,8 @@ def test_crosses_are_chosen_by_how_they_predict_later_rows():
     [
         ({"time_column": None}, SettingsError, "--time-column"),
         ({"features": "statistics", "delay": 1}, SettingsError, "delay is for temporal features"),
-        ({"delay": 3, "open_periods": 3}, SettingsError, "Raise open_periods"),
+        ({"delay": 3, "label": None}, SettingsError, "hold back a label"),
+        ({"open_periods": 3}, SettingsError, "all kept apart. Drop it"),
         ({"half_lives": [0]}, SettingsError, "half_lives"),
         ({"time_zone": "Mars/Olympus"}, SettingsError, "zone's name"),
         ({"weight": "amount"}, SettingsError, "cannot use weight"),
@@ -312,7 +320,7 @@ def test_what_encoding_refuses(log, model, sales):
         gce.encode(sales, model, events=sales)
     with pytest.raises(SettingsError, match="on_overlap is for temporal"):
         gce.extend(sales, model, on_overlap="add")
-    with pytest.raises(SettingsError, match="cannot hold temporal"):
+    with pytest.raises(SettingsError, match="cannot hold features that depend on the time"):
         gce.encode(log, temporal, events=log, layout="ids")
     with pytest.raises(SettingsError, match="float16"):
         gce.encode(log, temporal, events=log.assign(amount=1e6), layout="packed", dtype="float16")

@@ -50,8 +50,7 @@ def test_scikit_learn_wraps_a_saved_model(nightly):
     assert list(found) == model.feature_names
     assert same_bits(np.ascontiguousarray(found), model.lookup(TODAY))
     pipeline = make_pipeline(step, LogisticRegression())
-    with pytest.raises(InputError, match="events="):
-        pipeline.fit(PAST, PAST["flag"], categoricalembedder__cross_fit=True)
+    assert len(pipeline.fit(PAST, PAST["flag"]).predict(TODAY[COLUMNS])) == len(TODAY)
     given = {"categoricalembedder__events": LOG, "categoricalembedder__cross_fit": True}
     assert len(pipeline.fit(PAST, PAST["flag"], **given).predict(TODAY[COLUMNS])) == len(TODAY)
     assert step.model_.id == model.id

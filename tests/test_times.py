@@ -118,12 +118,11 @@ def test_a_bad_time_never_spoils_a_stored_model(cli, folder, time, message):
 @pytest.mark.parametrize(
     ("column", "stray"), [("day", 999), ("day", 1.7e9), ("at", pd.Timestamp("2019-01-01"))]
 )
-def test_a_stray_time_is_refused_unless_max_gap_allows_it(column, stray):
-    log = pd.concat([LOG, LOG[:1].assign(**{column: stray})])
-    with pytest.raises(InputError, match="--max-gap"):
-        fit(log, time_column=column)
-    if stray != 1.7e9:
-        assert fit(log, time_column=column, max_gap=2_000).info["rows"] == len(log)
+def test_a_stray_time_changes_nothing_that_is_served(column, stray):
+    unlabelled = LOG[:1].assign(**{column: stray}, flag=np.nan)
+    found, expected = (fit(log, time_column=column) for log in (pd.concat([LOG, unlabelled]), LOG))
+    for rows in (LOG, LOG[["shop", "sku"]]):
+        assert support.same_bits(found.lookup(rows), expected.lookup(rows))
 
 
 def test_an_early_stray_and_a_long_pause_are_accepted():

@@ -37,7 +37,7 @@ from gce_spark._options.groups import Counting, FrequencyLimits, Session
 from gce_spark._options.keywords import CountOptions, ReadOptions
 from gce_spark._store import folders
 from gce_spark._sums.aggregate import Aggregate
-from gce_spark._sums.ledger import LEDGER, count_copies, spec_of
+from gce_spark._sums.ledger import LEDGER, count_ids, spec_of
 from gce_spark._sums.spec import Spec
 from gce_spark._values import names
 from gce_spark._values.cells import pandas_cells
@@ -151,9 +151,10 @@ def count_frame(
         specs = plan_like(binned, like, settings)
     else:
         specs = plan_sums(binned, columns, settings, is_whole=is_whole)
-    task = None if like else task_of(binned, settings)
+    task = task_of(binned, settings) if specs and not like else None
     aggregates = _sum_each_once(frame, specs, decimals, edges, task, folder, labels_only)
-    if (ledger := aggregates.get(LEDGER)) and spec_of(ledger).is_strict and count_copies(ledger):
+    ledger = aggregates.get(LEDGER)
+    if ledger and (spec_of(ledger).is_strict or labels_only) and count_ids(ledger) < frame.rows:
         needed = [name for spec in specs.values() for name, _ in spec.inputs if name != ROW_ID]
         needed += basket_spec.columns if basket_spec else []
         distinct = _without_copies(frame, needed, ledger)
@@ -205,10 +206,10 @@ def _sum_each_once(
 def _without_copies(frame: Frame, columns: Sequence[str], ledger: Aggregate) -> Frame:
     present = [name for name in columns if has_column(frame, name)]
     distinct = frame.distinct(list(dict.fromkeys(names.resolve(present, frame.columns))))
-    if others := distinct.rows - (ledger.rows - count_copies(ledger)):
+    if others := distinct.rows - count_ids(ledger):
         raise InputError(
-            f"{others:,} rows share their {spec_of(ledger).shown} with a different row. Name columns "
-            "that tell every row apart, or keep one row for each id. For groups, use fold_by."
+            f"{others:,} rows share their {spec_of(ledger).shown} with a different row. Name "
+            "columns that tell all rows apart, or keep one row for an id. For groups, use fold_by."
         )
     say(f"{frame.rows - distinct.rows:,} rows are copies of others, and count once.")
     return distinct

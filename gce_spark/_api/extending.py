@@ -182,7 +182,7 @@ def _add_counts(base: ModelRecord, parts: list[CountsRecord], settings: ForExten
 
 
 def _families_for(base: ModelRecord, frame: Frame) -> list[Family]:
-    """A ledger can add a label later. Without one, rows that lack the column are left to vectors."""
+    """A ledger can add a label later. Without one, rows that lack it are left to vectors."""
     wanted, label = families(base.parts), fixed_options(base).get("label")
     if not label or has_column(frame, label):
         return wanted

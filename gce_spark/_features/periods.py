@@ -116,7 +116,7 @@ def _with_events(
 
 def _earlier(held: Aggregate, new: Aggregate, frame: Frame, folder: str | None) -> Aggregate:
     """What the model has from before the events begin. Labels that were due later come with it."""
-    slots, start = held.journal.slots, new.periods.min(initial=held.periods[0])
+    slots, start = held.journal.slots, int(new.periods[0]) if len(new.periods) else 0
     if not len(new.periods) or start <= held.periods[0]:
         nothing = {name: replace(sums, runs=()) for name, sums in held.tables.items()}
         return replace(held, tables=nothing)

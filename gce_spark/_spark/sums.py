@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import pairwise
+from weakref import WeakSet
 
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
@@ -143,6 +144,7 @@ class OnSpark:
                 if not shard_files.is_there(folder, entry):
                     raise _not_shared(address)
             found[part].append(Shard(**fields, data=data or Place(opened[entry["name"]], *place)))
+        shard_files.made_here[inner] = WeakSet(opened.values())
         if not found and not is_local(self._spark):
             raise _not_shared(address)
         if not any(shard.file for shards in found.values() for shard in shards):

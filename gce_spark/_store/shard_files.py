@@ -15,6 +15,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import partial
 from typing import Any
+from weakref import WeakSet
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -31,6 +32,10 @@ NAME = re.compile(r"shards-[0-9a-f]{16}\.parquet|shards/\d+-[0-9a-f]{16}/\w[\w.-
 _FILE_BYTES = 64 << 20
 _READ_AT_ONCE = 64 << 20  # Up to so many bytes of a version are read and checked as it opens.
 _ABANDONED_SECONDS = 86_400
+
+
+# The files of each subfolder that this process has made, for as long as anything in it uses them.
+made_here: dict[str, WeakSet[File]] = {}
 
 
 def new_subfolder() -> str:
@@ -111,11 +116,12 @@ def put_shards(
 
 
 def sweep(folder: Directory, live: set[str], forgotten: set[str]) -> None:
-    """Delete Spark's subfolders that no version needs: at once, if one did, or else after a day."""
+    """Delete Spark's subfolders that no version needs. One that a job may yet save gets a day."""
     for found in folder.listing("shards"):
         inner, made = f"shards/{found.base_name}/", found.base_name.partition("-")[0]
         is_abandoned = made.isdigit() and int(made) < time.time() - _ABANDONED_SECONDS
-        is_over = is_abandoned or any(name.startswith(inner) for name in forgotten)
+        is_spent = not made_here.get(inner[:-1], True)
+        is_over = is_abandoned or is_spent or any(name.startswith(inner) for name in forgotten)
         if is_over and not any(name.startswith(inner) for name in live):
             delete_subfolder(folder, inner)
 

@@ -109,12 +109,11 @@ def status(table: Table, places: Ints, claims: Ints) -> NDArray[np.int8]:
     return np.select(list(cases.values()), list(cases), Status.OTHER_LABEL).astype(np.int8)
 
 
-def count_copies(ledger: Aggregate) -> int:
-    """The rows whose key another row of their own count has."""
-    runs = ledger.tables[IDS].runs
-    return max(0, ledger.rows - sum(shard.keys for run in runs for shard in run.shards))
+def count_ids(ledger: Aggregate) -> int:
+    """Or more, where a label has come in a later run than its row."""
+    return sum(shard.keys for shard in ledger.tables[IDS].apart.shards)
 
 
 def tells_rows_apart(ledger: Aggregate) -> bool:
     """Where `fold_by` names groups in which equal rows are common, new rows look counted too."""
-    return count_copies(ledger) <= _STRAY_COPIES * ledger.rows
+    return count_ids(ledger) >= (1 - _STRAY_COPIES) * ledger.rows

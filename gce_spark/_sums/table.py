@@ -168,7 +168,10 @@ class Table(NamedTuple):
             parts.append(self.members.tobytes())
         if texts is not None and len(texts):
             offsets = np.frombuffer(texts.buffers()[1], np.int64)[texts.offset :][: len(texts) + 1]
-            parts += [(offsets - offsets[0]).astype("<u4").tobytes(), bytes_of(texts.view(pa.large_binary()))]
+            parts += [
+                (offsets - offsets[0]).astype("<u4").tobytes(),
+                bytes_of(texts.view(pa.large_binary())),
+            ]
         sizes = len(self.keys), self.size, self.lanes, members, len(parts) == 6
         kinds = (array.dtype.str.encode() for array in (slots, sums))
         return b"".join([_HEADER.pack(*sizes, *kinds), *parts])
@@ -189,7 +192,9 @@ class Table(NamedTuple):
         arrays.append(read(kinds[1].decode(), entries * lanes).reshape(entries, lanes))
         if in_place:
             return cls(*arrays)
-        wide = (array.astype(kind) for array, kind in zip(arrays, ("u8", "i8", "i8", "f8"), strict=True))
+        wide = (
+            array.astype(kind) for array, kind in zip(arrays, ("u8", "i8", "i8", "f8"), strict=True)
+        )
         table = cls(*wide)
         if members:
             return table._replace(members=read("<u8", keys * members).reshape(keys, -1).copy())

@@ -56,6 +56,8 @@ class History(Timed):
         self.next = 1 + (
             _last_usual(aggregate, spec.timing.clock) if self._is_steady else self.last
         )
+        pauses = np.sort(np.diff(aggregate.periods))[-2:-1].tolist()  # The longest may be a stray's.
+        self._patience = max(_TOLERATED_LAG, min(self._half_lives), *pauses)
 
     def ends(self) -> list[str]:
         recent = [f"_hl{h:g}".replace(".", "_") for h in self._half_lives]
@@ -69,7 +71,7 @@ class History(Timed):
     def served_period(self, periods: Any, *, warns: bool) -> Any:
         """A state that is stale is served as it last stood, since training never saw one fade."""
         clock, hidden = self._timing.clock, self._timing.delay * self._timing.holds_all
-        limit = self.last + 1 + hidden + max(_TOLERATED_LAG, min(self._half_lives))
+        limit = self.last + 1 + hidden + self._patience
         latest = periods if isinstance(periods, int) else periods.max(initial=self.last)
         if self.is_log or latest <= limit:
             return periods
