@@ -24,8 +24,9 @@ if TYPE_CHECKING:
     from gce_spark._api.model import Model
     from gce_spark._api.running import run
     from gce_spark._api.training import fit, train
+    from gce_spark._api.updating import update
     from gce_spark._evaluation.results import Evaluation
-    from gce_spark._spark.delta.report import WriteReport
+    from gce_spark._spark.delta.report import UpdateReport, WriteReport
 
 __version__ = "0.2.0"
 
@@ -33,6 +34,7 @@ __all__ = [
     "Counts",
     "Evaluation",
     "Model",
+    "UpdateReport",
     "WriteReport",
     "count",
     "diff",
@@ -51,6 +53,7 @@ __all__ = [
     "rollback",
     "run",
     "train",
+    "update",
     "write",
 ]
 
@@ -63,10 +66,11 @@ _HOMES = {
     "_api.inspecting": ("diff", "history", "inspect", "rollback"),
     "_api.running": ("run",),
     "_api.training": ("fit", "train"),
+    "_api.updating": ("update",),
     "_api.counts": ("Counts",),
     "_api.loading": ("load",),
     "_api.model": ("Model",),
-    "_spark.delta.report": ("WriteReport",),
+    "_spark.delta.report": ("UpdateReport", "WriteReport"),
     "_evaluation.results": ("Evaluation",),
 }
 

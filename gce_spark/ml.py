@@ -8,13 +8,14 @@ from __future__ import annotations
 import re
 import tempfile
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any
 
 import gce_spark as gce
 from gce_spark._api.folding import knows_rows
 from gce_spark._api.loading import open_model
 from gce_spark._frames.frame import frame_of
-from gce_spark._host.environment import require
+from gce_spark._host.environment import require, version_of
 from gce_spark._options.calls import ForFit, build, describe_option
 from gce_spark._options.kinds import split
 from gce_spark.errors import SettingsError
@@ -82,7 +83,14 @@ class _Writer(DefaultParamsWriter):
 
 class _Reader(DefaultParamsReader[Any]):
     def load(self, path: str) -> Any:
-        stage = super().load(path)
+        """A stage that an earlier release saved may have params that are gone."""
+        saved = self.loadMetadata(
+            path, self.sparkSession if version_of("pyspark") >= (4,) else self.sc
+        )
+        stage = resolve_name(saved["class"])()._resetUid(saved["uid"])
+        for key in ("paramMap", "defaultParamMap"):
+            saved[key] = {name: own for name, own in saved[key].items() if stage.hasParam(name)}
+        self.getAndSetParams(stage, saved)
         if isinstance(stage, CategoricalEmbedderModel):
             with tempfile.TemporaryDirectory() as folder:
                 for name, _, chunk in sorted(

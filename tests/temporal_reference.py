@@ -1,6 +1,8 @@
 """Logs of events, and their temporal features by a plain loop over the manual's formulas."""
 
 import math
+from collections import defaultdict
+from operator import itemgetter
 
 import numpy as np
 import pandas as pd
@@ -49,7 +51,7 @@ def floats(encoded):
 
 
 def by_the_formulas(rows, log, model):
-    info, events = model.info["temporal"], log.to_dict("records")
+    info, events = model.info["temporal"] | {"rows": model.info["rows"]}, log.to_dict("records")
     return np.array(
         [
             [x for g in info["groups"] for x in _of_cross(row, events, g["columns"], info)]
@@ -62,35 +64,61 @@ def _of_cross(row, events, cross, info):
     t, label, classes = row["day"], info["label"], info["classes"]
     past = [e for e in events if all(e[c] == row[c] for c in cross) and e["day"] < t]
 
-    def sums(column, value, h, now=t):
+    def known(column, among=past):
         """A label is an event of the period in which it became known."""
-        lag = info["delay"] * (column == label)
-        known = [e for e in past if not pd.isna(e[column]) and e["day"] + lag < t]
-        weights = [2 ** (-(now - e["day"] - lag) / h) for e in known]
-        return sum(weights), sum(w * value(e[column]) for w, e in zip(weights, known, strict=True))
+        found = [(e, _known_in(e, info) if column == label else e["day"]) for e in among]
+        return [(e, u) for e, u in found if not pd.isna(e[column]) and u < t]
 
-    outcomes = [] if label is None else [float]
+    def sums(column, value, h, now=t):
+        weights = [(e, 2 ** (-(now - u) / h)) for e, u in known(column)]
+        return sum(w for _, w in weights), sum(w * value(e) for e, w in weights)
+
+    outcomes = [] if label is None else [lambda e: e[label]]
     if classes:
         wanted = classes[1:] if len(classes) == 2 else classes
-        outcomes = [lambda y, c=c: str(y).removesuffix(".0") == c for c in wanted]
-    means = iter(info["means"])
+        outcomes = [lambda e, c=c: str(e[label]).removesuffix(".0") == c for c in wanted]
+    means, spans = iter(info["means"]), (math.inf, *info["half_lives"])
     for outcome in outcomes:
-        n, s = sums(label, outcome, math.inf)
-        rate = (s + 4 * next(means)) / (n + 4)
-        recent = [
-            (s + rate) / (n + 1) for n, s in (sums(label, outcome, h) for h in info["half_lives"])
-        ]
-        yield from (math.log(r / (1 - r)) if classes else r for r in (rate, *recent))
-    yield from (math.log1p(sums("day", float, h)[0]) for h in (math.inf, *info["half_lives"]))
+        p, others = next(means), defaultdict(list)
+        for e, u in known(label, [e for e in events if any(e[c] != row[c] for c in cross)]):
+            others[u].append(outcome(e))
+
+        def usual(e, p=p, others=others):
+            own = others[_known_in(e, info)]
+            return (sum(own) + 10 * p) / (len(own) + 10)
+
+        found = [(*sums(label, outcome, h), sums(label, usual, h)[1]) for h in spans]
+        if classes:
+            rates = _rates([(e / p, s) for _, s, e in found], p)
+            rests = _rates([((n - e) / (1 - p), n - s) for n, s, e in found], 1 - p)
+            yield from np.log(rates) - np.log(rests)
+        else:
+            yield from _rates([(n, s - e + n * p) for n, s, e in found], p)
+    overall, *recent = (sums("day", lambda _: 1, h)[0] for h in spans)
+    if label:
+        overall *= info["rows"] / max(1, sum(e["day"] < t for e in events))
+        recent = [n / (1 + n / 3) for n in recent]
+    yield from map(math.log1p, (overall, *recent))
     yield math.log1p(min([1_000, *(t - e["day"] for e in past)]))
     for column, mean in zip(info["aggregate"], means, strict=True):
         # A mean is the same as of any time. As of the last number, its weights do not underflow.
         last = max((e["day"] for e in past if not pd.isna(e[column])), default=t)
-        n, s = sums(column, float, math.inf)
+        n, s = sums(column, itemgetter(column), math.inf)
         yield (overall := s / n if n else mean)
-        for n, s in (sums(column, float, h, last) for h in info["half_lives"]):
+        for n, s in (sums(column, itemgetter(column), h, last) for h in info["half_lives"]):
             yield s / n if n else overall
-        yield from (sums(column, float, h)[1] for h in info["half_lives"])
+        yield from (sums(column, itemgetter(column), h)[1] for h in info["half_lives"])
+
+
+def _known_in(event, info):
+    if info.get("label_time") and not pd.isna(known_at := event[info["label_time"]]):
+        return max(event["day"], (known_at - START).days)
+    return event["day"] + info["delay"]
+
+
+def _rates(sums, mean):
+    (n, s), *recent = sums
+    return [rate := (s + 4 * mean) / (n + 4), *((s + rate) / (n + 1) for n, s in recent)]
 
 
 def assert_follows_the_formulas(found, rows, log, model):

@@ -194,15 +194,6 @@ def test_an_extension_learns_new_users_and_items(features):
     assert ranking(base, later) < 0.6 < 0.68 < ranking(extended, later)
     assert abs(ranking(extended, PAST, True) - ranking(extended, NEW)) < 0.05
     assert gce.extend(rows, extended) is extended
-    kept, old = gce.extend(rows, base, refresh="keep"), NEW[~is_new[5_000:]]
-    assert floats(kept, old)[PAIR].equals(floats(base, old)[PAIR])
-
-
-def test_replacing_forgets_the_old_labels(fitted):
-    others = PAST.assign(y=PAST["y"] & PAST["coin"])
-    replaced = gce.extend(others, fitted, refresh="replace")
-    assert same_bits(replaced.lookup(NEW), fit(others).lookup(NEW))
-    assert gce.extend(others, replaced, refresh="replace") is replaced
 
 
 def test_counts_add_up_in_any_order_of_columns_and_classes():

@@ -10,7 +10,7 @@ from gce_spark._api.model import model_record
 from gce_spark._evaluation import cross_validation, scoring
 from gce_spark._evaluation.candidates import refresh_statistics
 from gce_spark._learn.labels import Labels
-from gce_spark._options.groups import Evaluating
+from gce_spark._options.calls import ForEvaluate
 from gce_spark.errors import InputError, SettingsError
 from tests import support
 
@@ -84,7 +84,7 @@ def test_time_folds_train_on_the_past():
         pd.Timestamp("2024-01-01") + pd.to_timedelta(random.integers(90, size=200), "h"),
     ):
         rows, target = pd.DataFrame({"t": times}), Labels(np.arange(200) % 2, ["a", "b"])
-        splits = cross_validation.split(rows, target, Evaluating(time_column="t", folds=3), 0)
+        splits = cross_validation.split(rows, target, ForEvaluate(time_column="t", folds=3), 0)
         assert [rows["t"][train].max() < rows["t"][test].min() for train, test in splits] == [
             True
         ] * 3
@@ -146,7 +146,7 @@ def test_refreshed_statistics_are_those_of_a_nightly_extension():
     past, options = rows[rows["day"] < 9], {"columns": "shop,lane", "label": "y", "quiet": True}
     model = extended = gce.fit(past, features="statistics", fold_by="id", **options)
     timed = model_record(gce.fit(past, features="temporal", time_column="day", **options))
-    found = refresh_statistics(model_record(model), timed, rows, len(past))
+    found = refresh_statistics(model_record(model), timed, rows, rows[len(past) :])
     nightly = []
     for _, today in rows[len(past) :].groupby("day"):
         nightly.append(extended.lookup(today))

@@ -276,7 +276,7 @@ def wide_table():
 
 @pytest.mark.parametrize("copies", [1, 3])
 def test_the_order_and_partitioning_of_rows_do_not_change_the_crosses(spark, monkeypatch, copies):
-    monkeypatch.setattr("gce_spark._features.statistics.aggregation._WIDE_SAMPLE_ROWS", 2_000)
+    monkeypatch.setattr("gce_spark._features.family._WIDE_SAMPLE_ROWS", 2_000)
     rows = pd.concat([wide_table()] * copies, ignore_index=True)
     df = spark.createDataFrame(rows)
 

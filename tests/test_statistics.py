@@ -9,7 +9,7 @@ from gce_spark._api.model import model_record
 from gce_spark._values.cells import pandas_cells
 from gce_spark._values.hashing import folds_of, row_hashes
 from gce_spark.errors import DataCheckError, GceWarning, InputError, SettingsError
-from tests.support import expects, read_delta, same_bits, stacked, zipf_table
+from tests.support import read_delta, same_bits, stacked, zipf_table
 
 COLUMNS = ["c0", "c1", "c2"]
 LABELS = ["flag", "kind", "amount"]
@@ -127,7 +127,10 @@ def test_spark_and_pandas_agree_bit_for_bit(rows, on_spark, label, options, tmp_
     loaded, engine = gce.load(tmp_path), "pandas" if label == "kind" else "arrow"
     assert (loaded.info, loaded.feature_names) == (model.info, model.feature_names)
     new = on_spark.withColumn("id", on_spark["id"] + 5_000)
-    for df, cross_fit, expected in ((on_spark, True, crossed(rows, model)), (new, False, model.lookup(rows))):
+    for df, cross_fit, expected in (
+        (on_spark, True, crossed(rows, model)),
+        (new, False, model.lookup(rows)),
+    ):
         found = gce.encode(df, loaded, cross_fit=cross_fit, keep="id", encode_engine=engine)
         found = stacked(row[1] for row in sorted(found.collect()))
         assert same_bits(found, np.ascontiguousarray(expected))

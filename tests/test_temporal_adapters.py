@@ -10,7 +10,7 @@ from sklearn.pipeline import make_pipeline
 
 import gce_spark as gce
 from gce_spark import ml
-from gce_spark.errors import InputError, SettingsError
+from gce_spark.errors import SettingsError
 from gce_spark.mlflow import log_model
 from gce_spark.sklearn import CategoricalEmbedder
 from tests.support import same_bits, stacked
@@ -68,8 +68,9 @@ def test_a_spark_ml_stage_backfills_serves_and_names_its_features(spark, nightly
     expected = floats(gce.encode(PAST, stage.model, events=PAST))
     assert stage.model.id == fit(PAST, half_lives=[2, 5]).id
     assert same_bits(vectors(stage.transform(past)), expected)
-    with pytest.raises(InputError, match="events="):
-        stage.transform(past.where("day < 9"))
+    assert same_bits(
+        early := vectors(stage.transform(past.where("day < 9"))), expected[: len(early)]
+    )
     early = vectors(stage.setEvents(past).transform(past.where("day < 9")))
     assert same_bits(early, expected[: len(early)])
     served = ml.CategoricalEmbedderModel(model := gce.load(nightly)).transform(today)

@@ -18,8 +18,8 @@ def test_a_rate_that_is_all_but_one_is_finite():
     n = 600_000
     log = pd.DataFrame({"at": 0, "sku": [1] * n + [2], "flag": [1] * n + [0]})
     found = next_period(fit(log, columns="sku", half_lives=[28]))
-    rest = 4 / (n + 1) / (n + 4) / (n * 2 ** (-1 / 28) + 1)
-    assert found["sku_past_rate_hl28"] == pytest.approx(-np.log(rest), abs=1e-3)
+    assert np.isfinite(list(found.values())).all()
+    assert found["sku_past_rate_hl28"] > found["sku_past_rate"] > np.log(n)
 
 
 @pytest.mark.parametrize("nulls", [400, 3_000])

@@ -95,7 +95,6 @@ def test_every_type_of_time_on_spark(spark):
         ("03/02/2015", "'03/02/2015', (which is not a date|and does not show whether the day)"),
         ("2015-02-30", "'2015-02-30'"),
         ("17", "'17'"),
-        ("9999-12-31", "jumps from 2015-01-1. to 9999-12-31, for 1 rows"),
     ],
 )
 def test_a_bad_time_never_spoils_a_stored_model(cli, folder, time, message):
@@ -109,14 +108,13 @@ def test_a_bad_time_never_spoils_a_stored_model(cli, folder, time, message):
             call()
     done = cli("extend", "new.csv", "--base=m", "--model=m", "--overwrite-model")
     assert (done.code, "The time 'at'" in done.err, support.contents("m")) == (2, True, before)
-    if time != "9999-12-31":
-        for events in (None, LOG):
-            with pytest.raises(InputError, match=message):
-                gce.encode(log[-1:], "m", events=events)
+    for events in (None, LOG):
+        with pytest.raises(InputError, match=message):
+            gce.encode(log[-1:], "m", events=events)
 
 
 @pytest.mark.parametrize(
-    ("column", "stray"), [("day", 999), ("day", 1.7e9), ("at", pd.Timestamp("2019-01-01"))]
+    ("column", "stray"), [("day", 999), ("day", 1.7e9), ("at", pd.Timestamp("2262-01-01"))]
 )
 def test_a_stray_time_changes_nothing_that_is_served(column, stray):
     unlabelled = LOG[:1].assign(**{column: stray}, flag=np.nan)

@@ -153,12 +153,16 @@ def count_frame(
         specs = plan_sums(binned, columns, settings, is_whole=is_whole)
     task = task_of(binned, settings) if specs and not like else None
     aggregates = _sum_each_once(frame, specs, decimals, edges, task, folder, labels_only)
+    options: dict[str, Any] = {"like": like, "is_whole": is_whole, "folder": folder}
+    if is_whole and not like and (delay := least_delay(aggregates, settings)) > settings.delay:
+        delayed = settings.model_copy(update={"delay": delay})
+        counts = count_frame(frame, columns, delayed, guard, **options)
+        return replace(counts, info=counts.info | {"delay_given": settings.delay})
     ledger = aggregates.get(LEDGER)
     if ledger and (spec_of(ledger).is_strict or labels_only) and count_ids(ledger) < frame.rows:
         needed = [name for spec in specs.values() for name, _ in spec.inputs if name != ROW_ID]
         needed += basket_spec.columns if basket_spec else []
         distinct = _without_copies(frame, needed, ledger)
-        options: dict[str, Any] = {"like": like, "is_whole": is_whole, "folder": folder}
         return count_frame(distinct, columns, settings, guard, labels_only=labels_only, **options)
     info = _describe(frame, columns, settings, basket_spec, decimals, specs, like)
     if any(family.uses_pairs for family in families(settings.features)):
@@ -177,6 +181,14 @@ def count_frame(
         limits, limited = settings.limits, settings.is_limited
         vocabularies = values.vocabularies_of(aggregates, vocabularies, limits, limited)
     return CountsRecord(vocabularies, NO_PAIRS, frame.rows, info, aggregates, has_pairs=False)
+
+
+def least_delay(aggregates: Mapping[str, Aggregate], settings: Counting) -> int:
+    """It is announced, if it is more than was given."""
+    delay = max((own.least_delay for own in values.summed(aggregates)), default=0)
+    if delay > settings.delay:
+        say(f"Chose delay {delay}, since so many of the latest periods have rows and no labels.")
+    return delay
 
 
 def _sum_each_once(

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Sequence
 from importlib.util import find_spec
 
+import numpy as np
 import pandas as pd
 from typing_extensions import Unpack
 
 from gce_spark._api.column_selection import Columns, choose_columns, sample
-from gce_spark._api.counting import count_frame, refuse_beyond_rows
+from gce_spark._api.counting import count_frame, least_delay, refuse_beyond_rows
 from gce_spark._api.training import fewest_columns, warn_of_unused_evaluation_options
 from gce_spark._evaluation.affinity import affinity_settings
 from gce_spark._evaluation.results import Evaluation
@@ -17,6 +19,7 @@ from gce_spark._features.family import check_counting
 from gce_spark._features.fitting import learn
 from gce_spark._features.forms import for_sampling, settle_time
 from gce_spark._features.labels import task_of
+from gce_spark._features.planning import settle_timing, sum_rows
 from gce_spark._frames.frame import AnyFrame, Frame, frame_of
 from gce_spark._host.environment import require
 from gce_spark._host.messages import say, silence, stage
@@ -26,8 +29,10 @@ from gce_spark._learn.training_io import TrainingInput
 from gce_spark._model.record import ModelRecord
 from gce_spark._options.calls import ForEvaluate, ForFit, build, lists_options, resolve_options
 from gce_spark._options.keywords import EvaluateOptions
+from gce_spark._sums.spec import Label, Spec
 from gce_spark._values import names
-from gce_spark.errors import SettingsError
+from gce_spark._values.cells import pandas_cells
+from gce_spark.errors import GceWarning, SettingsError
 
 _MOST_PERIODS = 5_000  # of a numeric time, unless temporal features are asked for
 
@@ -46,7 +51,8 @@ def evaluate(
     Affinity is tried beside statistics, with the first method that learns from counts.
 
     With `time_column`, each fold tests on later rows, and temporal features and statistics that are
-    refreshed each period are compared too.
+    refreshed each period are compared too. No label is used before it was known, going by
+    `label_time`, `delay`, or else the latest periods that have rows and no labels.
 
     Example:
         print(gce.evaluate(df, ["sku", "shop"], label="bought"))
@@ -78,13 +84,14 @@ def evaluate(
         ]
         decimals, settings = for_sampling(frame, settings)
         frame = frame.with_decimals(decimals)
-        rows = labelled_rows(sample(frame, [*chosen, *others], settings), label)
+        rows = labelled_rows(log := sample(frame, [*chosen, *others], settings), label)
         if settings.time_column:
             settings = _timed(frame, rows, settings, "features" in given.model_fields_set)
+            settings = settings.model_copy(update={"delay": _delay(log, settings)})
         from gce_spark._evaluation.cross_validation import cross_validate
 
         with stage("Evaluating") as update:
-            return cross_validate(rows, chosen, candidates, _statistics, settings, update)
+            return cross_validate(rows, chosen, candidates, _statistics, settings, update, log)
 
 
 def checked_evaluation(given: ForEvaluate) -> ForEvaluate:
@@ -127,6 +134,18 @@ def _timed(frame: Frame, rows: pd.DataFrame, settings: ForEvaluate, asked: bool)
         return settings
     say(f"Temporal features are left out, since {name!r} holds too many numbers, each a period.")
     return _without(settings, "temporal")
+
+
+def _delay(log: pd.DataFrame, settings: ForEvaluate) -> int:
+    """As `fit` would choose it."""
+    frame, (name,) = frame_of(log), names.resolve([str(settings.label)], list(log.columns))
+    cells = pandas_cells(log, [name])[0]
+    flags = np.array([None if key is None else 1.0 for key in cells.keys], float)[cells.codes]
+    with silence(), warnings.catch_warnings():
+        warnings.simplefilter("ignore", GceWarning)  # The fits say it.
+        spec = Spec((), (), Label(name, None), timing=settle_timing(frame, settings))
+        sums = sum_rows(frame_of(log.assign(**{name: flags})), {"": spec})
+    return max(settings.delay, least_delay(sums, settings))
 
 
 def _without(settings: ForEvaluate, family: str) -> ForEvaluate:

@@ -220,6 +220,8 @@ def differing_options(model: ModelRecord, given: ForCount) -> list[str]:
     def agrees(name: str, value: Any) -> bool:
         if name in ("groups", "affinity_pairs"):
             return all(frozenset(map(str.lower, cross)) in crosses for cross in value)
+        if name == "delay":
+            return value in (held["delay"], model.info.get("delay_given"))
         if name == "bins":
             edges = {v.name.lower(): v.edges for v in model.vocabularies if v.edges is not None}
             return edges.keys() == set(map(str.lower, value))

@@ -33,6 +33,7 @@ from gce_spark._learn.labels import labelled_rows
 from gce_spark._learn.memory import check_memory
 from gce_spark._learn.training import check_installed
 from gce_spark._learn.training_io import TrainingInput
+from gce_spark._model.record import ModelRecord
 from gce_spark._options.calls import (
     ForEvaluate,
     ForFit,
@@ -187,6 +188,14 @@ def check_model_folder(
         or list(map(str.lower, columns or stored_columns)) != stored_columns
     ):
         raise folders.occupied_error(folder, "model")
+
+
+def differing_training(model: ModelRecord, given: ForFit) -> list[str]:
+    """The options of counting pairs and of training that were given, and not as for the model."""
+    stored, own = model.info["settings"], given.of(ForFit, given_only=True)
+    names = own.keys() & stored.keys() - {*_INCIDENTAL, "features", "task", "time_column"}
+    unset = own.keys() & {"group_by", "weight", "half_life"} - stored.keys()
+    return sorted({k for k in names if own[k] not in (stored[k], "auto")} | unset)
 
 
 def fewest_columns(settings: ForFit) -> int:

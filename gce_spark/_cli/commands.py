@@ -25,6 +25,7 @@ from gce_spark._api.running import (
     prepare_output,
 )
 from gce_spark._api.training import check_fit, check_model_folder, fit_model
+from gce_spark._api.updating import check_update, keep_up
 from gce_spark._cli.arguments import Command
 from gce_spark._cli.context import Run, show
 from gce_spark._features.family import families
@@ -79,6 +80,20 @@ def _run(run: Run) -> None:
     with timings() as seconds, writing:
         written = fit_and_write(df, job.columns, folder, output, job.start, settings, on_model)
     run.report["output"] = dataclasses.asdict(written)
+
+
+def _update(run: Run) -> None:
+    """Bring a model and its output into agreement with the input. The first call fits."""
+    job, settings = run.job, run.settings(ForRun)
+    folder, output = str(job.model), str(job.output)
+    check_update(folder, output, settings)
+    df = run.read()
+    with run.timed("update"):
+        written = dataclasses.asdict(keep_up(df, job.columns, folder, output, job.start, settings))
+    if verdict := written.pop("verdict"):
+        run.report["verdict"] = verdict
+    run.report |= {"output": written, "model": run.identity(model := as_model(folder))}
+    _report_features(run, model)
 
 
 def _fit(run: Run) -> None:
@@ -317,6 +332,13 @@ _FITTING = ("columns", "start", "overwrite_model", "keep_versions")
 COMMANDS = {
     "run": Command(
         _run,
+        _INPUT,
+        ("model", "output"),
+        _FITTING,
+        (Counting, Training, Encoding, Writing, *_SPARK),
+    ),
+    "update": Command(
+        _update,
         _INPUT,
         ("model", "output"),
         _FITTING,

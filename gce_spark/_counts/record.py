@@ -38,6 +38,7 @@ class CountsInfo(TypedDict, total=False):
     decimals: dict[str, str]  # the mark of each column of written amounts, by its lower-case name
     time_form: str | None  # of the time that `half_life` goes by
     time_shown_in: str | None  # the zone that users saw the periods' times in, if they had one
+    delay_given: int  # if the rows have shown that their labels take longer
     limited: bool  # whether the user has asked for rare values, which then get no label features
 
 
@@ -56,6 +57,7 @@ class ModelInfo(CountsInfo, total=False):
     dropped_share: float
     training: dict[str, Any]  # as the method records it
     extension: ExtensionInfo  # the latest
+    turn: str  # the id of the latest call of `update` that found a change
     selected_from: str  # the id of the whole model
     apart: list[list[str]]  # each column's keys that formats before 4 kept from their usual ones
     # Fingerprints of the values of the fit, and of each extension, if none are summed by key.

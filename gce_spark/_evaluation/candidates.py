@@ -57,6 +57,7 @@ class Fold:
     columns: Sequence[str]
     limits: Limits
     seed: int
+    log: pd.DataFrame | None = None  # with a time: all rows, also those whose label is not known
     # What two candidates share, with the seconds that it took.
     done: dict[str, tuple[Features, float]] = field(default_factory=dict)
 
@@ -206,17 +207,15 @@ def _temporal(fit: FitStatistics, settings: ForFit, fold: Fold) -> Features:
     model = fold.models[TEMPORAL] = fit(
         fold.train, fold.columns, settings.model_copy(update=chosen)
     )
-    found = backfill_rows(model, pd.concat([fold.train, fold.test]))
+    found = backfill_rows(model, fold.log, pd.concat([fold.train, fold.test]))
     return found[: len(fold.train)], found[len(fold.train) :]
 
 
 def _refreshed(statistics: Candidate, temporal: Candidate, fold: Fold) -> Features:
     (train, _), _ = statistics.features(fold)
     temporal.features(fold)
-    rows = pd.concat([fold.train, fold.test])
-    return train, refresh_statistics(
-        fold.models[STATISTICS], fold.models[TEMPORAL], rows, len(train)
-    )
+    models = fold.models[STATISTICS], fold.models[TEMPORAL]
+    return train, refresh_statistics(*models, fold.log, fold.test)
 
 
 def _together(vectors: Candidate, statistics: Candidate, fold: Fold) -> Features:
@@ -290,18 +289,17 @@ def _native(fold: Fold) -> Features:
     return fold.gather([np.append(np.arange(len(v)), np.nan)[:, None] for v in fold.vocabularies])
 
 
-def backfill_rows(model: ModelRecord, rows: pd.DataFrame) -> Matrix:
-    """Each row's temporal features, from the rows before it."""
+def backfill_rows(model: ModelRecord, log: pd.DataFrame, rows: pd.DataFrame) -> Matrix:
+    """Each row's temporal features, from the events before it."""
     with silence():
-        frame = frame_of(_with_known_classes(model, rows))
-        model = with_past(model, frame, [], frame)[0]
+        model = with_past(model, frame_of(rows), [], frame_of(_with_known_classes(model, log)))[0]
     return model.lookup.floats(batch_of(rows, model))
 
 
 def refresh_statistics(
-    model: ModelRecord, timed: ModelRecord, rows: pd.DataFrame, start: int
+    model: ModelRecord, timed: ModelRecord, log: pd.DataFrame, rows: pd.DataFrame
 ) -> Matrix:
-    """The statistics of the rows from `start` on, from all the periods that each may see.
+    """The statistics of the rows, from all the periods of the log that each may see.
 
     The mean and the smoothing stay those of the model.
     """
@@ -309,8 +307,8 @@ def refresh_statistics(
     assert timing is not None
     spec = replace(model.aggregates[STATISTICS].spec, folding=None, timing=timing)
     with silence():
-        (sums,) = sum_rows(frame_of(_with_known_classes(model, rows)), {"": spec}).values()
-    batch = batch_of(rows[start:], timed)
+        (sums,) = sum_rows(frame_of(_with_known_classes(model, log)), {"": spec}).values()
+    batch = batch_of(rows, timed)
     for block in model.lookup.keyed:
         table = add_up(sums.of(block.columns).apart.read())
         running = table.sums.cumsum(axis=0)

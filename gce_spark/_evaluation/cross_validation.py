@@ -23,11 +23,13 @@ from gce_spark._evaluation.candidates import (
 )
 from gce_spark._evaluation.results import Evaluation, summarise
 from gce_spark._features.forms import settle_time
+from gce_spark._features.planning import settle_timing
 from gce_spark._frames.frame import frame_of
 from gce_spark._host.messages import Update, warn
 from gce_spark._learn.labels import Labels, labels_of, numbers_of
 from gce_spark._options.calls import ForEvaluate, ForFit
-from gce_spark._options.groups import Evaluating, FrequencyLimits
+from gce_spark._options.groups import FrequencyLimits
+from gce_spark._sums.spec import Rows
 from gce_spark._values import names
 from gce_spark._values.cells import raw_cells
 from gce_spark._values.classes import MOST_CLASSES
@@ -44,7 +46,9 @@ def cross_validate(
     fit_statistics: FitStatistics,
     settings: ForEvaluate,
     update: Update,
+    log: pd.DataFrame,
 ) -> Evaluation:
+    """`rows` are those of the `log` that have a label."""
     labels = labels_of(rows, str(settings.label), settings.task)
     numbers = numbers_of(rows, settings.numeric)
     if len(labels.classes) > MOST_CLASSES and set(settings.features) != {"vectors"}:
@@ -54,7 +58,7 @@ def cross_validate(
     limits, results = FrequencyLimits(**settings.of(FrequencyLimits)).limits, []
     for number, (train, test) in enumerate(split(rows, labels, settings, settings.seed)):
         known, truth = (Labels(labels.values[part], labels.classes) for part in (train, test))
-        fold = Fold(rows.iloc[train], rows.iloc[test], known, columns, limits, settings.seed)
+        fold = Fold(rows.iloc[train], rows.iloc[test], known, columns, limits, settings.seed, log)
         for at, candidate in enumerate(candidates):
             update(number * len(candidates) + at, settings.folds * len(candidates))
             scored = _scores(candidate, fold, (numbers[train], numbers[test]), truth, settings)
@@ -93,11 +97,12 @@ def _scores(
         }
 
 
-def split(rows: pd.DataFrame, labels: Labels, plan: Evaluating, seed: int) -> list[Split]:
+def split(rows: pd.DataFrame, labels: Labels, plan: ForEvaluate, seed: int) -> list[Split]:
     if len(rows) < 2 * plan.folds:
         raise InputError(f"{len(rows)} rows are too few for {plan.folds} folds. Lower --folds.")
     if plan.time_column:
         splits = _by_time(rows, plan.time_column, plan.day_first, plan.folds)
+        splits = _with_known_labels(rows, plan, splits) if plan.delay or plan.label_time else splits
     else:
         stratify = labels.classes and np.bincount(labels.values).max() >= plan.folds
         splitter = (StratifiedKFold if stratify else KFold)(
@@ -126,3 +131,16 @@ def _by_time(rows: pd.DataFrame, column: str, day_first: bool | None, folds: int
         starts = np.array([part[0] for part in np.array_split(distinct, folds + 1)])
     period = np.searchsorted(starts, moments, side="right") - 1
     return [(np.flatnonzero(period < k), np.flatnonzero(period == k)) for k in range(1, folds + 1)]
+
+
+def _with_known_labels(rows: pd.DataFrame, plan: ForEvaluate, splits: list[Split]) -> list[Split]:
+    """Each fold trains only on the labels that were known before its first test row's period."""
+    timing = settle_timing(frame_of(rows), plan)
+    columns = [clock.column for clock in (timing.clock, timing.label_clock) if clock]
+    times = Rows({(name, True): raw_cells(rows[name], name) for name in columns})
+    periods = timing.periods(times)
+    known = timing.label_periods(times, periods, np.ones(len(rows), bool))
+    found = [(train[known[train] < periods[test].min()], test) for train, test in splits]
+    if not len(found[0][0]):
+        raise InputError("No label is known before the first fold's test rows. Lower --folds.")
+    return found

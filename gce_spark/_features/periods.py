@@ -118,18 +118,9 @@ def _earlier(held: Aggregate, new: Aggregate, frame: Frame, folder: str | None) 
     """What the model has from before the events begin. Labels that were due later come with it."""
     slots, start = held.journal.slots, int(new.periods[0]) if len(new.periods) else 0
     if not len(new.periods) or start <= held.periods[0]:
-        nothing = {name: replace(sums, runs=()) for name, sums in held.tables.items()}
-        return replace(held, tables=nothing)
-    timing = held.spec.timing
-    assert timing is not None
-    if timing.label_clock and held.periods[-1] >= start:
-        raise InputError(
-            f"The events begin with {timing.clock.show(start)}, and lack labels that the model has "
-            "from then on. Give the whole log, or extend the model and drop events."
-        )
-    owners = (slots >> 1) - timing.delay * (slots & 1)
-    later = slots[owners >= start] if held.periods[-1] >= start else slots[:0]
-    return without_slots({"": held}, later, frame.engine(folder))[""]
+        return held.emptied()
+    later = slots[held.timing.owners(slots) >= start]
+    return without_slots(held, later, frame.engine(folder))
 
 
 def _check_zones(clock: Clock, rows: Frame, other: str | None, of: str) -> None:

@@ -46,7 +46,7 @@ def plan_sums(
         fold_by = tuple(names.resolve(settings.fold_by or settings.id_column, frame.columns))
         folding = Folding(fold_by, () if fold_by or not label else (*columns, label.name))
     if any(family.by_period for family in wanted):
-        timing = _timing(frame, settings)
+        timing = settle_timing(frame, settings)
     request = Request(frame, tuple(columns), settings, label, folding, timing, is_whole)
     for family in wanted:
         if spec := family.plan(request):
@@ -80,17 +80,16 @@ def sum_rows(
     folder: str | None = None,
     *,
     labels_only: bool = False,
-    only: tuple[int, ...] | None = None,
     is_checked: bool = True,
 ) -> dict[str, Aggregate]:
     """Again if the first rows lacked a class. Without a `task`, the label's kind is settled.
 
     Unless it `is_checked`, the frame may be empty, or have other rows than it had before.
     """
-    again = partial(sum_rows, frame, task=task, folder=folder, labels_only=labels_only, only=only)
+    again = partial(sum_rows, frame, task=task, folder=folder, labels_only=labels_only)
     label = next(iter(specs.values())).label
     has_label = label is None or has_column(frame, label.name)
-    job = SumRows(tuple(specs.values()), has_label, labels_only, only)
+    job = SumRows(tuple(specs.values()), has_label, labels_only)
     try:
         *layers, noted = frame.sum(job, folder)
     except TooLargeError:
@@ -140,7 +139,7 @@ def _with_label(spec: Spec, label: Label | None) -> Spec:
     return replace(spec, label=label)
 
 
-def _timing(frame: Frame, settings: Counting) -> Timing:
+def settle_timing(frame: Frame, settings: Counting) -> Timing:
     clock = _clock(frame, str(settings.time_column), settings)
     if not settings.label_time:
         return Timing(clock, settings.delay)

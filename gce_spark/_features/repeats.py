@@ -19,9 +19,9 @@ from gce_spark._sums import ledger
 from gce_spark._sums.aggregate import Aggregate
 from gce_spark._sums.engine import Engine
 from gce_spark._sums.ledger import IDS, LEDGER, Status, spec_of
-from gce_spark._sums.spec import Timing
 from gce_spark._sums.table import add_up
 from gce_spark._values import names
+from gce_spark._values.keys import as_list, usual_spellings
 from gce_spark._values.vocabulary import Ints, content_id
 from gce_spark.errors import InputError
 
@@ -107,7 +107,8 @@ def _has_values(model: ModelRecord, counts: CountsRecord) -> bool:
 def _is_fit(model: ModelRecord, counts: CountsRecord) -> bool:
     """A fit has no fingerprint of the values that it folded."""
     return (model.parent, model.info["rows"]) == (None, counts.rows) and all(
-        np.array_equal(old.counts[:size], seen.counts[:size]) and old.values == seen.values[:size]
+        np.array_equal(old.counts[:size], seen.counts[:size])
+        and usual_spellings(as_list(old.values)) == usual_spellings(as_list(seen.values[:size]))
         for old, seen in zip(model.vocabularies, counts.vocabularies, strict=True)
         for size in [len(old.values)]
     )
@@ -118,20 +119,20 @@ def settle_periods(
 ) -> tuple[Aggregates, Aggregates]:
     """Both, without the periods that come again with the same rows, or that are replaced."""
     name = next((name for name, own in held.items() if own.spec.timing and name != LEDGER), "")
-    if name not in new or (timing := held[name].spec.timing) is None:
+    if name not in new:
         return held, new
-    shared = np.intersect1d(held[name].periods, new[name].periods)
-    differs = np.isin(_slots_of(timing, shared), held[name].differences(new[name])).any(axis=0)
-    differs |= timing.label_clock is not None  # Rows of many periods share a label's slot.
+    ours, theirs, timing = held[name], new[name], held[name].timing
+    shared = np.intersect1d(ours.periods, theirs.periods)
+    differs = np.isin(shared, timing.owners(ours.differences(theirs)))
     repeated, changed = shared[~differs], shared[differs] if on_overlap != "add" else shared[:0]
     shown = names.listing(
         list(map(timing.clock.show, (changed if len(changed) else shared).tolist()))
     )
-    if len(repeated) == len(new[name].periods):
+    if len(repeated) == len(theirs.periods):
         return held, {}
     if not len(repeated) + len(changed):
         return held, new
-    if timing.label_clock or not all(own.spec.timing for own in held.values()):
+    if not all(own.spec.timing for own in held.values()):
         raise InputError(
             f"The model has counted {shown} already, and cannot tell which of these rows are new. "
             "Fit it with --id-column, or use update. If all are new, pass --on-overlap add."
@@ -142,23 +143,34 @@ def settle_periods(
             "those periods, pass --on-overlap replace. If they are further rows, pass --on-overlap "
             "add. With --id-column, or with update, there is no need to say."
         )
-    return (
-        without_slots(held, _slots_of(timing, changed).ravel(), engine),
-        without_slots(new, _slots_of(timing, repeated).ravel(), engine),
-    )
+    return replace_periods(held, new, np.append(repeated, changed), engine)
 
 
-def without_slots(aggregates: Aggregates, slots: Ints, engine: Engine) -> dict[str, Aggregate]:
-    for own in summed(aggregates):
-        lost = own.lost_to
-        if own.spec.timing and (slots <= lost).any():
-            raise InputError(
-                f"This model keeps the periods up to {own.spec.timing.clock.show(int(lost) // 2)} "
-                "as one sum, from which none can be taken. Leave those rows out, or fit anew."
-            )
-    return {name: own.without(slots, engine) for name, own in aggregates.items()}
+def replace_periods(
+    held: Aggregates, new: Aggregates, periods: Ints, engine: Engine
+) -> tuple[dict[str, Aggregate], dict[str, Aggregate]]:
+    """Both, such that their sum has the rows of these periods as they are in `new`.
+
+    A slot that is the same in both stays where it is, so a late label rewrites nothing.
+    """
+    kept, added = dict(held), dict(new)
+    for name, ours in held.items():
+        if ours.spec.timing is None:
+            continue
+        theirs, owners = new.get(name), ours.timing.owners
+        stale = ours.differences(theirs) if theirs else ours.journal.slots
+        kept[name] = without_slots(ours, stale[np.isin(owners(stale), periods)], engine)
+        if theirs:
+            same = np.setdiff1d(theirs.journal.slots, stale)
+            added[name] = theirs.without(same[np.isin(owners(same), periods)], engine)
+    return kept, added
 
 
-def _slots_of(timing: Timing, periods: Ints) -> Ints:
-    """Those of the periods' rows, and of their labels."""
-    return np.array([2 * periods, 2 * (periods + timing.delay) + 1])
+def without_slots(aggregate: Aggregate, slots: Ints, engine: Engine) -> Aggregate:
+    if (slots <= aggregate.lost_to).any():
+        last = aggregate.timing.clock.show(int(aggregate.lost_to) // aggregate.timing.width)
+        raise InputError(
+            f"This model keeps the periods up to {last} as one sum, from which none can be taken. "
+            "Leave those rows out, or fit anew."
+        )
+    return aggregate.without(slots, engine)

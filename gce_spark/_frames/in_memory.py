@@ -224,7 +224,9 @@ class PandasFrame:
         found = dict.fromkeys(columns, TEXT)
         for name, (_, cells) in zip(columns, self._select(columns).items(), strict=True):
             some = cells.iloc[np.flatnonzero(cells.notna())[:_TYPED_CELLS]]
-            with suppress(pa.ArrowException, TypeError, OverflowError):  # Mixed cells are text.
+            with suppress(
+                pa.ArrowException, TypeError, ValueError, OverflowError
+            ):  # Those are text.
                 found[name] = sql_type(pa.array(some).type)
         return found
 

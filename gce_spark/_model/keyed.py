@@ -165,10 +165,11 @@ class Keyed(Block):
         if not (isinstance(self.formula, Timed) and timing):
             return self.summarised
         if (slot := timing.last_seen(asked)) < self.sums.lost_to:
+            last = timing.clock.show(int(self.sums.lost_to) // timing.width)
             raise InputError(
-                f"This model keeps the periods up to {timing.clock.show(self.sums.lost_to // 2)} "  # type: ignore[arg-type]
-                f"as one sum, which holds the labels of rows of {timing.clock.show(asked)}. To "
-                "encode those, give encode or write the whole log as events= (--events)."
+                f"This model keeps the periods up to {last} as one sum, which holds the labels of "
+                f"rows of {timing.clock.show(asked)}. To encode those, give encode or write the "
+                "whole log as events= (--events)."
             )
         return self.summarised if slot >= self.sums.summarised_to else self.sums.seen_from(slot)
 

@@ -18,6 +18,7 @@ from gce_spark._counts.pairs import NO_PAIRS, Pairs
 from gce_spark._counts.record import ModelInfo, identify
 from gce_spark._counts.values import Values, read_values, with_vocabularies
 from gce_spark._model.block import Block
+from gce_spark._model.followed import Followed
 from gce_spark._model.keyed import Formula, with_room
 from gce_spark._model.lookup import Lookup, hash_nodes
 from gce_spark._sums.aggregate import Aggregate
@@ -75,7 +76,7 @@ class Part(NamedTuple):
 
 def revision_of(model_id: str, info: Mapping[str, Any]) -> str:
     """Finer than the id, which an extension keeps if it adds only to the pending values."""
-    text = " ".join([model_id, *info.get("counted", ())])
+    text = " ".join([model_id, *info.get("counted", ()), *filter(None, [info.get("turn")])])
     return hashlib.sha256(text.encode()).hexdigest()[:SHORT_ID]
 
 
@@ -99,6 +100,7 @@ class ModelRecord(Columnar):
     bases: tuple[str, ...] = ()
     origin: Origin | None = None  # of this record, or else of its first base. It is not stored.
     aggregates: Mapping[str, Aggregate] = field(default_factory=dict)  # by family, and the ledger
+    followed: Followed | None = None
 
     @cached_property
     def id(self) -> str:

@@ -17,8 +17,8 @@ from gce_spark._model.lookup import Joined, Lookup, Periods
 from gce_spark._spark import sums
 from gce_spark._spark.columns import column, join_cells, row_format_of, survives_arrow
 from gce_spark._spark.encoding import row_format_for
-from gce_spark._spark.runtime.persist import is_drawn
-from gce_spark._spark.runtime.session import is_connect, is_local, version_of
+from gce_spark._spark.runtime.persist import fixed, is_drawn
+from gce_spark._spark.runtime.session import is_connect, is_local
 from gce_spark._spark.runtime.shipping import map_batches, ship
 from gce_spark._sums.shards import Run, Shard, Sums
 from gce_spark._sums.summing import SumRows, target_of
@@ -69,7 +69,7 @@ def bring_sums(
         made[key] = lookup.with_sums(partial(_to_send, *key))
     sent = made[key]
     if large and is_drawn(df):  # The rows are read twice, and must be the same each time.
-        is_own_log, df = log and df.sameSemantics(log[0]), _fixed(df)
+        is_own_log, df = log and df.sameSemantics(log[0]), fixed(df)
         log = (df, *log[1:]) if log and is_own_log else log
     # Which fold a row asks for depends on what the ledger says of it.
     for blocks in (
@@ -185,9 +185,3 @@ def _sum_events(log: Log, blocks: Sequence[Keyed], ranges: int) -> DataFrame:
     numbers = [job.targets.index(target_of(spec, name)) for name in names]
     parts = F.create_map(*(F.lit(n) for pair in zip(numbers, timed, strict=True) for n in pair))
     return summed.where(F.col("part").isin(numbers)).withColumn("part", parts[F.col("part")])
-
-
-def _fixed(df: DataFrame) -> DataFrame:
-    """Spark frees a checkpoint with the frame. Connect has none before 4.0."""
-    is_old = is_connect(df.sparkSession) and version_of(df.sparkSession) < (4, 0)
-    return df.persist() if is_old else df.localCheckpoint()

@@ -17,6 +17,7 @@ from gce_spark._counts.baskets import BasketSpec, Totals
 from gce_spark._counts.pairs import Pairs
 from gce_spark._counts.record import CountsRecord
 from gce_spark._model.block import Block
+from gce_spark._model.followed import Followed
 from gce_spark._model.keyed import Formula, Keyed
 from gce_spark._model.record import (
     FAMILIES,
@@ -176,6 +177,8 @@ def _pack_model(model: ModelRecord) -> tuple[Fields, Tables]:
             if rows is not None:
                 fields["blocks"][-1]["rows"] = len(rows)
                 tables[block.kind] = pa.concat_tables([tables.get(block.kind, rows[:0]), rows])
+    if model.followed:
+        fields["followed"], tables["followed"] = model.followed.stored()
     return fields, tables | _pending_tables(model.pending)
 
 
@@ -196,6 +199,7 @@ def _unpack_model(
         bases=tuple(fields.get("bases", ())),
         origin=Origin(name_of(folder), revision, folder) if folder else None,
         aggregates=aggregates,
+        followed=(own := fields.get("followed")) and Followed.restored(own, tables["followed"]),
     )
 
 

@@ -126,6 +126,12 @@ def read(path: PathLike, version: str | None = None) -> Stored:
                     raise
 
 
+def current(path: PathLike) -> Manifest | None:
+    folder = Directory(path)
+    with folder.errors("read"):
+        return read_manifest(folder)
+
+
 def versions(path: PathLike) -> list[tuple[Manifest, bool]]:
     """Oldest first, each with whether it is the current one."""
     folder = Directory(path)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
+from datetime import datetime, timezone
 from functools import cached_property, partial
 from typing import Any
 
@@ -11,7 +12,7 @@ import numpy as np
 
 from gce_spark._sums.engine import Engine, Step, Work, merge_step
 from gce_spark._sums.shards import Layer, Layers, Run, Sums
-from gce_spark._sums.spec import Label, Name, Spec, name_of
+from gce_spark._sums.spec import Label, Name, Spec, Timing, name_of
 from gce_spark._sums.summing import FINGERPRINT_LANES, JOURNAL
 from gce_spark._sums.table import Table, add_up
 from gce_spark._values.classes import find_classes
@@ -19,6 +20,9 @@ from gce_spark._values.hashing import FOLDS, Hashes
 from gce_spark._values.numbers import rounded
 from gce_spark._values.vocabulary import Cross, Doubles, Ints
 
+TOLERATED_PAUSE = 3  # periods without rows, such as a long weekend
+
+_STRAY_SHARE = 0.25  # of a usual period's rows
 _TINY = 20_000  # the weight of runs that are always merged
 _MANY_ENTRIES = 8  # of one key, from which on it gets a summary
 
@@ -61,7 +65,43 @@ class Aggregate:
     @property
     def periods(self) -> Ints:
         """Those that have rows, if its slots are periods."""
-        return self.journal.slots[self.totals[:, 0] > 0] >> 1
+        return self.journal.slots[self.totals[:, 0] > 0] // self.timing.width
+
+    @property
+    def timing(self) -> Timing:
+        assert self.spec.timing is not None
+        return self.spec.timing
+
+    @property
+    def last_usual(self) -> int:
+        """The last period, but for a few rows that are dated ahead of the others, or of today."""
+        periods, rows = self.periods, self.totals[:, 0][self.totals[:, 0] > 0]
+        if not len(periods):
+            return 0
+        is_usual = rows > _STRAY_SHARE * np.median(rows)
+        is_usual &= periods <= self._today + self.timing.clock.periods_in(1)
+        at = int(np.flatnonzero(is_usual)[-1]) if is_usual.any() else len(periods) - 1
+        while at + 1 < len(periods) and periods[at + 1] - periods[at] <= TOLERATED_PAUSE:
+            at += 1
+        return int(periods[at])
+
+    @property
+    def least_delay(self) -> int:
+        """Labels take at least as many periods as have gone by since the last row that has one."""
+        label, timing = self.spec.label, self.spec.timing
+        if label is None or timing is None or timing.label_clock or timing.holds_all:
+            return 0
+        labelled = timing.owners(self.journal.slots[label.split(self.totals)[0][:, 0] > 0])
+        if not len(labelled):
+            return 0
+        later = self.periods[(labelled.max() < self.periods) & (self.periods < self._today)]
+        steps = np.diff(later, prepend=labelled.max())  # Those after a long pause may be strays.
+        return int(steps[np.logical_and.accumulate(steps <= TOLERATED_PAUSE + 1)].sum())
+
+    @property
+    def _today(self) -> float:
+        clock = self.timing.clock
+        return clock.period_of(datetime.now(timezone.utc)) if clock.period else np.inf
 
     @property
     def lost_to(self) -> float:
@@ -121,6 +161,9 @@ class Aggregate:
         }
         return replace(self, spec=spec, tables=tables)
 
+    def emptied(self) -> Aggregate:
+        return Aggregate(self.spec, {name: Sums((), s.lanes) for name, s in self.tables.items()})
+
     def plus(self, other: Aggregate) -> Aggregate:
         """`other` has the same lanes, and at least these crosses."""
         tables = {name: own.plus(other.tables[name].runs) for name, own in self.tables.items()}
@@ -156,9 +199,9 @@ class Aggregate:
             if not due or own is self.tables[JOURNAL]:
                 return []
             closed = [run for run in own.runs if run.is_closed and run.is_whole]
-            slots = np.array([min(run.low for run in due)])
-            due += [run for run in closed if run.high >= slots[0]]
-            earlier = [run for run in closed if run.high < slots[0]]
+            first = min(run.low for run in due) // self.timing.width * self.timing.width
+            due += [run for run in closed if run.high >= first]
+            earlier = [run for run in closed if run.high < first]
             return [[*_outweighed(earlier, sum(run.weight for run in due)), *due]]
 
         def runs(found: Sequence[Layer]) -> list[Run]:

@@ -23,6 +23,8 @@ from gce_spark.errors import InputError
 Input = tuple[str, bool]  # a column, and whether it comes raw, as numbers and times do
 Name = tuple[str, ...]  # a cross's columns, in lower case and in order
 
+_LAGS = 2**16  # the slots of a period, where each label has a time of its own
+
 
 class Rows:
     """Some rows' cells."""
@@ -136,7 +138,8 @@ class Folding(NamedTuple):
 class Timing(NamedTuple):
     """What decides a row's period, and that in which its label became known.
 
-    Period p has two slots: 2p for its rows, and 2p + 1 for labels that came later than their rows.
+    A period's first slot has its rows, and the next has the labels that came then for earlier rows.
+    With a `label_clock`, those have a slot for each lag, so a slot is always of one period's rows.
     """
 
     clock: Clock
@@ -154,17 +157,36 @@ class Timing(NamedTuple):
     def label_periods(self, rows: Rows, periods: Ints, is_known: NDArray[np.bool_]) -> Ints:
         if (clock := self.label_clock) is None:
             return periods + self.delay
-        given = clock.periods(rows.cells(clock.column, raw=True))
-        if not self.delay and (is_known & (given == NO_TIME)).any():
+        given = np.where(is_known, clock.periods(rows.cells(clock.column, raw=True)), periods)
+        if not self.delay and (given == NO_TIME).any():
             raise InputError(
                 f"Some rows have a label and no {clock.column!r}. Fill that in, or set delay to "
                 "the number of periods after which such labels are known."
             )
-        return np.where(given == NO_TIME, periods + self.delay, np.maximum(given, periods))
+        found = np.where(given == NO_TIME, periods + self.delay, np.maximum(given, periods))
+        if (found - periods >= _LAGS - 1).any() or (np.abs(found) >= 2**62 // _LAGS).any():
+            raise InputError(
+                f"Some labels' {clock.column!r} is over {_LAGS - 2:,} {clock.unit}s after their "
+                "rows' time. Correct it, or leave both it and the label empty."
+            )
+        return found
+
+    @property
+    def width(self) -> int:
+        """The slots of one period."""
+        return _LAGS if self.label_clock else 2
+
+    def label_slots(self, periods: Ints, label_periods: Ints) -> Ints:
+        return self.width * label_periods + 1 + (label_periods - periods) * bool(self.label_clock)
+
+    def owners(self, slots: Ints) -> Ints:
+        """The period of the rows that each slot's events come from."""
+        periods, places = np.divmod(slots, self.width)
+        return periods - np.where(places > 0, places - 1 if self.label_clock else self.delay, 0)
 
     def last_seen(self, periods: Any) -> Any:
         """The last slot that a row of each period sees."""
-        return 2 * (periods - self.delay * self.holds_all) - 1
+        return self.width * (periods - self.delay * self.holds_all) - 1
 
 
 class Events(NamedTuple):
@@ -176,9 +198,8 @@ class Events(NamedTuple):
     rows: NDArray[np.intp] | slice = slice(None)  # that they come from
 
     def take(self, which: NDArray[np.bool_]) -> Events:
-        rows = np.flatnonzero(which) if isinstance(self.rows, slice) else self.rows[which]
         summands = [lane[which] for lane in self.summands]
-        return Events(self.slots[which], summands, self.fingerprints[which], rows)
+        return Events(self.slots[which], summands, self.fingerprints[which], np.flatnonzero(which))
 
 
 @dataclass(frozen=True)
@@ -239,12 +260,12 @@ class Spec:
             return
         periods = self.timing.periods(rows)
         if not (self.timing.lags and self.label):
-            yield whole._replace(slots=2 * periods)
+            yield whole._replace(slots=self.timing.width * periods)
             return
         bare, is_known = rows.without(self.label.name), self.label.is_known(rows)
-        first = Events(2 * periods, self.summands(bare), self._fingerprints(bare))
+        first = Events(self.timing.width * periods, self.summands(bare), self._fingerprints(bare))
         yield first
-        slots = 2 * self.timing.label_periods(rows, periods, is_known) + 1
+        slots = self.timing.label_slots(periods, self.timing.label_periods(rows, periods, is_known))
         both = zip(whole.summands, first.summands, strict=True)
         rest = [np.subtract(a, b, dtype=np.float64) for a, b in both]
         yield Events(slots, rest, whole.fingerprints).take(is_known)

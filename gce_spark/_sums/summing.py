@@ -48,7 +48,6 @@ class SumRows:
     specs: tuple[Spec, ...]
     has_label: bool = True  # Otherwise the frame lacks that column.
     labels_only: bool = False  # The rows have been counted, but without their labels.
-    only: tuple[int, ...] | None = None  # the slots to sum, if not all
 
     @cached_property
     def targets(self) -> list[Target]:
@@ -118,13 +117,9 @@ class SumRows:
         for spec, name in self.targets:
             if spec not in specs:
                 specs.append(spec)
-                chunks.append([_Chunk(spec, rows, e, texts) for e in self._events(spec, rows)])
+                chunks.append([_Chunk(spec, rows, e, texts) for e in spec.events(rows)])
             found.append(add_up([chunk.sum_by(name) for chunk in chunks[specs.index(spec)]]))
         return found
-
-    def _events(self, spec: Spec, rows: Rows) -> Iterator[Events]:
-        for events in spec.events(rows):
-            yield events if self.only is None else events.take(np.isin(events.slots, self.only))
 
     def _notes(self, rows: Rows) -> Table:
         label, new = next((spec.label for spec in self.specs if spec.label), None), []

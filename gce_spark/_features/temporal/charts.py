@@ -54,7 +54,7 @@ def draw_charts(model: ModelRecord, aggregate: Aggregate, value_names: ValueName
     times = [(WIDTH * (at - first) / span, spec.timing.clock.show(at)) for at in marked.tolist()]
 
     def trace(table: Table) -> tuple[Doubles, Doubles]:
-        table = by_period(table)
+        table = by_period(table, aggregate.timing)
         heights = accumulate(table, [_half_life(spec)])[:, 1]
         if spec.label is not None:
             n, s = spec.label.split(heights)

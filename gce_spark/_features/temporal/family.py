@@ -31,7 +31,7 @@ from gce_spark._values.classes import describe_label
 from gce_spark._values.hashing import value_hashes
 from gce_spark._values.value_names import ValueNames
 from gce_spark._values.vocabulary import Cross, Doubles
-from gce_spark.errors import SettingsError
+from gce_spark.errors import InputError, SettingsError
 
 # So many of the latest periods, or up to twice that, stay open. Changing one of those is cheap.
 _OPEN_PERIODS = 8
@@ -64,7 +64,15 @@ class TemporalFamily(Family):
         return Spec(columns, crosses, request.label, numbers, None, request.timing, options)
 
     def fit(self, model: ModelRecord, inputs: TrainingInput) -> ModelRecord:
-        fitted = {"priors": _priors(model.aggregates[self.name]), "is_steady": True}
+        aggregate = model.aggregates[self.name]
+        if (delay := aggregate.least_delay) > aggregate.timing.delay:
+            raise InputError(
+                f"The latest {delay} periods of these counts have no labels, so earlier rows could "
+                f"not have seen such recent ones. Count with --delay {delay}."
+            )
+        fitted: dict[str, Any] = {"priors": _priors(aggregate)}
+        if aggregate.lost_to == -np.inf:  # Counts of format 3 may lack their old periods' means.
+            fitted |= {"is_steady": True, "rows": _rows_in_time(aggregate)}
         return self._with_history(model, fitted, inputs.engine)
 
     def extend(self, model: ModelRecord, extension: Extension) -> ModelRecord:
@@ -107,9 +115,9 @@ class TemporalFamily(Family):
         aggregate = model.aggregates[self.name]
         spec, formula = aggregate.spec, History(aggregate, fitted)
         assert spec.timing is not None
-        seen = spec.timing.last_seen(formula.next) // 2
+        seen = spec.timing.last_seen(formula.next) // spec.timing.width
         first_open = (seen // _OPEN_PERIODS - 1) * _OPEN_PERIODS
-        aggregate = aggregate.close(2 * first_open - 1, formula.summarise, engine)
+        aggregate = aggregate.close(spec.timing.width * first_open - 1, formula.summarise, engine)
         (clock, delay, label_clock, _), label = spec.timing, spec.label
         info = {
             "time_column": clock.column,
@@ -136,6 +144,12 @@ class TemporalFamily(Family):
         return model.with_aggregate(self.name, aggregate).with_part(
             self.name, part, {self.name: info}
         )
+
+
+def _rows_in_time(aggregate: Aggregate) -> int:
+    """Those that are dated far ahead must change nothing that is served before then."""
+    periods = aggregate.journal.slots // aggregate.timing.width
+    return int(aggregate.totals[periods <= aggregate.last_usual, 0].sum())
 
 
 def _priors(aggregate: Aggregate) -> list[float]:

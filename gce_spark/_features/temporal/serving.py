@@ -5,6 +5,11 @@ n_h and s_h the same with an event of period u weighted by 2^(−(t − u)/h). p
 
     rate = (s + 4p) / (n + 4)         recent rate = (s_h + rate) / (n_h + 1)
 
+Those would tell a tree the date, since they carry each day's weather, and counts only grow. So a
+*steady* model compares s with e, the sum that the other rows of each period would lead one to
+expect: e/p takes the place of n, or for a number s − e + np that of s. Its count over all time is
+a share of all rows, and its recent counts level off.
+
 Backfill and serving both take the one step `sums = sums * decay + new`, from a combination's first
 period on. So no feature can depend on a later event, and since no weight ever exceeds 1, nothing
 overflows however long the history.
@@ -13,7 +18,6 @@ overflows however long the history.
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from datetime import datetime, timezone
 from typing import Any
 
 import numpy as np
@@ -21,25 +25,29 @@ import numpy as np
 from gce_spark._host.messages import warn
 from gce_spark._model.block import Matrix, name_outputs
 from gce_spark._model.keyed import Asked, Timed
-from gce_spark._sums.aggregate import Aggregate
+from gce_spark._sums.aggregate import TOLERATED_PAUSE, Aggregate
+from gce_spark._sums.spec import Timing
 from gce_spark._sums.table import Table, add_up, merge
-from gce_spark._values.times import Clock
 from gce_spark._values.vocabulary import Doubles, Ints
 
 SMOOTHING = 4
 RECENCY_CAP = 1_000
 
-_TOLERATED_LAG = 3  # periods without events, such as a long weekend
-_STRAY_SHARE = 0.05  # of a usual period's rows
+_PERIOD_SMOOTHING = 10  # rows at the fit's mean, which are added to a period's others
+_LEVEL = 3  # that recent counts approach
 _NEVER = -(2**60)  # the last period of a combination that has none
 _FAINTEST = 1e-250  # A number's weight fades no further, so its mean outlasts any run of nulls.
 _LEAST_WEIGHT = 1e-300  # Below this, a decayed mean is too near to underflow to be trusted.
 _LEAST_REST = 1e-11  # Below this, 1 minus a rate has lost too many digits.
+_LEAST_PRIOR = 2.5e-10  # Priors have nine digits.
 _AT_ONCE = 8_192  # so that the formulas' arrays stay in the CPU's cache
 
 
 class History(Timed):
-    """A gathered table has running sums by period, and last the latest period that had rows."""
+    """A gathered table has running sums by period, and last the latest period that had rows.
+
+    In a steady model, the spec's lanes are followed by one for each rate's expected sum.
+    """
 
     suffix = "temporal"
 
@@ -50,14 +58,18 @@ class History(Timed):
         self._timing, self._half_lives = spec.timing, spec.options["half_lives"]
         self._exponents = _exponents(self._half_lives)[:, None]
         self._rates = spec.label.rates if spec.label else 0
-        self._pseudo_sums = SMOOTHING * np.array(fitted["priors"][: self._rates])[:, None, None]
+        self._priors = np.array(fitted["priors"][: self._rates])[:, None, None]
         self._is_steady = fitted.get("is_steady", False)
+        self._lanes = spec.lanes + self._rates * self._is_steady
+        journal = aggregate.journal._replace(sums=aggregate.totals)
+        self._periods = by_period(journal, spec.timing)
+        self._rows_before = np.append(0, self._periods.sums[:, 0].cumsum())
         self.spread, self.last = 1 + len(self._half_lives), int(aggregate.periods.max(initial=0))
-        self.next = 1 + (
-            _last_usual(aggregate, spec.timing.clock) if self._is_steady else self.last
-        )
-        pauses = np.sort(np.diff(aggregate.periods))[-2:-1].tolist()  # The longest may be a stray's.
-        self._patience = max(_TOLERATED_LAG, min(self._half_lives), *pauses)
+        self.next = 1 + (aggregate.last_usual if self._is_steady else self.last)
+        pauses = np.sort(np.diff(aggregate.periods))[
+            -2:-1
+        ].tolist()  # The longest may be a stray's.
+        self._patience = max(TOLERATED_PAUSE, min(self._half_lives), *pauses)
 
     def ends(self) -> list[str]:
         recent = [f"_hl{h:g}".replace(".", "_") for h in self._half_lives]
@@ -86,9 +98,10 @@ class History(Timed):
     def gather(self, tables: Sequence[Table]) -> Table:
         lanes = self.spec.lanes
         own = add_up([table for table in tables if table.lanes == lanes] or [Table.empty(lanes)])
-        table = by_period(own)
-        table = table._replace(sums=np.tile(table.sums, self.spread))
-        if summaries := [by_period(t) for t in tables if t.lanes > lanes and t.size]:
+        table = by_period(own, self._timing)
+        sums = np.hstack([table.sums, self._expected(table)]) if self._lanes > lanes else table.sums
+        table = table._replace(sums=np.tile(sums, self.spread))
+        if summaries := [by_period(t, self._timing) for t in tables if t.lanes > lanes and t.size]:
             table = add_up([*summaries, table])
         entries = np.arange(table.size)
         counted = np.maximum.accumulate(np.where(table.sums[:, 0] > 0, entries, -1))
@@ -96,7 +109,7 @@ class History(Timed):
         weights = range(self.spec.first_number, lanes, 2)
         running = accumulate(table, self._half_lives, weights, is_spread=True)
         latest = np.where(is_own, table.slots[counted], _NEVER)
-        flat = running.reshape(table.size, self.spread * lanes)
+        flat = running.reshape(table.size, self.spread * self._lanes)
         return table._replace(sums=np.column_stack([flat, latest]))
 
     def summarise(self, own: Table) -> Table:
@@ -105,9 +118,11 @@ class History(Timed):
         is_last = np.zeros(table.size, bool)
         is_last[table.starts[1:] - 1] = True
         is_counted = table.slots == table.sums[table.starts[1:] - 1, -1][table.owners]
-        is_label = np.isin(np.arange(spec.lanes), range(1, spec.first_number))
+        lanes = np.arange(self._lanes)
+        is_label = (lanes > 0) & ((lanes < spec.first_number) | (lanes >= spec.lanes))
         kept = np.where(np.tile(is_label, self.spread), is_last[:, None], is_counted[:, None])
-        found = table._replace(slots=2 * table.slots, sums=table.sums[:, :-1] * kept)
+        slots = self._timing.width * table.slots
+        found = table._replace(slots=slots, sums=table.sums[:, :-1] * kept)
         return found.where(is_last | is_counted)
 
     def floats(self, table: Table, places: Ints, asked: Asked, parameters: Doubles) -> Matrix:
@@ -115,33 +130,40 @@ class History(Timed):
         found = np.empty((len(places), len(self.ends())), np.float32)
         for start in range(0, len(found), _AT_ONCE):
             part = slice(start, start + _AT_ONCE)
-            found[part] = self._compute(*self.visible(table, places[part], periods[part]))
+            found[part] = self._compute(
+                periods[part], *self.visible(table, places[part], periods[part])
+            )
         return found
 
     def visible(self, table: Table, places: Ints, periods: Ints) -> tuple[Doubles, Any, Any]:
         """The running sums [lanes, spans, rows] that rows see, their age, and the recency."""
-        at = table.latest(places, self._timing.last_seen(periods) >> 1)
+        at = table.latest(places, self._timing.last_seen(periods) // self._timing.width)
         if table.size:
             sums, ages = table.sums.take(at, axis=0), periods - table.slots[at]
         else:
             sums, ages = np.zeros((len(at), table.lanes)), np.zeros(len(at), np.int64)
         sums[at < 0], ages[at < 0] = 0, 0
         recency = periods - np.where(at < 0, _NEVER, sums[:, -1])
-        running = sums[:, :-1].reshape(len(at), self.spread, self.spec.lanes)
+        running = sums[:, :-1].reshape(len(at), self.spread, self._lanes)
         return np.ascontiguousarray(running.T), ages, recency
 
-    def _compute(self, then: Doubles, ages: Ints, recency: Doubles) -> Matrix:
-        spec, now, found = self.spec, then * np.exp2(self._exponents * ages), []
-        if label := spec.label:
-            own = now[1 : 1 + label.lanes]
-            n, s = (
-                (own[0], own[1:2]) if label.classes is None else (own.sum(0), own[-self._rates :])
-            )
-            rates = _rates(n, s, self._pseudo_sums)
-            found += list(
-                rates if label.classes is None else np.log(rates / self._rest(rates, own))
-            )
-        found += [np.log1p(now[0]), np.log1p(np.minimum(recency, RECENCY_CAP))[None]]
+    def _expected(self, table: Table) -> Doubles:
+        """Each entry's label sums, had its rows been like the others of their period."""
+        label, periods = self.spec.label, self._periods
+        assert label is not None
+        places = periods.slots.searchsorted(table.slots)
+        (n, s), (all_n, all_s) = label.split(table.sums), label.split(periods.sums[places])
+        pseudo_sums = _PERIOD_SMOOTHING * self._priors[:, 0, 0]
+        return n * (all_s - s + pseudo_sums) / (all_n - n + _PERIOD_SMOOTHING)
+
+    def _compute(self, periods: Ints, then: Doubles, ages: Ints, recency: Doubles) -> Matrix:
+        spec, now = self.spec, then * np.exp2(self._exponents * ages)
+        found, counts = list(self._label_features(now)) if spec.label else [], now[0]
+        if spec.label and self._is_steady:
+            rows = self._rows_before[self._periods.slots.searchsorted(periods)]
+            counts = counts / (1 + counts / _LEVEL)
+            counts[0] = now[0, 0] * (self.fitted["rows"] / rows.clip(1))
+        found += [np.log1p(counts), np.log1p(np.minimum(recency, RECENCY_CAP))[None]]
         for at, prior in enumerate(self.fitted["priors"][self._rates :]):
             lane = spec.first_number + 2 * at
             present, means = (
@@ -152,19 +174,29 @@ class History(Timed):
             found += [now[lane + 1, 1:]]
         return np.concatenate(found, dtype=np.float32).T
 
-    def _rest(self, rates: Doubles, classes: Doubles) -> Doubles:
-        """1 minus each rate. Where a rate is all but 1, that comes from the other classes' sums."""
-        if (rest := 1 - rates).min(initial=1) >= _LEAST_REST:
-            return rest
-        others = np.tensordot(1 - np.eye(len(classes))[-self._rates :], classes, 1)
-        pseudo_sums = (SMOOTHING - self._pseudo_sums).clip(1e-9)  # Priors have nine digits.
-        return np.where(rest < _LEAST_REST, _rates(classes.sum(axis=0), others, pseudo_sums), rest)
+    def _label_features(self, now: Doubles) -> Doubles:
+        """[rates, spans, rows]: a number's means, or each class's log odds."""
+        label, p = self.spec.label, self._priors
+        assert label is not None
+        own, expected = now[1 : 1 + label.lanes], now[self.spec.lanes :]
+        if label.classes is None:
+            n, s = own[:1], own[1:2]
+            return _rates(n, s - expected + n * p if self._is_steady else s, SMOOTHING * p)
+        n, s, q = own.sum(0)[None], own[-self._rates :], (1 - p).clip(_LEAST_PRIOR)
+        if self._is_steady:
+            rates = _rates(expected / p, s, SMOOTHING * p)
+            rest = _rates((n - expected).clip(0) / q, (n - s).clip(0), SMOOTHING * q)
+        elif (rest := 1 - (rates := _rates(n, s, SMOOTHING * p))).min(initial=1) < _LEAST_REST:
+            others = np.tensordot(1 - np.eye(len(own))[-self._rates :], own, 1)
+            rest = np.where(rest < _LEAST_REST, _rates(n, others, SMOOTHING * q), rest)
+        return np.log(rates / rest)
 
 
-def by_period(table: Table) -> Table:
+def by_period(table: Table, timing: Timing) -> Table:
     """With periods for slots, so that a label joins the rows of the period that it came in."""
-    found = table._replace(slots=table.slots >> 1)
-    return merge([found]) if (table.slots & 1).any() else found
+    periods, places = np.divmod(table.slots, timing.width)
+    found = table._replace(slots=periods)
+    return merge([found]) if places.any() else found
 
 
 def accumulate(
@@ -197,7 +229,7 @@ def accumulate(
 
 def _rates(n: Doubles, s: Doubles, pseudo_sums: Doubles) -> Doubles:
     """[rates, 1 + half-lives, combinations]"""
-    rate = (s[:, :1] + pseudo_sums) / (n[:1] + SMOOTHING)
+    rate = (s[:, :1] + pseudo_sums) / (n[:, :1] + SMOOTHING)
     rates = (s + rate) / (n + 1)
     rates[:, :1] = rate
     return rates
@@ -206,17 +238,3 @@ def _rates(n: Doubles, s: Doubles, pseudo_sums: Doubles) -> Doubles:
 def _exponents(half_lives: Sequence[float]) -> Doubles:
     """A period multiplies a sum by 2 to these: first that over all time, then each half-life's."""
     return np.array([0.0, *(-1 / h for h in half_lives)])
-
-
-def _last_usual(aggregate: Aggregate, clock: Clock) -> int:
-    """The last period, but for a few rows that are dated ahead of the others, or of today."""
-    periods, rows = aggregate.periods, aggregate.totals[:, 0][aggregate.totals[:, 0] > 0]
-    if not len(periods):
-        return 0
-    is_usual = rows > _STRAY_SHARE * np.median(rows)
-    if clock.period:
-        is_usual &= periods <= clock.period_of(datetime.now(timezone.utc)) + clock.periods_in(1)
-    at = int(np.flatnonzero(is_usual)[-1]) if is_usual.any() else len(periods) - 1
-    while at + 1 < len(periods) and periods[at + 1] - periods[at] <= _TOLERATED_LAG:
-        at += 1
-    return int(periods[at])

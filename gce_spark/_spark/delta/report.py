@@ -29,3 +29,14 @@ class WriteReport:
     rates: dict[str, dict[str, float]] = field(default_factory=dict)
     engine: str | None = None
     engine_reason: str | None = None
+
+
+@dataclass(frozen=True)
+class UpdateReport(WriteReport):
+    """What `update` did. It is `skipped` if nothing was new.
+
+    Attributes:
+        verdict: what `drift` says of the new rows, if the model has vectors: keep, extend or refit.
+    """
+
+    verdict: str | None = None

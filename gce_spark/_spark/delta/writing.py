@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from itertools import count
+from typing import Any
 
 from pyspark.errors import PySparkException
 from pyspark.sql import DataFrame, SparkSession
@@ -57,6 +58,7 @@ class Write:
     kept: list[str]
     settings: ForWrite
     source: Source | None
+    note: Mapping[str, Any] = field(default_factory=dict)  # for the commit
 
 
 def prepare(df: DataFrame, address: Address, settings: ForWrite) -> Write:
@@ -192,7 +194,7 @@ def _commit_rows(
     writer: Writer | None,
 ) -> WriteReport:
     settings, check = write.settings, partial(_check_lineage, write, model)
-    provenance = lineage.note_of(model, settings) | {"source": write.source}
+    provenance = lineage.note_of(model, settings) | {"source": write.source, **write.note}
 
     def commit(plan: Plan) -> tuple[Plan, Commit | None]:
         return commit_with_retries(encoded, plan, provenance, check, writer)

@@ -11,7 +11,7 @@ from pyspark import StorageLevel
 from pyspark.sql import DataFrame
 
 from gce_spark._spark.runtime.failures import from_spark
-from gce_spark._spark.runtime.session import is_connect
+from gce_spark._spark.runtime.session import is_connect, version_of
 
 # An operator's name begins its line. Other engines add to it: CometExchange, or Photon's
 # PhotonShuffleExchangeSink.
@@ -59,3 +59,9 @@ def persist_rows(df: DataFrame) -> Iterator[bool]:
     finally:
         if ours:
             df.unpersist()
+
+
+def fixed(df: DataFrame) -> DataFrame:
+    """Spark frees a checkpoint with the frame. Connect has none before 4.0."""
+    is_old = is_connect(df.sparkSession) and version_of(df.sparkSession) < (4, 0)
+    return df.persist() if is_old else df.localCheckpoint()
