@@ -25,7 +25,6 @@ def weekly() -> None:
     models = {
         "one extension": extend(later, base),
         "weekly": reduce(lambda model, week: extend(week, model), weeks, base),
-        "weekly, not remembering": reduce(lambda m, w: extend(w, m, remember=False), weeks, base),
     }
     old = set(base.vectors("product_id")["value"])
     added = {

@@ -8,7 +8,9 @@ from __future__ import annotations
 
 import argparse
 import warnings
+from collections import defaultdict
 from collections.abc import Callable, Iterator
+from itertools import pairwise
 from typing import Any
 
 import catboost
@@ -43,8 +45,8 @@ def journey() -> Task:
     return Task(rows, ["household_id", "store_id", "product_id"], [], "y", "at")
 
 
-def flights() -> Task:
-    rows = datasets.flights().dropna(subset="arr_delay").query("month >= 7")
+def flights(days: str = "month >= 7") -> Task:
+    rows = datasets.flights().dropna(subset="arr_delay").query(days)
     rows = rows.assign(y=rows["arr_delay"] > 15, at=pd.to_datetime(rows[["year", "month", "day"]]))
     return Task(rows, ["carrier", "flight", "tailnum", "origin", "dest", "hour"], [], "y", "at")
 
@@ -58,21 +60,23 @@ def movielens() -> Task:
 TASKS: dict[str, Callable[[], Task]] = {f.__name__: f for f in (journey, flights, movielens)}
 
 
-def encode_all(rows: pd.DataFrame, columns: list[str], cut: int) -> Iterator[tuple[str, Any, Any]]:
+def encode_all(
+    rows: pd.DataFrame, columns: list[str], cut: int, warm_up: int
+) -> Iterator[tuple[str, Any, Any]]:
     """Each entrant's features of the training rows and of the test rows."""
     past, later, flat = rows[:cut], rows[cut:], {"layout": "flat", "keep": [], "quiet": True}
     temporal = gce.fit(past, columns, features="temporal", time_column="at", label="y", quiet=True)
     backfilled = gce.encode(rows, temporal, events=rows, **flat).to_numpy()
     # The first rows have too short a past to be like any that will be scored.
-    trained = backfilled[int(_WARM_UP_SHARE * len(rows)) : cut]
+    trained = backfilled[warm_up:cut]
     yield "temporal, refreshed", trained, backfilled[cut:]
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*state is stale")
         yield "temporal, frozen", trained, temporal.lookup(later)
     model = gce.fit(past, columns, features="statistics", label="y", fold_by="row", quiet=True)
     crossed = gce.encode(past, model, cross_fit=True, **flat).to_numpy()
-    spec = model_record(temporal).parts["temporal"].aggregate.spec
-    yield "statistics, refreshed", crossed, refresh_statistics(model_record(model), spec, rows, cut)
+    models = model_record(model), model_record(temporal)
+    yield "statistics, refreshed", crossed, refresh_statistics(*models, rows, later)
     yield "statistics, frozen", crossed, model.lookup(later)
     codes = np.column_stack([pd.factorize(rows[c], use_na_sentinel=False)[0] for c in columns])
     split = np.arange(cut), np.arange(cut, len(rows))
@@ -102,27 +106,47 @@ def score_catboost(rows: pd.DataFrame, columns: list[str], cut: int) -> float:
     return roc_auc_score(rows["y"][cut:], model.predict_proba(given[cut:])[:, 1])
 
 
+def cases(name: str) -> Iterator[tuple[Task, int, int, int]]:
+    """A task, and the rows at which its training and its test begin, and at which that ends."""
+    few = ["carrier", "origin", "dest", "hour"]
+    if name == "two-weeks":  # Train on days 1 to 14 of a month, and test on days 15 to 28.
+        for month in (2, 5, 8, 11):
+            task = in_order(flights(f"month == {month} and day <= 28")._replace(columns=few))
+            yield task, 0, int((task.rows["at"].dt.day <= 14).sum()), len(task.rows)
+        return
+    task = in_order(flights()._replace(columns=few) if name == "three-folds" else TASKS[name]())
+    times, size = task.rows["at"], len(task.rows)
+    shares = (0.55, 0.7, 0.85) if name == "three-folds" else (1 - _TEST_SHARE,)
+    cuts = [int(times.searchsorted(times[int(share * size)].normalize())) for share in shares]
+    for cut, end in pairwise([*cuts, size]):
+        yield task, int(_WARM_UP_SHARE * size), cut, end
+
+
+def in_order(task: Task) -> Task:
+    rows = task.rows.sort_values("at", kind="stable", ignore_index=True)
+    return task._replace(rows=rows[[*task.columns, "at", "y"]].assign(row=rows.index))
+
+
 def main() -> None:
+    names = [*TASKS, "three-folds", "two-weeks"]
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=TASKS, default=list(TASKS))
+    parser.add_argument("--only", nargs="+", choices=names, default=names)
     parser.add_argument("--no-catboost", action="store_true")
     options = parser.parse_args()
     print(hardware())
     for name in options.only:
-        task = TASKS[name]()
-        rows = task.rows.sort_values("at", kind="stable", ignore_index=True)
-        rows = rows[[*task.columns, "at", "y"]].assign(row=rows.index)
-        cut = int(
-            rows["at"].searchsorted(rows["at"][int((1 - _TEST_SHARE) * len(rows))].normalize())
-        )
-        labels = rows["y"].to_numpy(int)
-        print(f"\n== {name}: {len(rows):,} rows. ROC-AUC of logistic regression, and of LightGBM")
-        for entrant, train, test in encode_all(rows, task.columns, cut):
-            linear, trees = score(train, test, labels[:cut], labels[cut:])
-            print(f"{entrant:<38}{linear:.4f}  {trees:.4f}  width {test.shape[1]}", flush=True)
-        if not options.no_catboost:
-            area = score_catboost(rows, task.columns, cut)
-            print(f"{'CatBoost with has_time, frozen':<38}{area:.4f}", flush=True)
+        found = defaultdict(list)
+        for task, warm_up, cut, end in cases(name):
+            rows, labels = task.rows[:end], task.rows["y"][:end].to_numpy(int)
+            for entrant, train, test in encode_all(rows, task.columns, cut, warm_up):
+                found[entrant].append(score(train, test, labels[:cut], labels[cut:]))
+            if not options.no_catboost:
+                found["CatBoost with has_time, frozen"].append(
+                    [score_catboost(rows, task.columns, cut)]
+                )
+        print(f"\n== {name}. Mean ROC-AUC of logistic regression, and of LightGBM")
+        for entrant, scores in found.items():
+            print(f"{entrant:<38}{np.mean(scores, axis=0).round(4)}", flush=True)
 
 
 if __name__ == "__main__":

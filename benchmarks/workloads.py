@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import shutil
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -85,6 +85,16 @@ def events(random: Random, rows: int) -> dict[str, pa.Array]:
     }
 
 
+def many_ids(random: Random, rows: int, total: int, start: int) -> dict[str, pa.Array]:
+    """A user for every four rows, an item for every hundred, and 50 shops."""
+    user, item, shop = random.integers([[total // 4], [total // 100], [50]], size=(3, rows))
+    chance = 0.1 + 0.3 * (user % 2) + 0.2 * (item % 2) + 0.3 * ((user + shop) % 3 == 0)
+    columns = {"id": start + np.arange(rows), "user_id": user, "item_id": item, "shop_id": shop}
+    return {
+        name: pa.array(own) for name, own in (columns | {"y": random.random(rows) < chance}).items()
+    }
+
+
 WORKLOADS: dict[str, Callable[[Random, int], dict[str, pa.Array]]] = {
     "WIDE": wide,
     "HIGHCARD": highcard,
@@ -106,7 +116,8 @@ def table(name: str, rows: int, files: int | None = None) -> str:
             if name == "WIDE" and at >= _WIDE_FILES:
                 (draft / f"{at}.parquet").hardlink_to(draft / f"{at % _WIDE_FILES}.parquet")
                 continue
-            columns = WORKLOADS[name](np.random.default_rng([2, at]), rows // files)
+            make = WORKLOADS.get(name) or partial(many_ids, total=rows, start=at * (rows // files))
+            columns = make(np.random.default_rng([2, at]), rows // files)
             pq.write_table(pa.table(columns), draft / f"{at}.parquet", store_schema=False)
         draft.rename(folder)
     return str(folder)

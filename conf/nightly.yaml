@@ -1,13 +1,8 @@
-# One file for every stage of a nightly job: each command takes the keys that are its own.
-#
-#   gce-spark run    --config conf/nightly.yaml
-#   gce-spark encode --config conf/nightly.yaml --where "day = '2026-01-04'" \
-#                    --replace-where "day = '2026-01-04'"
+# The first night, and every other: gce-spark update --config conf/nightly.yaml
 input: out/nightly/sales
 columns: [sku, shop, channel]
-min_count: 2
-dim: {"*": 16, sku: 32}
+label: returned
+time_column: day
 model: out/nightly/model
-output: out/nightly/embeddings
+output: out/nightly/features
 partition_by: [day]
-max_unseen_rate: 0.2

@@ -98,9 +98,10 @@ def test_flags_win_over_yaml_and_its_names_stay_text(cli, folder, sales):
 
 
 def test_the_nightly_example_runs(cli, folder, frame):
-    frame.withColumnRenamed("y", "channel").write.parquet(f"{folder}/out/nightly/sales")
-    assert cli("run", "--config", ROOT / "conf/nightly.yaml", "--method", "spectral").code == 0
-    assert (folder / "out/nightly/embeddings/day=4").is_dir()
+    rows = frame.selectExpr("*", "y AS returned", "id % 2 AS channel")
+    rows.write.parquet(f"{folder}/out/nightly/sales")
+    assert cli("update", "--config", ROOT / "conf/nightly.yaml").code == 0
+    assert (folder / "out/nightly/features/day=4").is_dir()
 
 
 @pytest.mark.parametrize(

@@ -52,7 +52,8 @@ def by_name(model, rows):
 
 
 def test_every_family_is_under_contract():
-    assert FAMILIES.keys() | {"toy"} == COUNTING.keys()
+    """That of logs has the same tests in `test_logs.py`, since it needs further frames."""
+    assert FAMILIES.keys() - {"logs"} | {"toy"} == COUNTING.keys()
 
 
 def test_one_row_is_as_many(subject):

@@ -1,12 +1,12 @@
 """Sums by key are exact at any size, and every way to them gives the same floats."""
 
+import os
 import pickle
 from collections import defaultdict
 
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.metrics import roc_auc_score
 
 import gce_spark as gce
 from gce_spark._api.model import model_record
@@ -118,7 +118,8 @@ def check_every_way(spark, kind, seed, folder, table, patch, *, is_joined=True):
 def test_the_broadcast_the_join_and_lookup_give_the_same_floats(
     spark, kind, seed, tmp_path, table, monkeypatch
 ):
-    check_every_way(spark, kind, seed, tmp_path / "m", table, monkeypatch)
+    folder = f"{os.environ.get('TEST_MODELS', tmp_path)}/m"
+    check_every_way(spark, kind, seed, folder, table, monkeypatch)
 
 
 def test_local_executors_map_the_shards_and_the_model_travels(spark, tmp_path, table, monkeypatch):
@@ -174,7 +175,10 @@ def test_no_default_budget_changes_a_label_feature(features):
     )
     options = {"method": "spectral", "dim": 2, "affinity_pairs": "user*b"} if features else {}
     model = gce.fit(rows, "user,b", label="y", features=features, quiet=True, **options)
-    assert roc_auc_score(rows["y"], model.lookup(rows)[:, 0]) == 1
+    assert (
+        pytest.importorskip("sklearn.metrics").roc_auc_score(rows["y"], model.lookup(rows)[:, 0])
+        == 1
+    )
     assert model.sizes == {"user": 120_000, "b": 3}
     with pytest.raises(SettingsError, match="more values than max_values"):
         gce.encode(rows, model, layout="ids", cross_fit=False)

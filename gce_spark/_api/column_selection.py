@@ -38,6 +38,7 @@ _MEASURES = re.compile(
     "price|qty|quantity|revenue|salary|sale|score|sec|second|size|spend|sum|time|timestamp|total|ts|"
     "usd|weight|width)s?"
 )
+_TIMES = re.compile("(.* )?(at|date|day|epoch|month|quarter|time|timestamp|ts|week|year)( no)?")
 _MEASUREMENTS = "measurements"
 
 
@@ -105,7 +106,39 @@ def choose_columns(
     return chosen
 
 
+def judge_log(log: Frame, reserved: Sequence[str]) -> tuple[list[str], list[str], str]:
+    """Its numbers, its categorical columns, and a note on the others."""
+    reasons = _judge(log, [], names.resolve(reserved, log.columns))
+    for name, kind in log.kinds().items():  # However few its values are, a quantity is a number.
+        if reasons.get(name) in ("", _MEASUREMENTS) and _is_named(name, _TIMES):
+            reasons[name] = "times"
+        elif reasons.get(name) == "" and _is_named(name, _MEASURES) and not _is_named(name, _IDS):
+            is_number = kind == "integer" or all(map(_WHOLE.fullmatch, _first_keys(log, name)))
+            reasons[name] = _MEASUREMENTS * is_number
+    numbers, chosen = ([n for n in reasons if reasons[n] == why] for why in (_MEASUREMENTS, ""))
+    return numbers, chosen, _note({n: why for n, why in reasons.items() if n not in numbers})
+
+
+def _first_keys(frame: Frame, name: str) -> list[str]:
+    return pandas_cells(frame.head([name], _SAMPLE_ROWS), [name])[0].present_keys()
+
+
 def _automatic(frame: Frame, label: list[str], reserved: Sequence[str]) -> tuple[list[str], str]:
+    reasons = _judge(frame, label, reserved)
+    chosen, note = [name for name, why in reasons.items() if not why], _note(reasons)
+    say(f"Chose columns: {', '.join(chosen) or 'none'}. {note}".strip())
+    return chosen, note
+
+
+def _note(reasons: dict[str, str]) -> str:
+    grouped = {why: [name for name in reasons if reasons[name] == why] for why in reasons.values()}
+    return "".join(
+        f"Skipped as {why}: {names.listing(own)}. " for why, own in grouped.items() if why
+    )
+
+
+def _judge(frame: Frame, label: list[str], reserved: Sequence[str]) -> dict[str, str]:
+    """For each column, why it is not categorical, if it is not."""
     kinds = {name: kind for name, kind in frame.kinds().items() if name not in reserved}
     known = {"time": "times", "float": _MEASUREMENTS}
     reasons = {
@@ -131,11 +164,7 @@ def _automatic(frame: Frame, label: list[str], reserved: Sequence[str]) -> tuple
             reasons[name] = _reason_to_skip(name, keys[name], is_row_id)
             if label and not reasons[name] and _gives_away(keys[name], keys[label[0]]):
                 reasons[name] = "copies of the label"
-    grouped = {why: [name for name in reasons if reasons[name] == why] for why in reasons.values()}
-    chosen = grouped.pop("", [])
-    note = "".join(f"Skipped as {why}: {names.listing(which)}. " for why, which in grouped.items())
-    say(f"Chose columns: {', '.join(chosen) or 'none'}. {note}".strip())
-    return chosen, note
+    return reasons
 
 
 def _is_id_like(distinct: int, filled: int) -> bool:

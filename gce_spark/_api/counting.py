@@ -31,7 +31,7 @@ from gce_spark._features.planning import plan_like, plan_sums, sum_rows
 from gce_spark._frames.frame import AnyFrame, Frame, frame_of
 from gce_spark._host.environment import require
 from gce_spark._host.messages import say, warn
-from gce_spark._model.record import ModelRecord
+from gce_spark._model.record import LOGS, ModelRecord
 from gce_spark._options.calls import ForCount, ForRead, build, lists_options, own, resolve_options
 from gce_spark._options.groups import Counting, FrequencyLimits, Session
 from gce_spark._options.keywords import CountOptions, ReadOptions
@@ -108,6 +108,8 @@ def count(
 
 
 def count_into(folder: str | None, df: AnyFrame, columns: Columns, settings: ForCount) -> Counts:
+    if LOGS in settings.features:
+        raise SettingsError("Counts hold no logs or profiles. Use fit, and then update or extend.")
     check_counting(settings)
     if folder:
         folders.check_target(folder, "counts", overwrite=True)
@@ -306,7 +308,9 @@ def number_rows(frame: Frame, columns: Sequence[str]) -> Numbering:
 def announce_features(settings: Counting) -> None:
     if settings.names_features:
         return
-    if settings.wants_vectors:
+    if LOGS in settings.features:
+        say(f"Chose features: {' and '.join(settings.features)}.")
+    elif settings.wants_vectors:
         given = ", ".join(settings.options_of_vectors)
         chosen = f"vectors, since only they take {given}" if settings.label else "vectors"
         say(f"Chose features: {chosen}{'' if settings.label else ', since there is no label'}.")

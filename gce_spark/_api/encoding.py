@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING
 
 from typing_extensions import Unpack
 
+from gce_spark._api import logs
 from gce_spark._api.folding import fold_rows, knows_rows
 from gce_spark._api.loading import ModelLike, open_model
 from gce_spark._counts.values import summed
-from gce_spark._features.periods import with_past
+from gce_spark._features.periods import survey_periods, with_past
 from gce_spark._frames.frame import AnyFrame, Frame, frame_of
 from gce_spark._frames.rows import is_from
 from gce_spark._model import layouts
@@ -21,6 +22,7 @@ from gce_spark._model.record import ModelRecord
 from gce_spark._options.calls import ForEncode, ForWrite, lists_options, resolve_options
 from gce_spark._options.keywords import EncodeOptions, WriteOptions
 from gce_spark._spark.delta.report import WriteReport
+from gce_spark.errors import SettingsError
 
 if TYPE_CHECKING:
     from gce_spark._spark.delta.writing import Write
@@ -37,7 +39,8 @@ def encode(
     unclear, unless `cross_fit` says which they are.
 
     Temporal features come from the periods before each row's own. With `events`, a frame of the
-    log, those take the place of the model's from their first period on.
+    log, those take the place of the model's from their first period on. So do `logs`, all of
+    which must be given, unless the rows come after the model's last event.
 
     Example:
         features = gce.encode(df, model, layout="flat", keep=["id"])
@@ -87,8 +90,10 @@ def write_prepared(
 
     with explain_errors(f"Writing {prepared.plan.address}"):
         if prepared.plan.written_as is None:  # A write that is skipped refuses no row.
-            if is_from("pyspark.sql", events):
-                check_apart(prepared, events)
+            further = logs.open_logs(prepared.settings, frame_of(prepared.df)).values()
+            for other in (events, *(getattr(frame, "df", None) for frame in further)):
+                if other is not None and is_from("pyspark.sql", other):
+                    check_apart(prepared, other)
             rows = frame_of(prepared.df), prepared.kept, prepared.settings
             model, frame = prepare_rows(model, *rows, events, is_fit=is_fit, periods=periods)
             prepared = replace(prepared, df=frame.for_writing())
@@ -115,6 +120,9 @@ def prepare_rows(
     periods: Periods | None = None,
 ) -> tuple[ModelRecord, Frame]:
     """What is to be encoded in place of these."""
+    log = None if events is None else frame_of(events)
+    if not is_fit and (model.logs or settings.logs):
+        model = _with_logs(model, frame, settings, log)
     cross_fit = settings.cross_fit
     if cross_fit is None and settings.layout == "ids" and knows_rows(model, frame):
         cross_fit = False  # which is checked
@@ -124,4 +132,19 @@ def prepare_rows(
     if is_fit and timed and not periods:
         periods = Periods(int(timed.periods[0]), int(timed.periods[-1]), timed.rows)
     needed = layouts.kept_columns(frame.columns, kept, model.lookup.input_columns)
-    return with_past(model, frame, needed, None if events is None else frame_of(events), periods)
+    return with_past(model, frame, needed, log, periods)
+
+
+def _with_logs(
+    model: ModelRecord, frame: Frame, settings: ForEncode, events: Frame | None
+) -> ModelRecord:
+    """Only rows that come after all of the model's events can do without the logs."""
+    named, clock = [log for log in model.logs if log.name], model.lookup.clock
+    if named and clock and not (settings.logs or events):
+        last = max(int(log.aggregate.periods[-1]) for log in named)
+        if frame.is_stream or survey_periods(frame, clock, last + 1).first > last:
+            return model
+    frames = logs.logs_of(model, frame, settings)
+    if frames and frame.is_stream:
+        raise SettingsError("A stream cannot be backfilled. Pass logs inside foreachBatch.")
+    return logs.with_logs(model, frame, frames | ({logs.OWN_TABLE: events} if events else {}))

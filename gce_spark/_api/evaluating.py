@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
+import shlex
 import warnings
 from collections.abc import Sequence
+from functools import partial
 from importlib.util import find_spec
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from typing_extensions import Unpack
 
+from gce_spark._api import logs
 from gce_spark._api.column_selection import Columns, choose_columns, sample
 from gce_spark._api.counting import count_frame, least_delay, refuse_beyond_rows
-from gce_spark._api.training import fewest_columns, warn_of_unused_evaluation_options
+from gce_spark._api.training import fewest_columns, fit_with_logs, warn_of_unused_evaluation_options
 from gce_spark._evaluation.affinity import affinity_settings
 from gce_spark._evaluation.results import Evaluation
-from gce_spark._features.family import check_counting
+from gce_spark._features.family import check_counting, has_column
 from gce_spark._features.fitting import learn
 from gce_spark._features.forms import for_sampling, settle_time
 from gce_spark._features.labels import task_of
@@ -26,7 +30,7 @@ from gce_spark._host.messages import say, silence, stage
 from gce_spark._learn.labels import labelled_rows
 from gce_spark._learn.training import check_installed
 from gce_spark._learn.training_io import TrainingInput
-from gce_spark._model.record import ModelRecord
+from gce_spark._model.record import LOGS, ModelRecord
 from gce_spark._options.calls import ForEvaluate, ForFit, build, lists_options, resolve_options
 from gce_spark._options.keywords import EvaluateOptions
 from gce_spark._sums.spec import Label, Spec
@@ -54,17 +58,27 @@ def evaluate(
     refreshed each period are compared too. No label is used before it was known, going by
     `label_time`, `delay`, or else the latest periods that have rows and no labels.
 
+    With `logs` or `profiles`, it also tells what each log and each profile adds.
+
     Example:
         print(gce.evaluate(df, ["sku", "shop"], label="bought"))
     """
     with resolve_options(ForEvaluate, options) as given:
         settings, frame = checked_evaluation(given), frame_of(df)
         settings = settings.model_copy(update={"task": task_of(frame, settings)})
+        with_logs, in_rows = settings, [n for n in settings.aggregate if has_column(frame, n)]
+        if LOGS in settings.features:
+            settings = _apart_from_logs(settings).model_copy(update={"aggregate": in_rows})
         candidates = _candidates(settings)
         for_affinity = affinity_settings(settings)
-        warn_of_unused_evaluation_options(settings, [*candidates, *filter(None, [for_affinity])])
+        trained = [
+            *candidates,
+            *filter(None, [for_affinity]),
+            *[with_logs] * (LOGS in with_logs.features),
+        ]
+        warn_of_unused_evaluation_options(settings, trained)
         fewest = max(map(fewest_columns, candidates)) if settings.features == ["vectors"] else 1
-        if "affinity" in given.features:
+        if "affinity" in given.features and given.names_features:
             fewest = 2
         chosen = choose_columns(frame, columns, settings, fewest=fewest)
         if len(chosen) < 2:
@@ -80,6 +94,7 @@ def evaluate(
             *settings.fold_by,
             *settings.id_column,
             *settings.aggregate,
+            *(name for _, name in with_logs.profiles or () if has_column(frame, name)),
             *filter(None, [settings.time_column, settings.label_time]),
         ]
         decimals, settings = for_sampling(frame, settings)
@@ -90,8 +105,10 @@ def evaluate(
             settings = settings.model_copy(update={"delay": _delay(log, settings)})
         from gce_spark._evaluation.cross_validation import cross_validate
 
+        of_logs = partial(_log_candidates, frame, chosen, with_logs)
         with stage("Evaluating") as update:
-            return cross_validate(rows, chosen, candidates, _statistics, settings, update, log)
+            given_rows = rows, chosen, candidates, _statistics, settings
+            return cross_validate(*given_rows, update, log, of_logs)
 
 
 def checked_evaluation(given: ForEvaluate) -> ForEvaluate:
@@ -124,6 +141,36 @@ def checked_evaluation(given: ForEvaluate) -> ForEvaluate:
     return settings
 
 
+def _apart_from_logs(settings: ForEvaluate) -> ForEvaluate:
+    return _without(settings, LOGS).model_copy(update={"logs": {}, "profiles": None})
+
+
+def _log_candidates(
+    frame: Frame, columns: list[str], settings: ForEvaluate, first: Any
+) -> list[Any]:
+    """The logs are read whole, where they are."""
+    from gce_spark._evaluation.logs import log_candidates
+
+    if LOGS not in settings.features:
+        return []
+    frames = logs.open_logs(settings, frame)
+    own = settings.model_copy(update={"features": [LOGS], "logs": frames})
+
+    def fit(rows: pd.DataFrame) -> tuple[ModelRecord, ModelRecord]:
+        with silence(rows is not first.train):
+            model = fit_with_logs(train := frame_of(rows), columns, own)
+        whole = {logs.OWN_TABLE: frame}
+        random = logs.with_random_vectors(model, settings.seed)
+        return logs.with_logs(model, train, whole), logs.with_logs(random, train, frames | whole)
+
+    flags = ["--features", LOGS, "--label", settings.label, "--time-column", settings.time_column]
+    flags += [own for name in frames for own in ("--logs", f"{name}=TABLE")]
+    flags += ["--profiles", ",".join(map(":".join, settings.profiles or ())) or "none"] * (
+        settings.profiles is not None
+    )
+    return log_candidates(fit, first, shlex.join(map(str, flags)))
+
+
 def _timed(frame: Frame, rows: pd.DataFrame, settings: ForEvaluate, asked: bool) -> ForEvaluate:
     """Every fold reads dates as the whole column does. Some numbers make no useful periods."""
     (name,) = names.resolve([str(settings.time_column)], frame.columns)
@@ -154,7 +201,11 @@ def _without(settings: ForEvaluate, family: str) -> ForEvaluate:
 
 def _candidates(settings: ForEvaluate) -> list[ForFit]:
     """The settings of each method at each dimension."""
-    given = settings.of(ForFit, given_only=True) | {"features": ["vectors"]}
+    given = settings.of(ForFit, given_only=True) | {
+        "features": ["vectors"],
+        "logs": None,
+        "profiles": None,
+    }
     return [
         build(ForFit, given | {"method": method, "dim": dim})
         for dim in dict.fromkeys(settings.dims or []) or [settings.dim]

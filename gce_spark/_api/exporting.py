@@ -50,6 +50,8 @@ def export(
     """
     with resolve_options(ForExport, options) as settings:
         record = open_model(model)
+        if record.logs:
+            raise SettingsError("export cannot join logs or profiles. Use write, or lookup.")
         identity = {"model_id": record.id, "space_id": record.space_id}
         shape = ExportShape(settings.unit, settings.typed, settings.with_ids)
         if any(shape) and not record.uses_pairs:

@@ -10,6 +10,7 @@ from typing import Any
 import pandas as pd
 from typing_extensions import Unpack
 
+from gce_spark._api import logs
 from gce_spark._api.counting import fixed_options, inherit_settings, recount, settings_like
 from gce_spark._api.counts import Counts
 from gce_spark._api.folding import split_by_status
@@ -29,7 +30,7 @@ from gce_spark._host.messages import say, silence, stage, warn
 from gce_spark._inspect.drift import measure_drift
 from gce_spark._inspect.page import render_drift
 from gce_spark._inspect.reading_labels import Labels, read_labels
-from gce_spark._model.record import FAMILIES, ModelRecord
+from gce_spark._model.record import FAMILIES, Log, ModelRecord
 from gce_spark._options.calls import ForCount, ForDrift, ForExtend, lists_options, resolve_options
 from gce_spark._options.keywords import DriftOptions, ExtendOptions
 from gce_spark._sums.aggregate import Aggregate
@@ -68,7 +69,30 @@ def extend_record(
 ) -> ModelRecord:
     """Sums that are too large for the driver go into the `folder`, or else into the model's own."""
     _check_extension(base, given)
-    settings, folder = inherit_settings(given, base), folder or (base.origin and base.origin.path)
+    folder = folder or (base.origin and base.origin.path)
+    if not (base.logs or given.logs):
+        return _extend_own(df, base, given, folder)
+    if counts_among(df):
+        raise SettingsError("Counts hold no logs or profiles. Extend with the rows and the logs.")
+    frames = logs.logs_of(base, rows := frame_of(df), given) | {logs.OWN_TABLE: rows}
+    found, settings = [], ForExtend(on_overlap=given.on_overlap)
+    for name, record in base.logs:
+        with logs.in_log(name):
+            is_empty = not frames[name].rows  # A night without events is ordinary.
+            found.append(
+                Log(
+                    name,
+                    record if is_empty else _extend_own(frames[name], record, settings, folder),
+                )
+            )
+    model = _extend_own(df, base, given, folder) if base.parts else base
+    return logs.with_extended(base, model, found, base.info["last_period"])
+
+
+def _extend_own(
+    df: AnyFrame, base: ModelRecord, given: ForExtend, folder: str | None
+) -> ModelRecord:
+    settings = inherit_settings(given, base)
     if parts := counts_among(df):
         return _add_counts(base, [_conform(part, base, settings) for part in parts], settings)
     frame = frame_of(df)
@@ -208,7 +232,9 @@ def _check_extension(base: ModelRecord, given: ForExtend) -> None:
 
 def differing_options(model: ModelRecord, given: ForCount) -> list[str]:
     """Those that were given, and that the model has settled otherwise."""
-    held: dict[str, Any] = {"features": list(model.parts), "period": "day"} | fixed_options(model)
+    held: dict[str, Any] = {"features": model.info["settings"].get("features") or list(model.parts)}
+    for own in (*(log.record for log in model.logs), model):
+        held |= {"period": "day"} | held | fixed_options(own)
     held["period"] = "day" if held["period"] == "a number" else held["period"]
     held["delay"] = int(str(held.get("delay", 0)).split()[0])
     if not held.get("id_column") and LEDGER not in model.aggregates:
@@ -220,6 +246,19 @@ def differing_options(model: ModelRecord, given: ForCount) -> list[str]:
     def agrees(name: str, value: Any) -> bool:
         if name in ("groups", "affinity_pairs"):
             return all(frozenset(map(str.lower, cross)) in crosses for cross in value)
+        if name == "logs" or (name == "aggregate" and model.logs):
+            summed = (
+                own.aggregates.values() for own in (model, *(log.record for log in model.logs))
+            )
+            numbers = {
+                n.lower() for own in summed for aggregate in own for n in aggregate.spec.numbers
+            }
+            return name == "logs" or set(map(str.lower, value)) == numbers
+        if name == "profiles":
+            asked = (log.record.info["settings"]["profiles"] for log in model.logs)
+            return {str(own).lower() for own in value} == {
+                str(p).lower() for own in asked for p in own
+            }
         if name == "delay":
             return value in (held["delay"], model.info.get("delay_given"))
         if name == "bins":
@@ -260,6 +299,8 @@ def drift(
     """
     with resolve_options(ForDrift, options) as limits:
         record, settings = open_model(model).described, ForCount()
+        if not record.parts:
+            raise SettingsError("drift does not compare logs, and this model has nothing else.")
         warn_of_unused_labels(labels, html)
         if parts := counts_among(df):
             counts = _conform(add_parts(parts), record, inherit_settings(settings, record))

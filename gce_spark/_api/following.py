@@ -21,10 +21,11 @@ from gce_spark._frames.frame import frame_of
 from gce_spark._host.messages import say, warn
 from gce_spark._inspect.drift import measure_drift
 from gce_spark._model.followed import Followed, Period
-from gce_spark._model.record import NOTHING_PENDING, ModelRecord
+from gce_spark._model.record import NOTHING_PENDING, Log, ModelRecord
 from gce_spark._options.calls import ForDrift, ForExtend
 from gce_spark._sums.aggregate import Aggregate
 from gce_spark._values import names
+from gce_spark._values.row_ids import ROW_ID
 from gce_spark._values.vocabulary import REMEMBERED
 from gce_spark.errors import InputError
 
@@ -64,7 +65,7 @@ def adopt(model: ModelRecord, written: Mapping[int, Period]) -> dict[int, Period
         rows = timed.totals[:, 0][timed.totals[:, 0] > 0].astype(int).tolist()
         for number, size in zip(timed.periods.tolist(), rows, strict=True):
             found[number] = found.get(number, Period())._replace(rows=size)
-    return {number: own._replace(checksum=-1) for number, own in (found or {0: Period(1)}).items()}
+    return {number: own._replace(checksum=-1) for number, own in found.items()}
 
 
 def compare(
@@ -99,15 +100,18 @@ def compare(
     return Changes(periods, new, changed, deleted)
 
 
-def announce(changes: Changes, known: Mapping[int, Period], model: ModelRecord) -> None:
-    if (timed := timed_of(model)) is None:
+def announce(
+    changes: Changes, known: Mapping[int, Period], model: ModelRecord, log: str = ""
+) -> None:
+    if (clock := model.lookup.clock) is None:
         say(f"The input has changed, and has {changes.periods[0].rows:,} rows.")
         return
     aged = {n for n, own in changes.periods.items() if own.is_aged and not known[n].is_aged}
     kinds = {"New": changes.new, "Changed": changes.changed, "Deleted": changes.deleted}
     for kind, own in (kinds | {"Aged out, and still counted": aged}).items():
         if own:
-            say(f"{kind}: {names.listing([timed.timing.clock.show(n) for n in sorted(own)])}.")
+            shown = names.listing(list(map(clock.show, sorted(own))))
+            say(f"{kind}{f' in {log}' * bool(log)}: {shown}.")
 
 
 def cover_live(surveyor: Surveyor, wanted: set[int], state: Followed) -> Cover:
@@ -132,11 +136,11 @@ def follow(
     wanted, timed = families(base.parts), timed_of(base)
     whole = rows = surveyor.select(None)
     periods, engine = changes.every, frame_of(whole).engine(folder)
-    if timed:
+    if base.lookup.clock:
         condition, periods = cover_live(surveyor, periods, state)
         rows = surveyor.select(condition)
         whole = surveyor.select(cover_live(surveyor, state.live, state).condition)
-    is_new = changes.new == periods or added is not None
+    is_new = bool(base.followed) and (changes.new == periods or added is not None)
     source = frame_of(surveyor.select(None)).source
     counts = CountsRecord(base.vocabularies, NO_PAIRS, 0, {"source": source}, has_pairs=False)
 
@@ -161,9 +165,42 @@ def follow(
     if base.cross_fits or others or _has_placed_old_values(base, model):
         return Recounted(model, state.live, verdict)
     stale = set() if added is not None else set(changes.every)
-    if timed and (now := timed_of(model)) and len(slots := timed.differences(now)):
-        stale |= {number for number in state.live if number > slots[0] // timed.timing.width}
-    return Recounted(model, stale, verdict)
+    return Recounted(model, stale | later_periods(base, model, state.live), verdict)
+
+
+def later_periods(base: ModelRecord, model: ModelRecord, periods: set[int]) -> set[int]:
+    """Those that see an event which is not the same in both."""
+    before, now = timed_of(base), timed_of(model)
+    if not (before and now and len(slots := before.differences(now))):
+        return set()
+    return {number for number in periods if number > slots[0] // before.timing.width}
+
+
+def follow_log(log: Log, df: DataFrame, folder: str, *, is_current: bool) -> Log:
+    """The same one, if nothing has changed. It `is_current` if it has just been fitted on `df`."""
+    from gce_spark._spark.following import Surveyor
+
+    record = log.record
+    surveyor, state = Surveyor(df, inputs_of(record), record.lookup.clock), record.followed
+    if state is None or (state.model_id, state.schema) != (record.id, surveyor.schema):
+        state = Followed(adopt(record, {}))
+    changes = compare(state.periods, surveyor.survey(state), surveyor)
+    if not changes.every:
+        return log
+    if record.followed:
+        announce(changes, state.periods, record, log.title)
+    found = record if is_current else follow(record, changes, surveyor, None, folder).model
+    state = replace(state, periods=changes.periods, model_id=found.id, **surveyor.seen)
+    return Log(log.name, replace(found, followed=state))
+
+
+def inputs_of(model: ModelRecord) -> list[str]:
+    """Every column that counting reads."""
+    settings = model.info["settings"]
+    found = [*model.columns, *(settings.get("group_by") or ())]
+    found += filter(None, map(settings.get, ("weight", "time_column")))
+    found += [name for own in model.aggregates.values() for name, _ in own.spec.inputs]
+    return [name for name in (*found, *model.lookup.input_columns) if name != ROW_ID]
 
 
 def _without_lost(model: ModelRecord, changes: Changes) -> dict[str, Aggregate]:

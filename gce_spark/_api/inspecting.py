@@ -16,6 +16,7 @@ from gce_spark._api.model import Model
 from gce_spark._host.messages import printable, say, warn
 from gce_spark._inspect.diff import differences
 from gce_spark._inspect.page import render
+from gce_spark._inspect.profiles import nameable
 from gce_spark._inspect.reading_labels import Labels, read_labels
 from gce_spark._inspect.text import describe, describe_writes
 from gce_spark._options.calls import ForDiff, lists_options, resolve_options
@@ -73,7 +74,7 @@ def inspect(
                 )
             return printable(describe_writes(table_writes(model, spark)))
         record = open_model(model).described
-        value_names = read_labels(labels, record.vocabularies)
+        value_names = read_labels(labels, nameable(record))
         warn_of_unused_labels(labels, html)
         if html is not None:
             write_page(html, render(record, value_names))

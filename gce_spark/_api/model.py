@@ -15,6 +15,7 @@ from gce_spark._counts.values import sizes_of
 from gce_spark._features.upgrading import open_stored
 from gce_spark._features.vectors.serving import vectors_of
 from gce_spark._frames.rows import Rows, column_of, encode_rows
+from gce_spark._inspect.profiles import nameable, nearest_to, profiled
 from gce_spark._inspect.reading_labels import Labels, read_labels
 from gce_spark._model.block import Matrix, unit_rows
 from gce_spark._model.layouts import unpack
@@ -143,6 +144,18 @@ class Model:
             value_names = read_labels(labels, self._record.vocabularies, column)
             found["value_label"] = value_names.find(vocabulary.name, values)
         return found
+
+    def profile(
+        self, column: str, value: Any, k: int = 10, *, labels: Labels | None = None
+    ) -> pd.DataFrame:
+        """A key's profiles, each as the k values nearest to it: log, profile, value, similarity.
+
+        `labels` adds their names, as for `gce.inspect`, in the column value_label.
+        """
+        if not profiled(self._record, column):
+            raise SettingsError(f"Column {column!r} has no profile. Fit with logs or profiles.")
+        named = None if labels is None else read_labels(labels, nameable(self._record.described))
+        return nearest_to(self._record, column, key_of(value, column), k, named)
 
     def save(
         self,

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import Any
 
 from typing_extensions import Unpack
 
+from gce_spark._api import logs
 from gce_spark._api.column_selection import Columns, choose_columns, named_columns, sample
 from gce_spark._api.counting import (
     announce_features,
@@ -20,12 +21,13 @@ from gce_spark._api.counting import (
 from gce_spark._api.extending import add_parts
 from gce_spark._api.loading import CountsLike, ModelLike, as_model, open_counts, open_model
 from gce_spark._api.model import Model
-from gce_spark._counts.record import CountsInfo, CountsRecord
+from gce_spark._counts.record import CountsInfo, CountsRecord, ModelInfo
 from gce_spark._counts.values import MOST_VALUES
 from gce_spark._features.family import check_counting, counted_for, families
 from gce_spark._features.fitting import learn
 from gce_spark._features.forms import for_sampling
 from gce_spark._features.labels import task_of
+from gce_spark._features.planning import settle_timing
 from gce_spark._features.vectors.family import start_from
 from gce_spark._frames.frame import AnyFrame, Frame, frame_of
 from gce_spark._host.messages import stage, warn
@@ -33,7 +35,7 @@ from gce_spark._learn.labels import labelled_rows
 from gce_spark._learn.memory import check_memory
 from gce_spark._learn.training import check_installed
 from gce_spark._learn.training_io import TrainingInput
-from gce_spark._model.record import ModelRecord
+from gce_spark._model.record import LOGS, ModelRecord
 from gce_spark._options.calls import (
     ForEvaluate,
     ForFit,
@@ -102,6 +104,9 @@ def fit(
     `label` with a `time_column` gives temporal features. Vectors come without a label, or with an
     option that only they have, such as `method` or `dim`. The choice is printed.
 
+    `logs` are further frames with a key and the same time column. Each gives every key features of
+    its earlier events, among them a profile: the mean vector of the values that it had.
+
     Methods word2vec and entity learn from a seeded sample of at most `sample_rows` rows. entity
     needs `label`, and may use `numeric`.
 
@@ -140,6 +145,38 @@ def fit_model(
     frame = frame_of(df)
     announce_features(settings)
     chosen = choose_columns(frame, columns, settings, fewest=fewest_columns(settings))
+    if LOGS in settings.features:
+        return Model(fit_with_logs(frame, chosen, settings, folder))
+    return _fit_chosen(frame, chosen, start, settings, folder)
+
+
+def fit_with_logs(
+    frame: Frame, columns: list[str], settings: ForFit, folder: str | None = None
+) -> ModelRecord:
+    frames, clock = logs.open_logs(settings, frame), settle_timing(frame, settings).clock
+    wanted = logs.choose_logs(frame, columns, frames, settings)
+    logged = {name.lower() for own in wanted for name in own.numbers}
+    numbers = [name for name in settings.aggregate if name.lower() not in logged]
+    features = [name for name in settings.features if name != LOGS]
+    own = settings.model_copy(update={"features": features, "logs": {}, "aggregate": numbers})
+    if numbers and not any(family.by_period for family in families(features)):
+        raise SettingsError(f"No log has the column {numbers[0]!r} of aggregate.")
+    if features:
+        own = own if own.is_timed else own.model_copy(update={"time_column": None})
+        model = open_model(_fit_chosen(frame, columns, None, own, folder))
+    else:
+        keys = [name for name in columns if any(name in log.keys for log in wanted)]
+        bare = own.model_copy(update={"time_column": None, "id_column": []})
+        model = learn(TrainingInput(count_frame(frame, keys, bare), bare))
+    found, last = logs.fit_logs(frame, wanted, frames, clock, settings, folder)
+    info: ModelInfo = {"clock": asdict(clock), "last_period": last, "columns": columns}
+    info["settings"] = model.info["settings"] | {"features": settings.features}
+    return replace(model, info=model.info | info, logs=found)
+
+
+def _fit_chosen(
+    frame: Frame, chosen: list[str], start: ModelLike | None, settings: ForFit, folder: str | None
+) -> Model:
     settings.dims_of(chosen)  # Refuses an unknown column now, and not after counting.
     if settings.entry.learns_from == "rows":
         return _learn(_from_rows(frame, chosen, settings, start))
@@ -277,7 +314,7 @@ def warn_of_unused_options(settings: ForFit) -> None:
             f"Only method entity learns from numeric columns, so {', '.join(settings.numeric)} "
             "will just be left out. To embed numbers, name them in --bins."
         )
-    fits = [settings] if settings.trains_vectors else []
+    fits = [settings] if settings.trains_vectors or LOGS in settings.features else []
     _warn_of_others(
         settings, fits, _taken_by(fits) | ({"seed"} if "affinity" in settings.features else set())
     )

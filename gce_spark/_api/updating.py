@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from typing_extensions import Unpack
 
-from gce_spark._api import following
+from gce_spark._api import following, logs
 from gce_spark._api.column_selection import Columns, named_columns
 from gce_spark._api.encoding import prepare_write, write_prepared
 from gce_spark._api.extending import differing_options
@@ -21,13 +21,12 @@ from gce_spark._host.messages import say
 from gce_spark._model import layouts
 from gce_spark._model.followed import Followed
 from gce_spark._model.lookup import Periods
-from gce_spark._model.record import ModelRecord, revision_of
-from gce_spark._options.calls import ForRun, build, flag, lists_options, resolve_options
+from gce_spark._model.record import Log, ModelRecord, revision_of
+from gce_spark._options.calls import ForRun, flag, lists_options, resolve_options
 from gce_spark._options.keywords import RunOptions
 from gce_spark._spark.delta.report import UpdateReport
 from gce_spark._store import folders
 from gce_spark._values import names
-from gce_spark._values.row_ids import ROW_ID
 from gce_spark.errors import SettingsError, StorageError, WriteError
 
 if TYPE_CHECKING:
@@ -116,7 +115,12 @@ class _Night:
     ) -> UpdateReport:
         from gce_spark._spark.following import Surveyor
 
-        files = None if self._base else set(self._df.inputFiles())
+        frames = logs.open_logs(self._settings, rows := frame_of(self._df)) | {logs.OWN_TABLE: rows}
+        self._logs = {name: frame.for_writing() for name, frame in frames.items()}
+        self._settings = self._settings.model_copy(
+            update={"logs": {k: v for k, v in self._logs.items() if k}}
+        )
+        files = None if self._base else self._files()
         if self._base:
             model = self._check(self._base, columns)
         elif self._plan.table and not self._plan.table.is_empty:
@@ -130,7 +134,9 @@ class _Night:
         needed = [*(self._settings.partition_by or plan.partitions), *plan.clustering]
         needed += [clock.column] if clock else []
         self._kept = layouts.kept_columns(self._df.columns, self._settings.keep, needed)
-        self._surveyor = surveyor = Surveyor(self._df, [*self._kept, *_inputs_of(model)], clock)
+        self._surveyor = surveyor = Surveyor(
+            self._df, [*self._kept, *following.inputs_of(model)], clock
+        )
         state = model.followed
         if state is None or (state.model_id, state.schema) != (model.id, surveyor.schema):
             written = surveyor.scan_output(self._written()) if clock and plan.table else {}
@@ -139,23 +145,38 @@ class _Night:
         if has_lost and state.turn and _is_behind(state, found, surveyor.version):
             return self._give_way(model)
         changes = following.compare(state.periods, found, surveyor)
-        if not changes.every:
+        is_current = files is not None and files == self._files()  # The fit saw these very rows.
+        followed = self._follow_logs(model, is_current)
+        if not changes.every and followed == list(model.logs):
             return self._write(model)
-        added = None
-        if files is not None and files == set(self._df.inputFiles()):  # The fit saw these rows.
-            recounted = following.Recounted(model, changes.every)
-        else:
+        added, recounted = None, following.Recounted(model, changes.every)
+        if changes.every and not is_current:
             if state.turn:
                 following.announce(changes, state.periods, model)
                 added = self._added(model, state, found)
             recounted = following.follow(model, changes, surveyor, added, self._folder)
         options = {key: getattr(self._settings, key) for key in _OF_OUTPUT}
-        seen = {"schema": surveyor.schema, "version": surveyor.version, "files": surveyor.files}
-        state = replace(state, periods=changes.periods, options=options, **seen)  # type: ignore[arg-type]
+        state = replace(state, periods=changes.periods, options=options, **surveyor.seen)
+        stale, updated = set(recounted.stale), recounted.model
+        for old, new in zip(model.logs, followed, strict=True):
+            stale |= following.later_periods(old.record, new.record, state.live)
+        if model.logs:
+            updated = logs.with_extended(model, updated, followed, max(found))
         # Appended rows are owed like any others, in case this call is killed.
-        state = state.next_turn(recounted.stale | changes.every, recounted.model.id)
-        saved = self._save(recounted.model, state)
-        return self._write(saved, None if recounted.stale else added, recounted.verdict)
+        saved = self._save(updated, state.next_turn(stale | changes.every, updated.id))
+        return self._write(saved, None if stale else added, recounted.verdict)
+
+    def _files(self) -> list[set[str]]:
+        return [set(df.inputFiles()) for df in self._logs.values()]
+
+    def _follow_logs(self, model: ModelRecord, is_current: bool) -> list[Log]:
+        logs.logs_of(model, frame_of(self._df), self._settings)  # Refuses one that is missing.
+        found = []
+        for log in model.logs:
+            with logs.in_log(log.name):
+                df = self._logs[log.name]
+                found.append(following.follow_log(log, df, self._folder, is_current=is_current))
+        return found
 
     def _check(self, model: ModelRecord, columns: list[str] | None) -> ModelRecord:
         """The output is shaped as on the first night, too."""
@@ -166,7 +187,9 @@ class _Night:
         differing += [
             k for k in shaped if k in given.model_fields_set and getattr(given, k) != shaped[k]
         ]
-        if columns and list(map(str.lower, columns)) != list(map(str.lower, model.columns)):
+        if columns and list(map(str.lower, columns)) != list(
+            map(str.lower, model.info.get("columns", model.columns))
+        ):
             differing.append("columns")
         if differing:
             raise SettingsError(
@@ -182,7 +205,7 @@ class _Night:
             raise StorageError(
                 f"{self._plan.address} was not written by the model in {self._folder}. {_REFIT}"
             )
-        self._settings = build(ForRun, given.of(ForRun, given_only=True) | dict(shaped))
+        self._settings = given.model_copy(update=shaped)
         return model
 
     def _added(self, model: ModelRecord, state: Followed, found: Any) -> DataFrame | None:
@@ -215,7 +238,7 @@ class _Night:
         state, plan = model.followed, self._plan
         assert state is not None
         if (owed := self._owed(state, plan)) == set():
-            say(f"Nothing is new, and {plan.address} is up to date.")
+            say(f"{plan.address} is up to date.")
             return UpdateReport(str(plan.address), plan.version, 0, True, model.id)
         condition = periods = None
         if model.lookup.clock:
@@ -275,15 +298,6 @@ class _Night:
 
     def _writing(self, **how: Any) -> ForRun:
         return self._settings.model_copy(update={"allow_empty": True, **how})
-
-
-def _inputs_of(model: ModelRecord) -> list[str]:
-    """Every column that counting reads."""
-    settings = model.info["settings"]
-    found = [*model.columns, *(settings.get("group_by") or ())]
-    found += filter(None, map(settings.get, ("weight", "time_column")))
-    found += [name for own in model.aggregates.values() for name, _ in own.spec.inputs]
-    return [name for name in (*found, *model.lookup.input_columns) if name != ROW_ID]
 
 
 def _is_behind(state: Followed, found: Any, version: int | None) -> bool:

@@ -80,7 +80,7 @@ class Arguments(Saving):
         "as sku=skus.csv,shop=shops.csv",
     )
     column: str | None = option(None, "column whose values are listed")
-    value: str | None = option(None, "show the neighbours of this value")
+    value: str | None = option(None, "show the neighbours of this value, or its profiles")
     k: int = option(10, "number of neighbours to show", ge=1)
 
 
@@ -225,7 +225,7 @@ def _add(parser: Any, key: str, field: FieldInfo) -> None:
     style: dict[str, Any] = {"metavar": "X"}
     if field.annotation in (bool, bool | None):
         style = {"action": argparse.BooleanOptionalAction}
-    elif key in ("counts", "spark_conf"):
+    elif key in ("counts", "spark_conf", "logs"):
         style["action"] = "append"
     elif choices := choices_of(field.rebuild_annotation()):
         style["metavar"] = "{" + ",".join(choices) + "}"

@@ -31,8 +31,9 @@ from gce_spark._cli.context import Run, show
 from gce_spark._features.family import families
 from gce_spark._host.messages import timings
 from gce_spark._inspect.drift import VERDICTS
+from gce_spark._inspect.profiles import profiled
 from gce_spark._inspect.reading_labels import read_labels
-from gce_spark._inspect.text import describe_writes
+from gce_spark._inspect.text import describe_logs, describe_writes
 from gce_spark._model.record import FAMILIES
 from gce_spark._options.calls import (
     ForCount,
@@ -213,7 +214,11 @@ def _inspect(run: Run) -> None:
     labels, is_only_listed = run.job.labels, column is not None and run.job.html is None
     show(gce.inspect(model, html=run.job.html, labels=None if is_only_listed else labels))
     run.report["inspection"] = {**run.identity(model), "values": model.sizes, **model.info}
-    if column is not None:
+    if column is not None and value is not None and profiled(model_record(model), column):
+        table = model.profile(column, value, run.job.k, labels=labels)
+        run.report["inspection"]["listed"] = table.to_dict("records")
+        show(f"\n{table.fillna('').to_string(index=False)}")
+    elif column is not None:
         if value is None:
             table = model.vectors(column).nlargest(run.job.k, "count").drop(columns="vector")
         else:
@@ -325,6 +330,7 @@ def _report_features(run: Run, model: Model) -> None:
     run.report |= {name: info[name] for name in FAMILIES if name in info}
     lines = {f.name: f.describe(info).line for f in families(model_record(model).parts)}
     run.report["features"] = {name: line for name, line in lines.items() if line}
+    run.report["features"] |= describe_logs(model_record(model))
 
 
 _INPUT, _SPARK = ("input",), (Reading, Session)

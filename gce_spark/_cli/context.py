@@ -16,7 +16,7 @@ from gce_spark._frames.frame import frame_of
 from gce_spark._host.environment import driver_jvm, is_submitted, require
 from gce_spark._host.messages import printable, warn
 from gce_spark._options.calls import G, build, own
-from gce_spark._options.groups import OptionGroup, Reading, Session
+from gce_spark._options.groups import Logs, OptionGroup, Reading, Session
 from gce_spark._store.paths import is_hadoops, locate
 from gce_spark._values import names
 from gce_spark.errors import StorageError
@@ -66,11 +66,8 @@ class Run:
         from gce_spark._spark.runtime.session import session
 
         inspected = self.job.model if self.report["command"] == "inspect" else None
-        catalog = any(
-            map(
-                is_name, filter(None, (self.job.input, self.job.output, self.job.events, inspected))
-            )
-        )
+        tables = [self.job.input, self.job.output, self.job.events, inspected]
+        catalog = any(map(is_name, filter(None, [*tables, *self.settings(Logs).logs.values()])))
         verbose = build(Common, self._options).debug
         with self.timed("start"):
             started = session(build(Session, self._options), catalog=catalog, verbose=verbose)
@@ -128,7 +125,7 @@ def _needs_jvm(path: str) -> bool:
 
 
 def summary(report: Mapping[str, Any]) -> str:
-    return "".join(f"{name:<16}{text}\n" for name, text in _lines(report))
+    return "".join(f"{name:<15} {text}\n" for name, text in _lines(report))
 
 
 def _lines(report: Mapping[str, Any]) -> Iterator[tuple[str, str]]:

@@ -57,6 +57,9 @@ class ModelInfo(CountsInfo, total=False):
     dropped_share: float
     training: dict[str, Any]  # as the method records it
     extension: ExtensionInfo  # the latest
+    clock: dict[str, Any]  # of the rows, in a model with logs
+    last_period: int  # that such rows had
+    columns: list[str]  # that were given, of which such a model may need only the keys
     turn: str  # the id of the latest call of `update` that found a change
     selected_from: str  # the id of the whole model
     apart: list[list[str]]  # each column's keys that formats before 4 kept from their usual ones

@@ -17,7 +17,7 @@ import pyarrow.compute as pc
 
 from gce_spark._sums.aggregate import Aggregate
 from gce_spark._sums.ledger import LEDGER
-from gce_spark._sums.shards import Layers
+from gce_spark._sums.shards import Layers, Sums
 from gce_spark._sums.table import Table, add_up
 from gce_spark._values.hashing import MISSING_TEXT
 from gce_spark._values.vocabulary import (
@@ -94,19 +94,29 @@ def with_vocabularies(record: Record) -> Record:
     given: Any = record
     if not is_blank(given):
         return record
-    aggregate, limits = summed(given.aggregates)[0], Limits(1, MOST_VALUES, 1)
-    found = tuple(vocabulary_of(aggregate, v, limits) for v in given.vocabularies)
+    limits = Limits(1, MOST_VALUES, 1)
+    found = tuple(
+        vocabulary_of(summed(_about(given, v.name))[0], v, limits) for v in given.vocabularies
+    )
     return replace(given, vocabularies=found)
 
 
 def sizes_of(record: Any) -> dict[str, int]:
     if not is_blank(record):
         return dict(record.sizes)
-    return {name: count_values(record.aggregates, name) for name in record.columns}
+    return {name: count_values(_about(record, name), name) for name in record.columns}
+
+
+def _about(record: Any, column: str) -> Any:
+    """Its own aggregates, or if it has only logs, those of the first with this key."""
+    logs = (log.record for log in getattr(record, "logs", ()))
+    theirs = (own for own in logs if list(map(str.lower, own.columns)) == [column.lower()])
+    return (record if summed(record.aggregates) else next(theirs)).aggregates
 
 
 def _layers(aggregate: Aggregate, column: str) -> Layers:
-    return aggregate.tables[(column.lower(),)].seen_from()
+    """None, for a column that is summed only together with others."""
+    return aggregate.tables.get((column.lower(),), Sums((), 1)).seen_from()
 
 
 def _scan(layers: Layers) -> Iterator[tuple[Any, pa.Array, Ints]]:

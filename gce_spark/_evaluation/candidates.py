@@ -46,7 +46,7 @@ Features = tuple[Any, Any]  # of the training rows and of the test rows; dense o
 FitStatistics = Callable[[pd.DataFrame, Sequence[str], ForFit], ModelRecord]
 
 NATIVE, STATISTICS, TEMPORAL = "native", "statistics", "temporal"
-_EACH_PERIOD = "  # and extend it each period"
+_EACH_PERIOD = "  # and update it each period"
 
 
 @dataclass(frozen=True)
@@ -84,7 +84,7 @@ class Fold:
 @dataclass(frozen=True)
 class Candidate:
     name: str
-    role: str  # method, statistics, affinity, temporal, control or baseline
+    role: str  # method, statistics, affinity, temporal, logs, ablation, control or baseline
     encode: Callable[[Fold], Features]
     control: str | None = None
     flags: str = ""  # that fit these features
@@ -98,7 +98,7 @@ class Candidate:
 
 
 def list_candidates(
-    fits: Sequence[ForFit], fit: FitStatistics, settings: ForEvaluate
+    fits: Sequence[ForFit], fit: FitStatistics, settings: ForEvaluate, logs: Sequence[Candidate]
 ) -> list[Candidate]:
     def named(name: str, fit_settings: ForFit) -> str:
         return f"{name} (dim {fit_settings.dim})" if settings.dims else name
@@ -140,9 +140,14 @@ def list_candidates(
         statistics.append(
             Candidate(TEMPORAL, TEMPORAL, partial(_temporal, fit, settings), None, flags)
         )
+        temporal = statistics[-1]
+        if logs:
+            both = partial(_together, temporal, logs[0])
+            flags = logs[0].flags.replace("logs", f"{TEMPORAL},logs", 1)
+            logs = [*logs, Candidate(f"{TEMPORAL}+{logs[0].name}", STATISTICS, both, None, flags)]
         if STATISTICS in settings.features:
             refreshed, flags = (
-                partial(_refreshed, alone, statistics[-1]),
+                partial(_refreshed, alone, temporal),
                 alone.flags + _EACH_PERIOD,
             )
             statistics.append(
@@ -152,6 +157,7 @@ def list_candidates(
     return [
         *methods,
         *statistics,
+        *logs,
         *(Candidate(name, "control", partial(_random, c)) for name, c in controls.items()),
         Candidate("one-hot", "baseline", _one_hot),
         Candidate("label", "baseline", _label),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -21,7 +21,7 @@ from gce_spark._evaluation.candidates import (
     Fold,
     list_candidates,
 )
-from gce_spark._evaluation.results import Evaluation, summarise
+from gce_spark._evaluation.results import NOT_OURS, Evaluation, summarise
 from gce_spark._features.forms import settle_time
 from gce_spark._features.planning import settle_timing
 from gce_spark._frames.frame import frame_of
@@ -47,6 +47,7 @@ def cross_validate(
     settings: ForEvaluate,
     update: Update,
     log: pd.DataFrame,
+    list_logs: Callable[[Fold], list[Candidate]],
 ) -> Evaluation:
     """`rows` are those of the `log` that have a label."""
     labels = labels_of(rows, str(settings.label), settings.task)
@@ -54,16 +55,18 @@ def cross_validate(
     if len(labels.classes) > MOST_CLASSES and set(settings.features) != {"vectors"}:
         warn(f"Statistics are left out, since the label has over {MOST_CLASSES} classes.")
         settings = settings.model_copy(update={"features": ["vectors"]})
-    candidates = list_candidates(fits, fit_statistics, settings)
+    candidates: list[Candidate] = []
     limits, results = FrequencyLimits(**settings.of(FrequencyLimits)).limits, []
     for number, (train, test) in enumerate(split(rows, labels, settings, settings.seed)):
         known, truth = (Labels(labels.values[part], labels.classes) for part in (train, test))
         fold = Fold(rows.iloc[train], rows.iloc[test], known, columns, limits, settings.seed, log)
+        candidates = candidates or list_candidates(fits, fit_statistics, settings, list_logs(fold))
         for at, candidate in enumerate(candidates):
             update(number * len(candidates) + at, settings.folds * len(candidates))
             scored = _scores(candidate, fold, (numbers[train], numbers[test]), truth, settings)
             results += [{**found, "fold": number} for found in scored]
-            if candidate.role in ("control", "baseline") or "+" in candidate.name:
+            is_shared = candidate.name in fold.models
+            if not is_shared and (candidate.role in NOT_OURS or "+" in candidate.name):
                 fold.done.pop(candidate.name, None)
     controls = {candidate.name: candidate.control for candidate in candidates if candidate.control}
     flags = {candidate.name: candidate.flags for candidate in candidates if candidate.flags}

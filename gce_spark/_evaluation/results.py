@@ -5,19 +5,25 @@ from __future__ import annotations
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import stats
 
+from gce_spark._evaluation.logs import describe_parts
+from gce_spark._model.record import LOGS
+
+NOT_OURS = ("control", "baseline", "ablation")  # the roles that nobody is advised to fit
+
 _METRICS = ("accuracy", "precision", "recall", "f1", "roc_auc", "rmse", "r2")
 _SIGNIFICANT = 0.05
 # Folds share training rows, which flatters a t-test. A gap must also be this large to count.
 _NOTICEABLE = 0.002
 _REFRESHED = (
-    "Test rows of temporal, and of whatever is marked as refreshed, saw all earlier periods. Every "
-    "other encoder was frozen after the training rows."
+    "Test rows of temporal and logs, and of whatever is marked as refreshed, saw all earlier "
+    "periods. Every other encoder was frozen after the training rows."
 )
 _CLASSIFIERS = {"linear": "a linear model", "lightgbm": "LightGBM", "catboost": "CatBoost"}
 _BASELINES = {
@@ -77,15 +83,19 @@ def summarise(
                 row |= {name: own[name].mean(), f"{name}_std": own[name].std()}
             row |= own[["fit_seconds", "classifier_seconds"]].mean().to_dict()
             row["width"] = int(own["width"].max())
-            if role not in ("control", "baseline"):
+            if role not in NOT_OURS:
                 rivals = {"control": controls.get(encoder), "baseline": best}
                 for kind, other in filter(all, rivals.items()):
                     gaps = by_fold[encoder] - by_fold[other]
                     row |= {kind: other, f"gain_{kind}": gaps.mean(), f"p_{kind}": _p_value(gaps)}
                 verdicts.append(_verdict(row, metric))
+            if role == LOGS:
+                verdicts += describe_parts(
+                    partial(_gap, by_fold, encoder), list(runs["encoder"].unique())
+                )
             scores.append(row)
     table = pd.DataFrame(scores)
-    if "temporal" in flags:
+    if flags.keys() & {"temporal", LOGS}:
         verdicts.append(_REFRESHED)
     verdicts.append(_recommendation(table, flags, metric))
     return Evaluation(table, folds, metric, rows, "\n".join(verdicts))
@@ -99,7 +109,8 @@ def _recommendation(scores: pd.DataFrame, flags: Mapping[str, str], metric: str)
         what = under if row["classifier"] == "catboost" else f"{row['encoder']} under {under}"
         return f"{what} ({row[metric]:.3f})"
 
-    ours, others = (scores[scores["encoder"].isin(flags) == mine] for mine in (True, False))
+    ours = scores[scores["encoder"].isin(flags)]
+    others = scores[scores["role"].isin(["control", "baseline"])]
     rival = others.loc[others[metric].idxmax()]
     if ours.empty:
         return f"The best is {named(rival)}."
@@ -109,6 +120,11 @@ def _recommendation(scores: pd.DataFrame, flags: Mapping[str, str], metric: str)
         f"Our best choice is {named(best)}, and the best of the rest is {named(rival)}. "
         f"To fit ours: {flags[best['encoder']]}"
     )
+
+
+def _gap(by_fold: pd.DataFrame, encoder: str, other: str) -> str:
+    gaps = by_fold[encoder] - by_fold[other]
+    return f"{gaps.mean():+.3f} (p = {_p_value(gaps):.2g})"
 
 
 def _p_value(gaps: pd.Series) -> float:

@@ -23,6 +23,7 @@ from gce_spark._learn.training_io import TrainingInput
 from gce_spark._model.record import FAMILIES, ModelRecord
 from gce_spark._options.calls import ForExtend
 from gce_spark._options.groups import Counting, Drifting
+from gce_spark._sums.aggregate import Aggregate
 from gce_spark._sums.engine import Engine
 from gce_spark._sums.spec import Folding, Label, Spec, Timing
 from gce_spark._values.value_names import ValueNames
@@ -48,6 +49,7 @@ class Request:
     timing: Timing | None
     is_whole: bool  # False if the counts may be added to others
     planned: dict[str, Spec] = field(default_factory=dict)  # by the families before it
+    like: Aggregate | None = None  # that the rows are to extend, if its spec has lookups to grow
 
     @cached_property
     def sample(self) -> pd.DataFrame:

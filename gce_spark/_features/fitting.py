@@ -198,7 +198,7 @@ def _shared_spec(a: Spec, b: Spec) -> Spec:
         folding = folding._replace(
             numbered_by=numbered_by, exact_keys=folding.exact_keys or b.folding.exact_keys
         )
-    return replace(a, crosses=crosses, label=label, folding=folding)
+    return replace(a, crosses=crosses, label=label, folding=folding, lookups=b.lookups)
 
 
 def options_of(spec: Spec) -> dict[str, Any]:

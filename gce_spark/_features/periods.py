@@ -16,9 +16,9 @@ from gce_spark._frames.rows import is_utc
 from gce_spark._host.messages import silence
 from gce_spark._model.keyed import Keyed, Timed, with_room
 from gce_spark._model.lookup import Periods
-from gce_spark._model.record import ModelRecord
+from gce_spark._model.record import ModelRecord, Origin
 from gce_spark._sums.aggregate import Aggregate
-from gce_spark._sums.shards import Sums
+from gce_spark._sums.shards import Shard, Sums
 from gce_spark._sums.spec import Spec, Timing
 from gce_spark._sums.summing import SumRows
 from gce_spark._values import names
@@ -37,10 +37,12 @@ def with_past(
 
     On Spark this reads the times now, so that a refusal is plain and comes before any work.
     """
-    formula, clock = model.lookup.timed, model.lookup.clock
-    if events is not None and not formula:
-        raise SettingsError("events is for temporal features, and this model has none. Drop it.")
-    if not (formula and clock):
+    formula = next((p.formula for p in model.parts.values() if isinstance(p.formula, Timed)), None)
+    if not (clock := model.lookup.clock):
+        if events is not None:
+            raise SettingsError(
+                "events is for temporal features, and this model has none. Drop it."
+            )
         return frame.bring_sums(model, kept)
     names.resolve([clock.column], frame.columns)
     if frame.is_stream:
@@ -48,41 +50,75 @@ def with_past(
             raise SettingsError("A stream cannot be backfilled. Pass events inside foreachBatch.")
         return frame.bring_sums(model, kept)
     is_known, log = periods is not None, None
-    periods = periods or survey_periods(frame, clock, formula.next)
-    if events is not None:
-        _check_zones(clock, frame, events.zone(clock.column), "the events")
-        model, log = _with_events(model, frame, events)
-    elif periods.first <= formula.last and not is_known and "time_shown_in" in model.info:
-        _check_zones(clock, frame, model.info["time_shown_in"], "the rows that were counted")
+    periods = periods or survey_periods(frame, clock, model.lookup.next)
+    if formula and events is not None:
+        check_zones(clock, frame, events.zone(clock.column), "the events")
+        model, log = _with_events(model, formula, frame, events)
+    elif (
+        formula and periods.first <= formula.last and not is_known and "time_shown_in" in model.info
+    ):
+        check_zones(clock, frame, model.info["time_shown_in"], "the rows that were counted")
     lookup = model.lookup
-    assert lookup.timed is not None
-    lookup.timed.served_period(np.array([periods.last]), warns=True)
+    lookup.warn_if_stale(periods.last)
     for block in lookup.keyed:
         block.layers(periods.first)  # Refuses rows of periods that are no longer apart.
-    if periods.first < min(periods.last, lookup.timed.next):
+    if periods.first < min(periods.last, lookup.next):
         model = model.looking_up(replace(lookup, blocks=with_room(lookup.blocks, backfills=True)))
     return frame.bring_sums(model, kept, periods, log)
 
 
-def survey_periods(frame: Frame, clock: Clock, otherwise: int) -> Periods:
-    spec = Spec((), (), timing=Timing(clock))
+def survey(frame: Frame, clock: Clock) -> Aggregate:
+    """The rows of each period."""
     with silence():
-        (found,) = sum_rows(frame, {"": spec}, is_checked=False).values()
-    periods = found.periods.tolist() or [otherwise]
+        return sum_rows(frame, {"": Spec((), (), timing=Timing(clock))}, is_checked=False)[""]
+
+
+def survey_periods(frame: Frame, clock: Clock, otherwise: int) -> Periods:
+    periods = (found := survey(frame, clock)).periods.tolist() or [otherwise]
     return Periods(periods[0], periods[-1], found.rows)
 
 
 def _with_events(
-    model: ModelRecord, frame: Frame, events: Frame
+    model: ModelRecord, formula: Timed, frame: Frame, events: Frame
 ) -> tuple[ModelRecord, tuple[Frame, SumRows] | None]:
-    """The events take the place of the model's own, from their first period on."""
-    formula = model.lookup.timed
     name = next(name for name, part in model.parts.items() if part.formula is formula)
-    held, spec = model.aggregates[name], model.aggregates[name].spec
     try:
-        names.resolve([column for column, _ in spec.inputs], events.columns)
+        names.resolve([column for column, _ in formula.spec.inputs], events.columns)
     except InputError as error:
         raise InputError(f"In the events: {error}") from None
+    backfilling, held, log = summed_events(model, name, frame, events, model.origin, may_join=True)
+    blocks = (
+        replace(b, formula=backfilling, sums=held.of(b.columns))
+        if isinstance(b, Keyed) and b.formula is formula
+        else b
+        for b in model.lookup.blocks
+    )
+    return model.looking_up(
+        replace(model.lookup, blocks=with_room(list(blocks), backfills=False))
+    ), log
+
+
+def summed_events(
+    model: ModelRecord,
+    family: str,
+    frame: Frame,
+    events: Frame,
+    origin: Origin | None,
+    *,
+    may_join: bool = False,
+) -> tuple[Timed, Aggregate, tuple[Frame, SumRows] | None]:
+    """The events take the place of the model's own, from their first period on.
+
+    If they `may_join` and are many, their sums are not made here, but on the way to the rows.
+    """
+    held, formula, folder = (
+        model.aggregates[family],
+        model.parts[family].formula,
+        origin and origin.path,
+    )
+    spec = replace(
+        held.spec, lookups={k: v.with_shards(Shard.in_memory) for k, v in held.spec.lookups.items()}
+    )
     with silence():
         found = amounts_in(events, spec.numbers, spec.label and spec.label.name, like=model)
     events = events.with_decimals({**model.info.get("decimals", {}), **found})
@@ -90,40 +126,33 @@ def _with_events(
         binned = names.resolve(edges, events.columns)
         events = events.with_bins(dict(zip(binned, edges.values(), strict=True)))
     job = SumRows((spec,))
-    is_joined = frame.can_join(events, job)
+    is_joined = may_join and frame.can_join(events, job)
     surveyed = replace(spec, crosses=()) if is_joined else spec
-    (new,) = sum_rows(events, {name: surveyed}, is_checked=False).values()
+    (new,) = sum_rows(events, {family: surveyed}, folder=folder, is_checked=False).values()
     if new.spec.label != spec.label:
         raise new_class_error(spec, new.spec)
     if len(held.differences(new)) or held.lost_to > -np.inf:
-        held = _earlier(held, new, frame, model.origin and model.origin.path)
+        held = _earlier(held, new, frame, folder)
         unsummed = dict.fromkeys(spec.names, Sums((), spec.lanes))
         held = held.plus(Aggregate(spec, {**unsummed, **new.tables}))
     else:
         is_joined = False
-    assert formula is not None
-    backfilling: Timed = type(formula)(held, formula.fitted)
+    assert isinstance(formula, Timed)
+    backfilling = type(formula)(held, formula.fitted)
     backfilling.is_log = True
-    blocks = (
-        replace(b, formula=backfilling, sums=held.of(b.columns))
-        if isinstance(b, Keyed) and b.formula is formula
-        else b
-        for b in model.lookup.blocks
-    )
-    lookup = replace(model.lookup, blocks=with_room(list(blocks), backfills=False))
-    return model.looking_up(lookup), (events, job) if is_joined else None
+    return backfilling, held, (events, job) if is_joined else None
 
 
 def _earlier(held: Aggregate, new: Aggregate, frame: Frame, folder: str | None) -> Aggregate:
     """What the model has from before the events begin. Labels that were due later come with it."""
     slots, start = held.journal.slots, int(new.periods[0]) if len(new.periods) else 0
-    if not len(new.periods) or start <= held.periods[0]:
+    if not (len(new.periods) and len(held.periods)) or start <= held.periods[0]:
         return held.emptied()
     later = slots[held.timing.owners(slots) >= start]
     return without_slots(held, later, frame.engine(folder))
 
 
-def _check_zones(clock: Clock, rows: Frame, other: str | None, of: str) -> None:
+def check_zones(clock: Clock, rows: Frame, other: str | None, of: str) -> None:
     """Local times that are taken for UTC would let a row see its own label among the events."""
     if not (clock.period and clock.zone == "UTC"):
         return

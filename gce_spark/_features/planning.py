@@ -70,6 +70,9 @@ def plan_like(frame: Frame, model: ModelRecord, settings: Counting) -> dict[str,
         )
         timing = timing._replace(clock=clock, label_clock=label_clock)  # type: ignore[arg-type]
         specs = {name: replace(own, timing=own.timing and timing) for name, own in specs.items()}
+    for family in families([name for name, own in specs.items() if own.lookups]):
+        given = frame, tuple(model.columns), settings, None, None, timing
+        specs[family.name] = family.plan(Request(*given, False, like=model.aggregates[family.name]))  # type: ignore[assignment]
     return specs if LEDGER in specs else _with_ledger(specs, model.columns, settings.id_column)
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol, cast
 
 import pandas as pd
 import pyarrow as pa
@@ -19,6 +19,7 @@ from gce_spark._sums.engine import Engine
 from gce_spark._sums.shards import Layer
 from gce_spark._sums.summing import SumRows
 from gce_spark._values.numbers import Decimals, Edges
+from gce_spark._values.times import Clock
 from gce_spark._workers.job import R, Survey
 from gce_spark.errors import InputError
 
@@ -105,6 +106,9 @@ class Frame(Protocol):
     def split(self, model: ModelRecord) -> dict[int, Frame]:
         """The rows by their float, for a model that gives each one whole number."""
 
+    def split_at(self, clock: Clock, period: int) -> tuple[Frame, Frame]:
+        """The rows before a period, and the others."""
+
     def bring_sums(
         self,
         model: ModelRecord,
@@ -131,6 +135,8 @@ class Frame(Protocol):
 
 def frame_of(df: AnyFrame, *, streaming: bool = False) -> Frame:
     """`streaming` lets a Spark stream through."""
+    if hasattr(type(df), "bring_sums"):  # It is one already.
+        return cast(Frame, df)
     if isinstance(df, pd.DataFrame):
         return PandasFrame(df)
     if is_from("pyspark.sql", df):

@@ -46,7 +46,7 @@ from gce_spark._values.hashing import Hashes, key_hashes, mix_hashes
 from gce_spark._values.numbers import Decimals, Edges, assign_bins, plain_amounts
 from gce_spark._values.row_ids import ROW_ID, first_ids
 from gce_spark._values.sql_types import TEXT, sql_type
-from gce_spark._values.times import zone_in
+from gce_spark._values.times import Clock, zone_in
 from gce_spark._values.vocabulary import Ints, text_array
 from gce_spark._workers.job import R, Survey
 from gce_spark.errors import InputError, SettingsError
@@ -188,6 +188,13 @@ class PandasFrame:
         chunks = map(lookup.encode, plain.chunks(lookup.input_columns, lookup.raw))
         found = np.concatenate([np.zeros(0), *(floats[:, 0] for floats in chunks)])
         return {int(own): self._take(np.flatnonzero(found == own)) for own in pd.unique(found)}
+
+    def split_at(self, clock: Clock, period: int) -> tuple[PandasFrame, PandasFrame]:
+        periods = clock.known_periods(
+            raw_cells(self._select([clock.column]).iloc[:, 0], clock.column)
+        )
+        earlier, later = np.flatnonzero(periods < period), np.flatnonzero(periods >= period)
+        return self._take(earlier), self._take(later)
 
     def bring_sums(
         self, model: ModelRecord, kept: Sequence[str], periods: Any = None, log: Any = None

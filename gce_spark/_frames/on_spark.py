@@ -32,6 +32,7 @@ from gce_spark._spark.columns import (
 )
 from gce_spark._spark.count.engines import ENGINES
 from gce_spark._spark.count.shuffle import run_job
+from gce_spark._spark.following import Surveyor
 from gce_spark._spark.lookup_join import bring_sums
 from gce_spark._spark.runtime.failures import explain_errors, track_progress
 from gce_spark._spark.sampling import with_row_ids
@@ -42,7 +43,7 @@ from gce_spark._values.keys import not_text
 from gce_spark._values.numbers import Decimals, Edges
 from gce_spark._values.row_format import RowFormat
 from gce_spark._values.sql_types import ARROW_TYPES, TEXT
-from gce_spark._values.times import zone_in
+from gce_spark._values.times import Clock, zone_in
 from gce_spark._workers.job import R, Survey
 from gce_spark.errors import InputError
 
@@ -174,6 +175,15 @@ class SparkFrame:
             found[own] = self if len(counts) == 1 else found[own]
             vars(found[own])["rows"] = rows
         return found
+
+    def split_at(self, clock: Clock, period: int) -> tuple[SparkFrame, SparkFrame]:
+        surveyor = Surveyor(self.df, [], clock)
+        with explain_errors("Reading times"):
+            every = surveyor.scan(self.df, only_times=True)
+        earlier = surveyor.cover([number for number in every if number < period], every).condition
+        return self._marked(surveyor.select(earlier)), self._marked(
+            surveyor.select(f"NOT ({earlier})")
+        )
 
     def bring_sums(
         self,

@@ -10,13 +10,15 @@ from jinja2 import Environment, FunctionLoader, StrictUndefined, Template
 from gce_spark._counts.record import CountsRecord
 from gce_spark._features.family import families
 from gce_spark._inspect.drift import Drift
+from gce_spark._inspect.profiles import profile_section
 from gce_spark._inspect.text import facts, source_text
 from gce_spark._model.record import ModelRecord
 from gce_spark._values.value_names import ValueNames, shorten
 
 
 def render(model: ModelRecord, value_names: ValueNames) -> str:
-    views = filter(None, (f.render(model, value_names) for f in reversed(families(model.parts))))
+    own = (family.render(model, value_names) for family in reversed(families(model.parts)))
+    views = filter(None, [profile_section(model, value_names), *own])
     sections = [_template(name).render(variables, model=model) for name, variables in views]
     return _template("_inspect/page.html").render(
         title=f"model {model.id[:8]}",

@@ -21,6 +21,7 @@ def facts(model: ModelRecord) -> dict[str, str]:
     }
     for family in families(model.parts):
         found |= family.describe(info).facts
+    found |= describe_logs(model)
     if info["dropped_share"]:
         found["pruned"] = f"{info['dropped_share']:.1%} of the count"
     found |= {"id": model.id, "space": model.space_id}
@@ -34,8 +35,16 @@ def facts(model: ModelRecord) -> dict[str, str]:
     return found
 
 
+def describe_logs(model: ModelRecord) -> dict[str, str]:
+    return {
+        log.title: family.describe(log.record.info).line
+        for log in model.logs
+        for family in families(log.record.parts)
+    }
+
+
 def describe(model: ModelRecord) -> str:
-    lines = [f"{name:<15}{value}" for name, value in facts(model).items()]
+    lines = [f"{name:<14} {value}" for name, value in facts(model).items()]
     ends = [text for f in families(model.parts) for text in f.describe(model.info).paragraphs]
     return "\n\n".join(["\n".join(lines), overview(model).to_string(index=False), *ends])
 

@@ -75,8 +75,8 @@ class Formula:
         keys = values[columns[0]]
         for at in columns[1:]:
             keys = keys + values[at]
-        if self.spec.timing:
-            return keys, batch.periods
+        if isinstance(self, Timed):
+            return keys, self.served_period(batch.periods, warns=False)
         return keys, batch.folds if self.spec.folding else ALL_FOLDS
 
 
@@ -131,6 +131,7 @@ class Keyed(Block):
     sums: Sums
     parameters: tuple[float, ...] = ()
     room: int = 0  # the weight up to which it may hold its sums whole
+    prefix: str = ""  # of its features' names
 
     def __getstate__(self) -> dict[str, Any]:
         return {own.name: getattr(self, own.name) for own in fields(self)}
@@ -144,7 +145,9 @@ class Keyed(Block):
         return len(self.formula.ends())
 
     def feature_names(self, columns: Sequence[str]) -> list[str]:
-        return [f"{stem_of(self.columns, columns)}_{end}" for end in self.formula.ends()]
+        return [
+            f"{self.prefix}{stem_of(self.columns, columns)}_{end}" for end in self.formula.ends()
+        ]
 
     def stored(self) -> tuple[dict[str, Any], None]:
         return {"parameters": list(self.parameters)}, None
@@ -273,8 +276,9 @@ class _OneRow:
         formula, asked, held = self._formula, ALL_FOLDS, self._held
         values = row.frequent if formula.spec.folding else row.values
         keys = self._crosses @ np.array(values[: self._crosses.shape[1]], np.uint64)
-        if isinstance(formula, Timed) and not 0 <= (asked := row.period) - formula.next < 2:
-            held = []  # Nearly all requests are of those periods, so only they get a table.
+        if isinstance(formula, Timed):
+            asked = int(formula.served_period(row.period, warns=False))
+            held = held if 0 <= asked - formula.next < 2 else []  # Only those get a table.
         if not held:
             return self._search(keys.tolist(), range(len(keys)), asked).ravel()
         known, floats, unseen = self._tables.get(asked, lambda: self._tabulate(asked))

@@ -72,6 +72,7 @@ class Lookup(Columnar):
     ledger: Keyed | None = None  # and that tells which rows are to be, unless all are
     further: tuple[Input, ...] = ()  # the columns that the ledger reads
     joined: Joined | None = None
+    rows_clock: Clock | None = None  # where logs may write their times in other forms
 
     def __getstate__(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
@@ -95,12 +96,22 @@ class Lookup(Columnar):
         return [block for block in self.blocks if isinstance(block, Keyed)]
 
     @cached_property
-    def timed(self) -> Timed | None:
-        return next((b.formula for b in self.keyed if isinstance(b.formula, Timed)), None)
+    def timed(self) -> list[Timed]:
+        return list(dict.fromkeys(b.formula for b in self.keyed if isinstance(b.formula, Timed)))
 
     @cached_property
     def clock(self) -> Clock | None:
-        return self.timed.spec.timing.clock if self.timed and self.timed.spec.timing else None
+        timings = (own.spec.timing for own in self.timed if own.spec.timing)
+        return next((self.rows_clock or own.clock for own in timings), None)
+
+    @cached_property
+    def next(self) -> int:
+        """The period of a row without a time."""
+        return max((own.next for own in self.timed), default=0)
+
+    def warn_if_stale(self, periods: Any) -> None:
+        for own in self.timed:
+            own.served_period(periods, warns=True)
 
     def feature_names(self, columns: Sequence[str] | None = None) -> list[str]:
         columns = columns or self.columns
@@ -150,7 +161,7 @@ class Lookup(Columnar):
         hashes = self.node_hashes or tuple(map(hash_nodes, self.vocabularies))
         values = [own[at] for own, at in zip(hashes, nodes, strict=True)]
         rows = Rows({("", False): Cells(nodes[0], [])})  # of which only the number is read
-        return Batch(rows, nodes, values, values, {}, periods=self.timed.next if self.timed else 0)
+        return Batch(rows, nodes, values, values, {}, periods=self.next)
 
     def find_nodes(self, rows: Rows) -> list[NDArray[np.int32]]:
         return [v.nodes(rows.cells(v.name)) for v in self.vocabularies]
@@ -164,9 +175,11 @@ class Lookup(Columnar):
                 found.append([len(batch.nodes[at]), *coverage(v, cells, batch.nodes[at])])
                 continue
             if at not in batch.known:
-                next(block for block in self.keyed if block.columns == (at,)).find(batch)
+                for block in [block for block in self.keyed if block.columns == (at,)][:1]:
+                    block.find(batch)
             is_missing = np.array([key is None for key in cells.keys], bool)[cells.codes]
-            found.append([batch.rows, is_missing.sum(), 0, (~(batch.known[at] | is_missing)).sum()])
+            is_seen = batch.known.get(at, True) | is_missing
+            found.append([batch.rows, is_missing.sum(), 0, (~is_seen).sum()])
         return np.array(found)
 
     def encode(self, cells: Sequence[Cells]) -> Matrix:
@@ -194,10 +207,9 @@ class Lookup(Columnar):
                 (keys[at],) = assign_bins([keys[at]], v.edges, v.name)
             hashes = zip(usual_hashes(keys), self._factors, strict=True)
             values = [own * factor & 0xFFFFFFFFFFFFFFFF for own, factor in hashes]
-        if self.timed and (clock := self.clock):
+        if clock := self.clock:
             period = clock.period_of(optional_cell(given, clock.column))
-            period = self.timed.next if period == NO_TIME else period
-            period = int(self.timed.served_period(period, warns=True))
+            self.warn_if_stale(period := self.next if period == NO_TIME else period)
         frequent = [own[at] for own, at in zip(self.node_hashes, nodes, strict=False)]
         row = Row(nodes, values, frequent or values, period)
         return np.concatenate([floats(row) for floats in self._for_one_row])[np.newaxis]
@@ -219,12 +231,14 @@ class Lookup(Columnar):
         return np.where(status == Status.NEW, ALL_FOLDS, folds)
 
     def _periods(self, rows: Rows, serving: bool) -> Ints | int:
-        if not (self.timed and (clock := self.clock)):
+        if not (clock := self.clock):
             return 0
         cells = rows.cells(clock.column, raw=True)
         periods = clock.periods(cells) if serving else clock.known_periods(cells)
-        periods[periods == NO_TIME] = self.timed.next
-        return self.timed.served_period(periods, warns=serving)
+        periods[periods == NO_TIME] = self.next
+        if serving:
+            self.warn_if_stale(periods)
+        return periods
 
     @cached_property
     def _reads_nodes(self) -> bool:

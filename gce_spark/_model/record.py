@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import repeat
 from pkgutil import resolve_name
 from typing import Any, NamedTuple, cast
 
@@ -25,10 +27,12 @@ from gce_spark._sums.aggregate import Aggregate
 from gce_spark._sums.ledger import LEDGER
 from gce_spark._values import names
 from gce_spark._values.hashing import Hashes, column_factor, key_hashes
+from gce_spark._values.times import Clock
 from gce_spark._values.vocabulary import Columnar, Ints, content_id, text_array
 from gce_spark.errors import InputError, SettingsError
 
 SHORT_ID = 12
+LOGS = "logs"  # the family that a model has in its `logs`, and not among its parts
 
 
 class Registration(NamedTuple):
@@ -50,6 +54,7 @@ FAMILIES = {
     "statistics": _built_in("statistics", "Rates"),
     "temporal": _built_in("temporal", "History"),
     "affinity": _built_in("affinity", "Effects", "Affinity"),
+    LOGS: _built_in("logs", "Activity", "LogSpec"),
 }
 
 
@@ -72,6 +77,21 @@ class Part(NamedTuple):
         if self.formula is None or self.formula.reorders:
             kept.sort(key=lambda b: b.columns if len(b.columns) == 1 else (len(chosen),))
         return self._replace(blocks=tuple(kept))
+
+
+class Log(NamedTuple):
+    """What one log tells of one key, or of a combination of keys."""
+
+    name: str  # empty, for the rows' own table
+    record: ModelRecord
+
+    @property
+    def aggregate(self) -> Aggregate:
+        return self.record.aggregates[LOGS]
+
+    @property
+    def title(self) -> str:
+        return f"{self.name or 'the rows'} by {' and '.join(self.record.columns)}"
 
 
 def revision_of(model_id: str, info: Mapping[str, Any]) -> str:
@@ -101,11 +121,13 @@ class ModelRecord(Columnar):
     origin: Origin | None = None  # of this record, or else of its first base. It is not stored.
     aggregates: Mapping[str, Aggregate] = field(default_factory=dict)  # by family, and the ledger
     followed: Followed | None = None
+    logs: tuple[Log, ...] = ()
 
     @cached_property
     def id(self) -> str:
         fitted = [part.formula.fitted for part in self.parts.values() if part.formula]
         arrays = [array for block in self.blocks for array in block.arrays]
+        arrays += [np.frombuffer(f"{log.name} {log.record.id}".encode(), "u1") for log in self.logs]
         return content_id(self.vocabularies, [*arrays, *identify(self.aggregates, *fitted)])
 
     @property
@@ -115,7 +137,8 @@ class ModelRecord(Columnar):
     @property
     def method(self) -> str:
         trained = str(self.info["settings"].get("method"))
-        return "+".join(name if part.formula else trained for name, part in self.parts.items())
+        own = [name if part.formula else trained for name, part in self.parts.items()]
+        return "+".join(own + [LOGS] * bool(self.logs))
 
     @property
     def uses_pairs(self) -> bool:
@@ -188,7 +211,22 @@ class ModelRecord(Columnar):
 
     @cached_property
     def lookup(self) -> Lookup:
-        return Lookup(self.vocabularies, with_room(self.blocks, backfills=False), self.node_hashes)
+        blocks = with_room([*self.blocks, *self._log_blocks()], backfills=False)
+        clock = Clock(**self.info["clock"]) if "clock" in self.info else None
+        return Lookup(self.vocabularies, blocks, self.node_hashes, rows_clock=clock)
+
+    def _log_blocks(self) -> Iterator[Block]:
+        """A log without recent events is not stale, as long as another table has some."""
+        blocks: list[Any] = [log.record.blocks[0] for log in self.logs]
+        for log, block in zip(self.logs, blocks, strict=True):
+            formula = copy(block.formula)
+            formula.last = max(self.info["last_period"] - 1, *(b.formula.last for b in blocks))
+            formula.next = max(own.formula.next for own in blocks)
+            columns = tuple(names.position(name, self.columns) for name in log.record.columns)
+            prefix = f"{log.name}_" * bool(log.name)
+            yield replace(
+                block, name=prefix + block.name, columns=columns, formula=formula, prefix=prefix
+            )
 
     @cached_property
     def lookups(self) -> dict[Any, Lookup]:
@@ -276,7 +314,9 @@ def select_columns(model: ModelRecord, columns: Sequence[str]) -> ModelRecord:
     if "apart" in info:
         info["apart"] = [info["apart"][at] for at in chosen]
     parts = {name: part.among(chosen) for name, part in model.parts.items()}
-    return replace(selection, parts=parts, aggregates=aggregates)
+    kept = set(map(str.lower, selection.columns))
+    logs = tuple(log for log in model.logs if set(map(str.lower, log.record.columns)) <= kept)
+    return replace(selection, parts=parts, aggregates=aggregates, logs=logs)
 
 
 def _binned(model: ModelRecord) -> list[str]:
@@ -291,6 +331,7 @@ def _among(described: Any, columns: Sequence[str]) -> Any:
 
 
 def overview(model: ModelRecord) -> pd.DataFrame:
+    slices = model.lookup.slices.values() if model.parts else repeat(slice(0, model.lookup.width))
     return pd.DataFrame(
         {
             "column": v.name,
@@ -299,5 +340,5 @@ def overview(model: ModelRecord) -> pd.DataFrame:
             "missing": f"{v.counts[v.missing :][: v.has_missing].sum() / v.counts.sum():.1%}",
             "rare": f"{v.counts[v.rare :].sum() / v.counts.sum():.1%}",
         }
-        for v, part in zip(model.described.vocabularies, model.lookup.slices.values(), strict=False)
+        for v, part in zip(model.described.vocabularies, slices, strict=False)
     )

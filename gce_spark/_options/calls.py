@@ -136,7 +136,7 @@ def build(group: type[G], options: Mapping[str, Any]) -> G:
         if name in ("dim", "dims") and "than" in problem["type"]:
             reason = f"give from 1 to {MOST_DIMENSIONS:,}"
         raise SettingsError(
-            f"Bad value {options.get(name)!r} for {name} ({flag(name)}): "
+            f"Bad value {options.get(name)!r:.200} for {name} ({flag(name)}): "
             f"{reason[0].lower()}{reason[1:]}."
         ) from None
 

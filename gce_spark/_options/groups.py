@@ -20,20 +20,25 @@ from pydantic import (
 
 from gce_spark._counts.values import MOST_VALUES
 from gce_spark._model.layouts import Shape
+from gce_spark._model.record import LOGS
 from gce_spark._options.kinds import (
     METHODS,
     Bins,
     Classifier,
     Dim,
     Feature,
+    LogName,
     Members,
     Method,
     MethodName,
     Names,
+    Pair,
     Path,
     assignments,
     crossings,
+    pairings,
     split,
+    tables_by_name,
 )
 from gce_spark._values import names
 from gce_spark._values.vocabulary import MAX_NODES, Limits
@@ -149,8 +154,9 @@ class FeatureOptions(OptionGroup):
     features: Annotated[list[Feature], BeforeValidator(split)] = option(
         [],
         "features to produce: any of embedding vectors, statistics (target and count encoding), "
-        "temporal (the same from earlier periods alone) and affinity (a value's response to values "
-        "like the other); by default they follow from label and time_column, or from the counts",
+        "temporal (the same from earlier periods alone), affinity (a value's response to values "
+        "like the other) and logs; by default they follow from label and time_column, or from the "
+        "counts",
         min_length=1,
     )
     task: Literal["auto", "classification", "regression"] = option(
@@ -193,7 +199,7 @@ class TemporalOptions(OptionGroup):
     time_zone: str = option("UTC", "the zone whose clock the periods follow, if not a column's own")
     half_lives: Annotated[list[PositiveFloat], BeforeValidator(split)] = option(
         [1.0, 7.0, 28.0],
-        "the ages, in periods, at which an event counts half",
+        "the ages, in periods, at which an event counts half; for logs the default is 7,28,90",
         min_length=1,
         max_length=16,
     )
@@ -201,7 +207,9 @@ class TemporalOptions(OptionGroup):
     label_time: str | None = option(
         None, "column with the time at which each label became known; where it is null, delay holds"
     )
-    aggregate: Names = option([], "numeric columns that get decayed means and sums")
+    aggregate: Names = option(
+        [], "numeric columns that get decayed means and sums; in logs they are chosen"
+    )
 
     @field_validator("time_zone")
     @classmethod
@@ -212,7 +220,14 @@ class TemporalOptions(OptionGroup):
             raise ValueError("give a zone's name, such as UTC or America/New_York") from None
 
 
-class Counting(FrequencyLimits, FeatureOptions, Timing, TemporalOptions):
+class Logs(OptionGroup):
+    logs: Annotated[dict[LogName, Any], BeforeValidator(tables_by_name)] = option(
+        {},
+        "tables of events that give each key features of its past, as NAME=TABLE; can be repeated",
+    )
+
+
+class Counting(FrequencyLimits, FeatureOptions, Timing, TemporalOptions, Logs):
     count_engine: Literal["auto", "arrow", "explode"] = option(
         "auto", "how Spark counts pairs: in Arrow batches, or with the slower explode"
     )
@@ -262,9 +277,17 @@ class Counting(FrequencyLimits, FeatureOptions, Timing, TemporalOptions):
         "out-of-fold error)",
         min_length=1,
     )
+    profiles: Annotated[list[Pair], BeforeValidator(pairings)] | None = option(
+        None,
+        "keys to describe by the mean vector of a column's earlier values, as customer:product, or "
+        "none (chosen automatically in each log, and printed)",
+    )
 
     def model_post_init(self, context: Any) -> None:
-        if not self.label or self.options_of_vectors:
+        if self.logs or self.profiles:
+            own = self.features if self.names_features else ["temporal"] * bool(self.label)
+            vars(self)["features"] = list(dict.fromkeys([*own, LOGS]))
+        elif not self.label or self.options_of_vectors:
             self.default_features(["vectors"])
         else:
             self.default_features(["temporal"] if self.time_column else ["statistics", "affinity"])
@@ -286,7 +309,7 @@ class Counting(FrequencyLimits, FeatureOptions, Timing, TemporalOptions):
     @property
     def is_timed(self) -> bool:
         """Whether counting reads `time_column`."""
-        return bool(self.half_life) or "temporal" in self.features
+        return bool(self.half_life) or bool({"temporal", LOGS} & set(self.features))
 
 
 class Training(OptionGroup):
@@ -402,7 +425,7 @@ class Extending(OptionGroup):
     )
 
 
-class Encoding(OptionGroup):
+class Encoding(Logs):
     encode_engine: Literal["auto", "arrow", "pandas"] = option(
         "auto", "kind of UDF that Spark encodes with"
     )

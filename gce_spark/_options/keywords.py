@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from typing import Literal, TypedDict
+from typing import Any, Literal, TypedDict
 
 Names = Iterable[str] | str
 
@@ -36,7 +36,11 @@ class _Shared(Quiet, total=False):
     task: Literal["auto", "classification", "regression"] | None
 
 
-class CountOptions(_Shared, total=False):
+class _Logs(TypedDict, total=False):
+    logs: Mapping[str, Any] | None
+
+
+class CountOptions(_Shared, _Logs, total=False):
     count_engine: Literal["auto", "arrow", "explode"] | None
     label: str | None
     decimal: Literal["point", "comma"] | None
@@ -58,6 +62,7 @@ class CountOptions(_Shared, total=False):
     delay: int | None
     label_time: str | None
     aggregate: Names | None
+    profiles: Iterable[Names] | str | None
 
 
 class TrainOptions(_Shared, total=False):
@@ -96,7 +101,7 @@ class ExtendOptions(CountOptions, total=False):
     on_overlap: Literal["error", "replace", "add"] | None
 
 
-class EncodeOptions(Quiet, total=False):
+class EncodeOptions(Quiet, _Logs, total=False):
     encode_engine: Literal["auto", "arrow", "pandas"] | None
     output_column: str | None
     layout: Literal["array", "columns", "flat", "vector", "packed", "ids"] | None

@@ -91,10 +91,24 @@ def assignments(value: Any) -> Any:
     return value
 
 
-def crossings(value: Any) -> Any:
+def crossings(value: Any, mark: str = "*") -> Any:
     """Read `a*b,a*c` as [["a", "b"], ["a", "c"]]."""
     items = [] if isinstance(value, str) and value == "none" else split(value)
-    return [[n.strip() for n in g.split("*")] if isinstance(g, str) else split(g) for g in items]
+    return [[n.strip() for n in g.split(mark)] if isinstance(g, str) else split(g) for g in items]
+
+
+def pairings(value: Any) -> Any:
+    return crossings(value, ":")
+
+
+def tables_by_name(value: Any) -> Any:
+    """Read `a=x` and `["a=x", "b=y"]` as mappings. A path may hold a comma."""
+    items = [value] if isinstance(value, str) else value
+    if isinstance(items, list) and all(isinstance(own, str) and "=" in own for own in items):
+        return dict(own.split("=", 1) for own in items)
+    if not isinstance(value, Mapping):
+        raise ValueError("give each a name, as NAME=TABLE, or in Python as {name: frame}")
+    return value
 
 
 def _path(value: Any) -> Any:
@@ -120,3 +134,5 @@ Classifier = Literal["linear", "lightgbm", "catboost"]
 Bins = Annotated[int, Field(ge=2, le=10_000)]
 Feature = Annotated[str, AfterValidator(partial(_one_of, FAMILIES)), Choices(tuple(FAMILIES))]
 Members = Annotated[list[str], Field(min_length=1, max_length=3)]
+Pair = Annotated[list[str], Field(min_length=2, max_length=2)]
+LogName = Annotated[str, Field(pattern=r"^\w+$")]

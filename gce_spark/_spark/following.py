@@ -65,6 +65,11 @@ class Surveyor:
         self._files = set(df.inputFiles()) if clock and self.version is not None else None
         self.files = _digest(self._files) if self._files else None
 
+    @property
+    def seen(self) -> dict[str, Any]:
+        """What a model is to remember of this frame."""
+        return {"schema": self.schema, "version": self.version, "files": self.files}
+
     def survey(self, known: Followed | None) -> dict[int, Period]:
         """If Delta's log tells which files have changed since, only their periods are read."""
         with track_progress(self._df.sparkSession, "Looking for changes"):

@@ -53,7 +53,7 @@ def bring_sums(
     """
     spark, first = df.sparkSession, periods.first if periods else None
     every = [*filter(None, [lookup.ledger]), *lookup.keyed]
-    large = [b for b in every if _is_joined(b, spark, periods) or (log and _is_timed(b))]
+    large = [b for b in every if _is_joined(b, spark, periods) or (log and _is_of(b, log))]
     if large and df.isStreaming:
         if sum(block.sums.apart.weight for block in large) > sums.DRIVER_FLOATS:
             raise SettingsError(
@@ -91,6 +91,10 @@ def bring_sums(
 
 def _is_timed(block: Keyed) -> bool:
     return isinstance(block.formula, Timed)
+
+
+def _is_of(block: Keyed, log: Log) -> bool:
+    return block.formula.spec == log[1].specs[0]
 
 
 def _is_joined(block: Keyed, spark: SparkSession, periods: Periods | None) -> bool:
@@ -180,7 +184,7 @@ def _sum_events(log: Log, blocks: Sequence[Keyed], ranges: int) -> DataFrame:
     source = row_format_of(events, job.columns).as_raw(*job.raw)
     step = partial(tasks.sum_rows, job, source, ranges)
     summed = map_batches(events.select(join_cells(source).alias("row")), step, sums.SCHEMA)
-    timed = [at for at, block in enumerate(blocks) if _is_timed(block)]
+    timed = [at for at, block in enumerate(blocks) if _is_of(block, log)]
     names = (tuple(sorted(spec.columns[c].lower() for c in blocks[at].columns)) for at in timed)
     numbers = [job.targets.index(target_of(spec, name)) for name in names]
     parts = F.create_map(*(F.lit(n) for pair in zip(numbers, timed, strict=True) for n in pair))

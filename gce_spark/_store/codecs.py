@@ -21,6 +21,7 @@ from gce_spark._model.followed import Followed
 from gce_spark._model.keyed import Formula, Keyed
 from gce_spark._model.record import (
     FAMILIES,
+    Log,
     ModelRecord,
     Origin,
     Part,
@@ -33,7 +34,7 @@ from gce_spark._store.shard_files import Blobs, bytes_of
 from gce_spark._sums.aggregate import Aggregate
 from gce_spark._sums.ledger import LEDGER, LedgerSpec
 from gce_spark._sums.shards import Run, Shard, Sums
-from gce_spark._sums.spec import Spec
+from gce_spark._sums.spec import Name, Spec
 from gce_spark._values.vocabulary import Vocabulary, text_array
 from gce_spark.errors import StorageError
 
@@ -70,7 +71,37 @@ def pack(record: CountsRecord | ModelRecord) -> Stored:
     tables["nodes"] = _nodes_table(record.vocabularies)
     more_fields, more_tables, blobs = pack_aggregates(record.aggregates)
     kind = "counts" if is_counts else "model"
-    return Stored(kind, FORMAT, fields | more_fields, tables | more_tables, blobs)
+    stored = Stored(kind, FORMAT, fields | more_fields, tables | more_tables, blobs)
+    return (
+        _with_logs(stored, record.logs)
+        if isinstance(record, ModelRecord) and record.logs
+        else stored
+    )
+
+
+def _with_logs(stored: Stored, logs: Sequence[Log]) -> Stored:
+    """Each is a model of its own. Their small tables lie in one file, as Arrow's streams."""
+    described, rows, blobs = [], [], dict(stored.blobs)
+    for at, (name, record) in enumerate(logs):
+        own = pack(record)
+        described.append({"name": name, **own.fields})
+        blobs |= own.blobs
+        for key, table in own.tables.items():
+            with pa.ipc.new_stream(sink := pa.BufferOutputStream(), table.schema) as writer:
+                writer.write_table(table)
+            rows.append({"log": at, "name": key, "table": sink.getvalue().to_pybytes()})
+    tables = stored.tables | {"logs": pa.Table.from_pylist(rows)}
+    return Stored(stored.kind, FORMAT, stored.fields | {"logs": described}, tables, blobs)
+
+
+def _read_logs(stored: Stored) -> tuple[Log, ...]:
+    tables = defaultdict[int, Tables](dict)
+    for row in stored.tables["logs"].to_pylist() if "logs" in stored.tables else ():
+        tables[row["log"]][row["name"]] = pa.ipc.open_stream(row["table"]).read_all()
+    return tuple(
+        Log(own["name"], unpack(stored._replace(fields=own, tables=tables[at])))
+        for at, own in enumerate(stored.fields.get("logs", ()))
+    )
 
 
 def for_pickle(record: CountsRecord | ModelRecord) -> dict[str, Any]:
@@ -89,7 +120,7 @@ def unpack(stored: Stored, folder: str | None = None) -> Any:
     if stored.kind == "counts":
         record = replace(_unpack_counts(fields, tables), aggregates=aggregates)
     else:
-        record = _unpack_model(fields, tables, aggregates, folder)
+        record = replace(_unpack_model(fields, tables, aggregates, folder), logs=_read_logs(stored))
     vars(record)["id"] = fields["id"]  # Spares hashing it all again.
     return record
 
@@ -99,7 +130,10 @@ def pack_aggregates(aggregates: Mapping[str, Aggregate]) -> tuple[Fields, Tables
     described, rows, blobs = {}, [], {}
     for family, aggregate in aggregates.items():
         tables = []
-        for number, (name, sums) in enumerate(aggregate.tables.items()):
+        lookups: dict[Name, Sums] = {
+            ("", name): own for name, own in aggregate.spec.lookups.items()
+        }
+        for number, (name, sums) in enumerate({**aggregate.tables, **lookups}.items()):
             tables.append([list(name), sums.lanes, [run.is_closed for run in sums.runs]])
             for at, run in enumerate(sums.runs):
                 for layer, shards in enumerate(run.layers):
@@ -130,6 +164,8 @@ def _unpack_aggregates(stored: Stored) -> dict[str, Aggregate]:
         own = served_types(family) if family in FAMILIES else []
         kind = next((own for own in own if issubclass(own, Spec)), Spec)
         spec = (LedgerSpec if family == LEDGER else kind).restored(described["spec"])
+        looked_up = [name for name in tables if name[:1] == ("",)]
+        spec = replace(spec, lookups={name[1]: tables.pop(name) for name in looked_up})
         found[family] = Aggregate(
             spec, tables, tuple(int(b, 16) for b in described["batches"].split())
         )

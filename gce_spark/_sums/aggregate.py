@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from gce_spark._sums.engine import Engine, Step, Work, merge_step
-from gce_spark._sums.shards import Layer, Layers, Run, Sums
+from gce_spark._sums.shards import Layer, Layers, Run, Sums, digest_of
 from gce_spark._sums.spec import Label, Name, Spec, Timing, name_of
 from gce_spark._sums.summing import FINGERPRINT_LANES, JOURNAL
 from gce_spark._sums.table import Table, add_up
@@ -234,6 +234,8 @@ class Aggregate:
         spec = self.spec.stored()
         for clock in ("clock", "label_clock"):  # The same times may be written in any form.
             ((spec["timing"] or {}).get(clock) or {}).pop("form", None)
+        for name, own in self.spec.lookups.items():
+            spec[f"lookup {name}"] = digest_of(add_up(own.apart.read()).to_bytes())
         return [spec, self.journal.slots.tolist(), self.fingerprints.tolist()]
 
 

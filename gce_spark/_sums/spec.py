@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from gce_spark._sums.shards import Sums
 from gce_spark._values.cells import Cells
 from gce_spark._values.classes import find_classes
 from gce_spark._values.hashing import Hashes, folds_of, mix_hashes, row_hashes, value_hashes
@@ -215,6 +216,7 @@ class Spec:
     folding: Folding | None = None
     timing: Timing | None = None
     options: Mapping[str, Any] = field(default_factory=dict)  # the family's own, as JSON has them
+    lookups: Mapping[str, Sums] = field(default_factory=dict)  # tables that `summands` reads
 
     @property
     def lanes(self) -> int:
@@ -278,7 +280,8 @@ class Spec:
         return replace(self, columns=tuple(columns), crosses=crosses)
 
     def stored(self) -> dict[str, Any]:
-        found = asdict(self)
+        found = asdict(replace(self, lookups={}))
+        del found["lookups"]  # They are stored as sums are.
         return found | {k: v._asdict() for k, v in found.items() if hasattr(v, "_asdict")}
 
     @classmethod

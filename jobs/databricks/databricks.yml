@@ -31,20 +31,19 @@ resources:
     embed:
       name: gce_spark embed
       max_concurrent_runs: 1
+      schedule: {quartz_cron_expression: "0 0 0 * * ?", timezone_id: UTC}
       tasks:
-        - task_key: run
+        - task_key: update
           max_retries: 1
           python_wheel_task:
             package_name: gce_spark
             entry_point: gce-spark
             parameters:
-              - run
+              - update
               - ${var.catalog}.${var.schema}.sales
               - --columns=${var.columns}
               - --model=/Volumes/${var.catalog}/${var.schema}/gce/sales_model
               - --output=${var.catalog}.${var.schema}.sales_embeddings
-              - --mode=overwrite
-              - --overwrite-model
           libraries:
             - whl: ../../dist/*.whl
           new_cluster:

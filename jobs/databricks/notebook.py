@@ -5,10 +5,9 @@
 # MAGIC pyspark would break the session. `diffpool` needs torch, which ML runtimes have; elsewhere
 # MAGIC install torch too, or choose `spectral`.
 # MAGIC
-# MAGIC The model has vectors, or with a label its statistics. With a time column, which must hold
-# MAGIC dates or timestamps, it has temporal features. Run the notebook once without a day, to fit
-# MAGIC those and backfill the table. Then schedule it nightly with the day that has ended: it
-# MAGIC scores that day, and then adds the labels that have come in over the last week.
+# MAGIC The model has vectors, or with a label its statistics, or with a label and a time temporal
+# MAGIC features. The first run fits it and writes the table. Schedule the notebook as it is, and
+# MAGIC each later run brings both into agreement with the input.
 
 # COMMAND ----------
 
@@ -28,54 +27,25 @@ dbutils.widgets.dropdown("method", "diffpool", ["diffpool", "spectral"], "Method
 dbutils.widgets.text("dim", "32", "Dimensions of each column's vectors")
 dbutils.widgets.text("time_column", "", "Time, for temporal features")
 dbutils.widgets.text("label", "", "Label, for statistics or temporal features")
-dbutils.widgets.text("day", "", "Day to score with the saved model, as 2026-01-31")
-dbutils.widgets.dropdown("replace", "no", ["no", "yes"], "Replace the model and the table")
+dbutils.widgets.text("label_time", "", "Time at which each label became known")
+dbutils.widgets.dropdown("replace", "no", ["no", "yes"], "Fit anew, and replace the table")
 
 # COMMAND ----------
-
-from datetime import date, timedelta
 
 import gce_spark as gce
 
 widget = dbutils.widgets.get
 df, folder, output = gce.read(widget("input"), spark=spark), widget("model"), widget("output")
+options = {name: widget(name) for name in ("label", "time_column", "label_time") if widget(name)}
+if not widget("label"):
+    vectors = {"method": widget("method"), "dim": widget("dim")}
+    options |= {"features": "temporal"} if widget("time_column") else vectors
+options |= {"columns": widget("columns"), "model": folder, "output": output}
 
-if not widget("day"):
-    replace = widget("replace") == "yes"
-    features = {"label": widget("label") or None}
-    if widget("time_column"):
-        features |= {"features": "temporal", "time_column": widget("time_column")}
-    elif not widget("label"):
-        features = {"method": widget("method"), "dim": widget("dim")}
-    report = gce.run(
-        df,
-        widget("columns"),
-        model=folder,
-        output=output,
-        overwrite_model=replace,
-        mode="overwrite" if replace else "error",
-        **features,
-    )
-
-# COMMAND ----------
-
-if widget("day"):
-    day, model = date.fromisoformat(widget("day")), gce.load(folder)
-    state = model.info["temporal"]
-    time = "`" + state["time_column"].replace("`", "``") + "`"
-
-    def last_days(days: int) -> str:
-        """Whole days in UTC, as the model's periods are, whatever the session's zone."""
-        zone = " 00:00:00Z" * (dict(df.dtypes)[state["time_column"]] == "timestamp")
-        start, end = day - timedelta(days - 1), day + timedelta(1)
-        return f"{time} >= '{start}{zone}' AND {time} < '{end}{zone}'"
-
-    events = df if str(day) <= state["last"] else None  # A day that is run again is backfilled.
-    today = df.where(last_days(1))
-    report = gce.write(today, model, output, events=events, replace_where=last_days(1))
-    if str(day) >= state["last"]:
-        week = df.where(last_days(state["open_periods"]))
-        gce.extend(week, model, on_overlap="replace").save(folder, overwrite=True)
+if widget("replace") == "yes":
+    report = gce.run(df, mode="overwrite", overwrite_model=True, **options)
+else:
+    report = gce.update(df, **options)
 
 # COMMAND ----------
 
@@ -88,5 +58,5 @@ if "temporal" not in model.info and "statistics" not in model.info:
 
 # COMMAND ----------
 
-print(f"{report.rows:,} rows are in version {report.version} of {report.table}")
+print(f"{report.rows:,} rows were written, and {report.table} is at version {report.version}")
 display(spark.table(output).limit(10))

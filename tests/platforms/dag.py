@@ -10,13 +10,13 @@ from tests.support import ROOT
 
 AIRFLOW = ROOT / ".venv-airflow/bin"
 RUN_ONE_DAY = """
-import json, sys, pendulum
+import datetime, json, sys, pendulum
 from gce_embeddings import dag
 for task in dag.tasks:
-    task.retries = 0  # Or a failure would wait for its retry.
-run = dag.test(logical_date=pendulum.parse(sys.argv[1]), mark_success_pattern=sys.argv[2] or None)
-ran = sorted(task.task_id for task in run.get_task_instances() if task.state == "success")
-print("\\nRESULT", json.dumps([run.state, ran]))
+    task.retries, task.retry_delay = 1, datetime.timedelta(0)
+run = dag.test(logical_date=pendulum.parse(sys.argv[1]), run_conf=json.loads(sys.argv[2]))
+tries = {t.task_id: t.try_number for t in run.get_task_instances() if t.state == "success"}
+print("\\nRESULT", json.dumps([run.state, tries]))
 """
 
 
@@ -38,9 +38,10 @@ class Deployment:
         }
         in_airflow(folder, "airflow", "db", "migrate")
 
-    def run(self, day, but=""):
-        """The tasks that succeeded. Those that match `but` are marked so, and do not run."""
-        out = in_airflow(self.folder, "python", "-c", RUN_ONE_DAY, day, but, **self.variables)
+    def run(self, day, **params):
+        """The tries that each task took, unless it was skipped."""
+        command = "python", "-c", RUN_ONE_DAY, day, json.dumps(params)
+        out = in_airflow(self.folder, *command, **self.variables)
         state, ran = json.loads(out.rpartition("\nRESULT")[2].splitlines()[0])
         assert state == "success", out[-8000:]
         return ran

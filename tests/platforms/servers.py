@@ -107,3 +107,15 @@ def run_writing_suite(properties, only="", **variables):
         **variables,
     )
     assert " passed" in done.stdout
+
+
+def check_large_sums(root, properties, **variables):
+    """Have executors write a model's shards below `root`, and join them."""
+    test = "test_sums.py::test_the_broadcast_the_join_and_lookup_give_the_same_floats[2-periods]"
+    done = support.run(
+        *(sys.executable, "-m", "pytest", "-q", "--tb=short", "--show-capture=no", f"tests/{test}"),
+        TEST_SPARK_CONF=json.dumps(properties),
+        TEST_MODELS=root,
+        **variables,
+    )
+    assert "1 passed" in done.stdout

@@ -18,6 +18,7 @@ from tests import temporal_reference as reference
 from tests.platforms import servers
 from tests.platforms.servers import EXECUTOR_PYTHON, LOOPBACK, SPARK_HOME
 from tests.support import ROOT, same_bits, stacked
+from tests.test_sums import check_every_way
 
 SET_BY_DELTA = {
     "spark.databricks.delta.lastCommitVersionInSession",
@@ -88,7 +89,7 @@ def run_notebook(spark, **widgets):
     return shown
 
 
-def test_the_notebooks_nightly_loop(spark, tmp_path):
+def test_the_notebooks_nights(spark, tmp_path):
     log, output = reference.make_log(days=10), "spark_catalog.default.log_features"
     df = reference.on_spark(spark, log).coalesce(1)
     widgets = {"input": f"{tmp_path}/log", "output": output, "model": f"{tmp_path}/m"}
@@ -96,12 +97,16 @@ def test_the_notebooks_nightly_loop(spark, tmp_path):
     df.where("day < 9").write.format("delta").save(widgets["input"])
     run_notebook(spark, **widgets)
     df.where("day = 9").write.format("delta").mode("append").save(widgets["input"])
-    for _ in range(2):  # First from the model's state, and then again as a backfill.
-        run_notebook(spark, **widgets, day="2015-01-14")
+    for _ in range(2):
+        run_notebook(spark, **widgets)
         expected = reference.floats(gce.encode(log, tmp_path / "m", events=log))
         assert same_bits(reference.floats(spark.table(output)), expected)
     assert gce.load(tmp_path / "m").info["temporal"]["last"] == "2015-01-14"
     assert len(gce.history(tmp_path / "m")) == 2
+
+
+def test_large_sums_are_joined(spark, tmp_path, monkeypatch):
+    check_every_way(spark, "all", 0, tmp_path / "m", tmp_path / "t", monkeypatch)
 
 
 def test_the_notebook(spark, sales, tmp_path):

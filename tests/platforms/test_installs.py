@@ -6,9 +6,9 @@ import zipfile
 from pathlib import Path
 
 import pytest
-from deltalake import DeltaTable
 
 from tests import support
+from tests.nights import Nights, as_of, make_rows
 from tests.support import ROOT
 
 UV = Path(sys.executable).with_name("uv")
@@ -39,18 +39,17 @@ def install(requirement, folder):
     return folder / "venv/bin"
 
 
-def test_the_local_extra_from_git_runs_the_main_job(source, sales, tmp_path):
-    scripts = install(f"gce-spark[local] @ git+{source.as_uri()}", tmp_path)
-    sales.to_parquet(tmp_path / "in.parquet")
-    arguments = [
-        "in.parquet",
-        "--columns=sku,shop",
-        "--model=m",
-        "--output=./t",
-        *support.QUICK_FLAGS,
-    ]
-    support.run(scripts / "gce-spark", "run", *arguments, cwd=tmp_path)
-    assert len(DeltaTable(tmp_path / "t").to_pandas()) == 600
+@pytest.mark.parametrize("origin", ["git", "wheel"])
+def test_the_local_extra_runs_two_nights(source, jars, tmp_path, origin):
+    (wheel,) = source.glob("dist/*.whl")
+    url = f"git+{source.as_uri()}" if origin == "git" else wheel.as_uri()
+    scripts, nights = install(f"gce-spark[local] @ {url}", tmp_path), Nights(None, tmp_path)
+    arguments = ["in", "--columns=shop,sku", "--label=flag", "--time-column=at", "--model=model"]
+    arguments += ["--output=./out", *support.QUICK_FLAGS, *[f"--jars={jars}"] * (origin == "wheel")]
+    for day in (30, 31):
+        nights.put(as_of(make_rows(), day))
+        support.run(scripts / "gce-spark", "update", *arguments, cwd=tmp_path)
+    nights.check()
     shutil.rmtree(tmp_path / "venv")
 
 

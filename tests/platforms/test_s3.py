@@ -97,6 +97,11 @@ def test_both_fast_paths_run_on_an_s3_path_with_sparks_settings_alone(
     assert same_bits(support.stacked(written["embedding"]), model.lookup(sales))
 
 
+def test_large_sums_lie_on_s3(endpoint, jars):
+    properties = servers.s3a_properties(endpoint) | {"spark.jars": servers.jar_list(jars)}
+    servers.check_large_sums("s3a://models/large", properties)
+
+
 @pytest.mark.parametrize(
     "only", ["the_engine_that_runs or one_commit", pytest.param("", marks=pytest.mark.whole_suite)]
 )

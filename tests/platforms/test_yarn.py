@@ -192,7 +192,7 @@ def test_client_mode_says_why_spark_reads_and_writes(cluster, submit, tmp_path):
     assert "Lost task" not in log
 
 
-def test_the_dag_encodes_a_day_in_cluster_mode(cluster, jars, model, sales, tmp_path):
+def test_the_dag_runs_in_cluster_mode(cluster, jars, model, sales, tmp_path):
     rows = sales.assign(day="2026-01-0" + sales["day"].astype(str))
     config = {"input": "/dag/rows", "output": "/dag/table", "partition_by": ["day"]}
     support.save(tmp_path, rows.to_parquet(index=False), "dag/rows/0.parquet")
@@ -204,11 +204,17 @@ def test_the_dag_encodes_a_day_in_cluster_mode(cluster, jars, model, sales, tmp_
         AIRFLOW_VAR_GCE_CONFIG="hdfs:///dag/job.yaml",
         AIRFLOW_VAR_GCE_MODEL="hdfs:///dag/model",
         **cluster.variables,
-    ).run("2026-01-02", but="rebuild|extend|add_labels|drift")
+    ).run("2026-01-02")
     cluster.hdfs("-get", "/dag/table", tmp_path / "table")
     written = DeltaTable(tmp_path / "table").to_pandas().sort_values("id")
-    assert same_bits(stacked(written["embedding"]), model.lookup(sales[sales["day"] == 2]))
+    assert same_bits(stacked(written["embedding"]), model.lookup(sales))
     assert "/dag/table" in cluster.logs("stdout")  # The driver ran in a container.
+
+
+def test_large_sums_lie_on_hdfs(cluster, jars):
+    servers.check_large_sums(
+        "hdfs:///large", {"spark.jars": servers.jar_list(jars)}, **cluster.variables
+    )
 
 
 def test_a_refusal_keeps_its_exit_code_in_cluster_mode(cluster, submit):

@@ -55,7 +55,8 @@ def draw_charts(model: ModelRecord, aggregate: Aggregate, value_names: ValueName
 
     def trace(table: Table) -> tuple[Doubles, Doubles]:
         table = by_period(table, aggregate.timing)
-        heights = accumulate(table, [_half_life(spec)])[:, 1]
+        heights = table.sums.copy()
+        accumulate(table._replace(sums=heights), [_half_life(spec)], np.ones(table.lanes, int))
         if spec.label is not None:
             n, s = spec.label.split(heights)
             heights = s[:, -1:] / np.where(n > 0, n, np.nan)

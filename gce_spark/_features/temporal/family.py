@@ -70,7 +70,7 @@ class TemporalFamily(Family):
                 f"The latest {delay} periods of these counts have no labels, so earlier rows could "
                 f"not have seen such recent ones. Count with --delay {delay}."
             )
-        fitted: dict[str, Any] = {"priors": _priors(aggregate)}
+        fitted: dict[str, Any] = {"priors": priors_of(aggregate)}
         if aggregate.lost_to == -np.inf:  # Counts of format 3 may lack their old periods' means.
             fitted |= {"is_steady": True, "rows": _rows_in_time(aggregate)}
         return self._with_history(model, fitted, inputs.engine)
@@ -112,13 +112,9 @@ class TemporalFamily(Family):
     def _with_history(
         self, model: ModelRecord, fitted: Mapping[str, Any], engine: Engine
     ) -> ModelRecord:
-        aggregate = model.aggregates[self.name]
-        spec, formula = aggregate.spec, History(aggregate, fitted)
-        assert spec.timing is not None
-        seen = spec.timing.last_seen(formula.next) // spec.timing.width
-        first_open = (seen // _OPEN_PERIODS - 1) * _OPEN_PERIODS
-        aggregate = aggregate.close(spec.timing.width * first_open - 1, formula.summarise, engine)
-        (clock, delay, label_clock, _), label = spec.timing, spec.label
+        model = with_history(model, self.name, History, fitted, engine)
+        spec = (aggregate := model.aggregates[self.name]).spec
+        (clock, delay, label_clock, _), label = aggregate.timing, spec.label
         info = {
             "time_column": clock.column,
             "period": clock.period,
@@ -140,10 +136,20 @@ class TemporalFamily(Family):
                 for cross in spec.crosses
             ],
         }
-        part = Part(keyed_blocks(formula, aggregate, dict.fromkeys(spec.crosses, ())), formula)
-        return model.with_aggregate(self.name, aggregate).with_part(
-            self.name, part, {self.name: info}
-        )
+        return model.with_part(self.name, model.parts[self.name], {self.name: info})
+
+
+def with_history(
+    model: ModelRecord, family: str, kind: type[History], fitted: Mapping[str, Any], engine: Engine
+) -> ModelRecord:
+    """With a family's part made anew, and its old periods closed."""
+    aggregate = model.aggregates[family]
+    formula, timing = kind(aggregate, fitted), aggregate.timing
+    seen = timing.last_seen(formula.next) // timing.width
+    first_open = (seen // _OPEN_PERIODS - 1) * _OPEN_PERIODS
+    aggregate = aggregate.close(timing.width * first_open - 1, formula.summarise, engine)
+    blocks = keyed_blocks(formula, aggregate, dict.fromkeys(aggregate.spec.crosses, ()))
+    return model.with_aggregate(family, aggregate).with_part(family, Part(blocks, formula))
 
 
 def _rows_in_time(aggregate: Aggregate) -> int:
@@ -152,13 +158,14 @@ def _rows_in_time(aggregate: Aggregate) -> int:
     return int(aggregate.totals[periods <= aggregate.last_usual, 0].sum())
 
 
-def _priors(aggregate: Aggregate) -> list[float]:
+def priors_of(aggregate: Aggregate) -> list[float]:
     """The means of all events, which a combination without a past falls back on."""
     spec, totals, means = aggregate.spec, aggregate.totals.sum(axis=0), []
     if spec.label is not None:
         n, s = spec.label.split(totals)
         means += list(s / n)
-    means += [s / n for n, s in totals[spec.first_number :].reshape(-1, 2)]
+    numbers = totals[spec.first_number :][: 2 * len(spec.numbers)]
+    means += [s / max(n, 1) for n, s in numbers.reshape(-1, 2)]
     return [float(f"{mean:.9g}") for mean in means]  # The last bits depend on the sums' order.
 
 
@@ -193,7 +200,7 @@ def _choose_crosses(request: Request, options: Mapping[str, Any]) -> Sequence[Cr
             sums = np.column_stack([ones, ones, target, ones])
             table = formula.gather([Table.of(keys, 2 * periods, sums)])
             floats = formula.floats(table, pd.Index(table.keys).get_indexer(keys), periods, ones)
-            found.append(floats[:, : formula.spread].mean(axis=1))
+            found.append(floats[:, : 1 + len(options["half_lives"])].mean(axis=1))
         return np.concatenate(found)
 
     strength = [rates((at,)) @ targets.T.ravel() for at in range(width)]

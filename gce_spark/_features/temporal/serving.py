@@ -46,7 +46,8 @@ _AT_ONCE = 8_192  # so that the formulas' arrays stay in the CPU's cache
 class History(Timed):
     """A gathered table has running sums by period, and last the latest period that had rows.
 
-    In a steady model, the spec's lanes are followed by one for each rate's expected sum.
+    Those are of its lanes over all time and under each half-life, and then of any further ones. In
+    a steady model, each rate's expected sum is one more lane.
     """
 
     suffix = "temporal"
@@ -60,11 +61,14 @@ class History(Timed):
         self._rates = spec.label.rates if spec.label else 0
         self._priors = np.array(fitted["priors"][: self._rates])[:, None, None]
         self._is_steady = fitted.get("is_steady", False)
-        self._lanes = spec.lanes + self._rates * self._is_steady
+        self._plain = spec.first_number + 2 * len(spec.numbers)
+        self._lanes = self._plain + self._rates * self._is_steady
+        self._tiled = self._lanes * len(self._exponents)
         journal = aggregate.journal._replace(sums=aggregate.totals)
         self._periods = by_period(journal, spec.timing)
         self._rows_before = np.append(0, self._periods.sums[:, 0].cumsum())
-        self.spread, self.last = 1 + len(self._half_lives), int(aggregate.periods.max(initial=0))
+        self.spread = -(-(self._tiled + spec.lanes - self._plain) // spec.lanes)
+        self.last = int(aggregate.periods.max(initial=0))
         self.next = 1 + (aggregate.last_usual if self._is_steady else self.last)
         pauses = np.sort(np.diff(aggregate.periods))[
             -2:-1
@@ -99,18 +103,31 @@ class History(Timed):
         lanes = self.spec.lanes
         own = add_up([table for table in tables if table.lanes == lanes] or [Table.empty(lanes)])
         table = by_period(own, self._timing)
-        sums = np.hstack([table.sums, self._expected(table)]) if self._lanes > lanes else table.sums
-        table = table._replace(sums=np.tile(sums, self.spread))
+        sums = table.sums[:, : self._plain]
+        sums = np.hstack([sums, self._expected(table)]) if self._lanes > self._plain else sums
+        spans = len(self._exponents)
+        table = table._replace(sums=np.hstack([*[sums] * spans, self._further(table)]))
         if summaries := [by_period(t, self._timing) for t in tables if t.lanes > lanes and t.size]:
             table = add_up([*summaries, table])
-        entries = np.arange(table.size)
-        counted = np.maximum.accumulate(np.where(table.sums[:, 0] > 0, entries, -1))
+        table = self._gathered(table)
+        counted = np.maximum.accumulate(np.where(table.sums[:, 0] > 0, np.arange(table.size), -1))
         is_own = counted >= table.starts[:-1].repeat(np.diff(table.starts))
-        weights = range(self.spec.first_number, lanes, 2)
-        running = accumulate(table, self._half_lives, weights, is_spread=True)
         latest = np.where(is_own, table.slots[counted], _NEVER)
-        flat = running.reshape(table.size, self.spread * self._lanes)
-        return table._replace(sums=np.column_stack([flat, latest]))
+        spans_of = np.append(
+            np.arange(self._tiled) // self._lanes, [0] * (table.lanes - self._tiled)
+        )
+        numbers = np.arange(self.spec.first_number, self._plain, 2)
+        weights = (self._lanes * np.arange(spans)[:, None] + numbers).ravel()
+        accumulate(table, self._half_lives, spans_of.astype(int), weights)
+        return table._replace(sums=np.column_stack([table.sums, latest]))
+
+    def _further(self, table: Table) -> Doubles:
+        """Each entry's lanes that are summed over all time alone."""
+        return table.sums[:, :0]
+
+    def _gathered(self, table: Table) -> Table:
+        """With the summaries, and before the entries are added up."""
+        return table
 
     def summarise(self, own: Table) -> Table:
         """Each key's last running sums. Those of rows stay in the last period that had any."""
@@ -118,9 +135,10 @@ class History(Timed):
         is_last = np.zeros(table.size, bool)
         is_last[table.starts[1:] - 1] = True
         is_counted = table.slots == table.sums[table.starts[1:] - 1, -1][table.owners]
-        lanes = np.arange(self._lanes)
-        is_label = (lanes > 0) & ((lanes < spec.first_number) | (lanes >= spec.lanes))
-        kept = np.where(np.tile(is_label, self.spread), is_last[:, None], is_counted[:, None])
+        lanes = np.arange(table.lanes - 1)
+        own_lanes = np.where(lanes < self._tiled, lanes % self._lanes, 0)
+        is_label = (own_lanes > 0) & ((own_lanes < spec.first_number) | (own_lanes >= self._plain))
+        kept = np.where(is_label, is_last[:, None], is_counted[:, None])
         slots = self._timing.width * table.slots
         found = table._replace(slots=slots, sums=table.sums[:, :-1] * kept)
         return found.where(is_last | is_counted)
@@ -136,7 +154,7 @@ class History(Timed):
         return found
 
     def visible(self, table: Table, places: Ints, periods: Ints) -> tuple[Doubles, Any, Any]:
-        """The running sums [lanes, spans, rows] that rows see, their age, and the recency."""
+        """The running sums that rows see, their age, and the recency."""
         at = table.latest(places, self._timing.last_seen(periods) // self._timing.width)
         if table.size:
             sums, ages = table.sums.take(at, axis=0), periods - table.slots[at]
@@ -144,8 +162,7 @@ class History(Timed):
             sums, ages = np.zeros((len(at), table.lanes)), np.zeros(len(at), np.int64)
         sums[at < 0], ages[at < 0] = 0, 0
         recency = periods - np.where(at < 0, _NEVER, sums[:, -1])
-        running = sums[:, :-1].reshape(len(at), self.spread, self._lanes)
-        return np.ascontiguousarray(running.T), ages, recency
+        return sums, ages, recency
 
     def _expected(self, table: Table) -> Doubles:
         """Each entry's label sums, had its rows been like the others of their period."""
@@ -156,7 +173,9 @@ class History(Timed):
         pseudo_sums = _PERIOD_SMOOTHING * self._priors[:, 0, 0]
         return n * (all_s - s + pseudo_sums) / (all_n - n + _PERIOD_SMOOTHING)
 
-    def _compute(self, periods: Ints, then: Doubles, ages: Ints, recency: Doubles) -> Matrix:
+    def _compute(self, periods: Ints, sums: Doubles, ages: Ints, recency: Doubles) -> Matrix:
+        shape = len(sums), len(self._exponents), self._lanes
+        then = np.ascontiguousarray(sums[:, : self._tiled].reshape(shape).T)  # [lanes, spans, rows]
         spec, now = self.spec, then * np.exp2(self._exponents * ages)
         found, counts = list(self._label_features(now)) if spec.label else [], now[0]
         if spec.label and self._is_steady:
@@ -178,7 +197,7 @@ class History(Timed):
         """[rates, spans, rows]: a number's means, or each class's log odds."""
         label, p = self.spec.label, self._priors
         assert label is not None
-        own, expected = now[1 : 1 + label.lanes], now[self.spec.lanes :]
+        own, expected = now[1 : 1 + label.lanes], now[self._plain :]
         if label.classes is None:
             n, s = own[:1], own[1:2]
             return _rates(n, s - expected + n * p if self._is_steady else s, SMOOTHING * p)
@@ -199,32 +218,27 @@ def by_period(table: Table, timing: Timing) -> Table:
     return merge([found]) if places.any() else found
 
 
-def accumulate(
-    table: Table,
-    half_lives: Sequence[float],
-    weights: Sequence[int] = (),
-    *,
-    is_spread: bool = False,
-) -> Doubles:
-    """The running sums after each entry: [entries, 1 + half-lives, lanes].
+def accumulate(table: Table, half_lives: Sequence[float], spans: Ints, weights: Any = ()) -> None:
+    """Make each entry's sums the running ones. A lane's span is 0, or its half-life's place from 1.
 
     `weights` are the lanes that count a number's cells, each of which is followed by their sum.
     """
-    exponents, periods = _exponents(half_lives), table.slots
-    sums = table.sums if is_spread else np.tile(table.sums, len(exponents))
-    sums = sums.reshape(table.size, len(exponents), sums.shape[1] // len(exponents))
+    exponents, periods, sums = _exponents(half_lives), table.slots, table.sums
     at, ends = table.starts[:-1] + 1, table.starts[1:]
     while (goes_on := at < ends).any():  # Every key's next entry at once.
         at, ends = at[goes_on], ends[goes_on]
         before = sums.take(at - 1, axis=0)
-        faded = before * np.exp2((periods[at] - periods[at - 1])[:, None] * exponents)[:, :, None]
-        for lane in weights:
-            if (is_faint := (faded[..., lane] < _FAINTEST) & (before[..., lane] > 0)).any():
+        faded = before * np.exp2((periods[at] - periods[at - 1])[:, None] * exponents)[:, spans]
+        if (
+            len(weights)
+            and faded[:, weights].min(initial=1, where=before[:, weights] > 0) < _FAINTEST
+        ):
+            for lane in weights:
+                is_faint = (faded[:, lane] < _FAINTEST) & (before[:, lane] > 0)
                 pair = before[is_faint, lane : lane + 2]
                 faded[is_faint, lane : lane + 2] = pair / pair[:, :1] * _FAINTEST
         sums[at] += faded
         at += 1
-    return sums
 
 
 def _rates(n: Doubles, s: Doubles, pseudo_sums: Doubles) -> Doubles:
