@@ -1,15 +1,17 @@
-"""The speed of temporal features: a backfill beside Spark SQL, at scale, and one row served."""
+"""The speed of temporal features: a backfill beside Spark SQL and DuckDB, at scale, and one row served."""
 
 from __future__ import annotations
 
 import argparse
 import statistics
 import tempfile
-from functools import partial, reduce
+import time
+from functools import partial
 
+import duckdb
 import numpy as np
 import pandas as pd
-from pyspark.sql import Column, DataFrame, SparkSession, Window
+from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 import gce_spark as gce
@@ -19,6 +21,8 @@ from gce_spark._options.groups import Session
 from gce_spark._spark.runtime.session import start
 
 _JOURNEY = ["household_id", "store_id", "product_id"]
+_FIRST_DAY = 17_167  # of Journey, since 1970
+_BEFORE = "ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING"
 _TEMPORAL = {"features": "temporal", "time_column": "at", "label": "y", "quiet": True}
 
 
@@ -28,41 +32,55 @@ def journey() -> pd.DataFrame:
     return rows[_JOURNEY].assign(id=np.arange(len(rows)), at=times, y=rows["retail_disc"] > 0)
 
 
-def by_sql(df: DataFrame, model: gce.Model) -> DataFrame:
-    """For each cross: sums by day, running sums in a window, and a join back to the rows.
+def features_in_sql(model: gce.Model) -> str:
+    """For each cross: sums by day, running sums in a window, and a join back to the table `log`.
 
     Weights grow as 2 ** (day / half-life), which a double holds for under three years.
     """
     info = model.info["temporal"]
-    first = F.unix_date(F.lit(info["first"]).cast("date"))
-    rows = df.withColumn("day", (F.floor(F.unix_seconds("at") / 86_400) - first).cast("int"))
-    day = F.col("day")
-
-    def with_cross(joined: DataFrame, numbered: tuple[int, list[str]]) -> DataFrame:
-        at, cross = numbered
-        past = Window.partitionBy(*cross).orderBy("day").rowsBetween(Window.unboundedPreceding, -1)
-
-        def decayed(name: str, h: float) -> Column:
-            total = F.sum(F.col(name) * F.pow(2.0, day / h)).over(past)
-            return F.coalesce(total, F.lit(0.0)) * F.pow(2.0, -day / h)
-
-        n, s = (F.coalesce(F.sum(name).over(past), F.lit(0)) for name in "ns")
-        rate = (s + 4 * info["means"][0]) / (n + 4)
-        recent = [(decayed("s", h) + rate) / (decayed("n", h) + 1) for h in info["half_lives"]]
-        floats = [
-            *(F.log(r / (1 - r)) for r in (rate, *recent)),
-            *map(F.log1p, (n, *(decayed("n", h) for h in info["half_lives"]))),
-            F.log1p(F.least(day - F.max("day").over(past), F.lit(1_000))),
+    p, spans = f"{info['means'][0]}e0", [0, *info["half_lives"]]
+    steps, joins, floats = [], "", []
+    for at, cross in enumerate(", ".join(group["columns"]) for group in info["groups"]):
+        running = [
+            f"coalesce(sum({x} * pow(2, day / {h})) OVER past, 0) * pow(2, -day / {h}) AS {x}{n}"
+            if h
+            else f"coalesce(sum({x}) OVER past, 0) AS {x}{n}"
+            for n, h in enumerate(spans)
+            for x in "nse"
         ]
-        daily = rows.groupBy(*cross, "day").agg(F.count("*").alias("n"), F.count_if("y").alias("s"))
-        found = daily.select(*cross, "day", F.array(*floats).cast("array<float>").alias(f"f{at}"))
-        return joined.join(found, [*cross, "day"])
+        yes, no = (
+            f"(s0 + 4 * {p}) / (e0 / {p} + 4)",
+            f"(n0 - s0 + 4 * (1 - {p})) / ((n0 - e0) / (1 - {p}) + 4)",
+        )
+        own = [f"ln(({yes}) / ({no}))"]
+        own += [
+            f"ln((s{n} + {yes}) / (e{n} / {p} + 1) / (n{n} - s{n} + {no}) * ((n{n} - e{n}) / (1 - {p}) + 1))"
+            for n in range(1, len(spans))
+        ]
+        own += [f"ln(1 + n0 * {model.info['rows']}e0 / greatest(earlier, 1))"]
+        own += [f"ln(1 + n{n} / (1 + n{n} / 3))" for n in range(1, len(spans))]
+        own += ["ln(1 + coalesce(day - latest, 1000))"]
+        steps.append(f"""f{at} AS (
+            SELECT {cross}, day, {", ".join(f"CAST({x} AS FLOAT) AS f{at}_{n}" for n, x in enumerate(own))}
+            FROM (
+                SELECT {cross}, day, earlier, max(day) OVER past AS latest, {", ".join(running)}
+                FROM (SELECT *, n * (all_s - s + 10 * {p}) / (all_n - n + 10) AS e FROM (
+                    SELECT {cross}, day, count(*) AS n, sum(CAST(y AS INT)) AS s FROM log GROUP BY ALL
+                ) JOIN days USING (day))
+                WINDOW past AS (PARTITION BY {cross} ORDER BY day {_BEFORE})))""")
+        joins += f" JOIN f{at} USING ({cross}, day)"
+        floats += [f"f{at}_{n}" for n in range(len(own))]
+    return f"""WITH days AS (
+            SELECT *, coalesce(sum(all_n) OVER (ORDER BY day {_BEFORE}), 0) AS earlier FROM (
+                SELECT day, count(*) AS all_n, sum(CAST(y AS INT)) AS all_s FROM log GROUP BY day)),
+        {", ".join(steps)} SELECT id, {", ".join(floats)} FROM log {joins}"""
 
-    crosses = [group["columns"] for group in info["groups"]]
-    joined = reduce(with_cross, enumerate(crosses), rows)
-    return joined.select(
-        *df.columns, F.concat(*(f"f{at}" for at in range(len(crosses)))).alias("embedding")
-    )
+
+def by_sql(df: DataFrame, model: gce.Model) -> DataFrame:
+    days = F.floor(F.unix_seconds("at") / 86_400) - _FIRST_DAY
+    df.withColumn("day", days.cast("int")).createOrReplaceTempView("log")
+    found = df.sparkSession.sql(features_in_sql(model))
+    return found.select("id", F.array(*found.columns[1:]).alias("embedding"))
 
 
 def against_sql(spark: SparkSession, folder: str) -> None:
@@ -80,9 +98,29 @@ def against_sql(spark: SparkSession, folder: str) -> None:
     ]
     np.testing.assert_allclose(*found, atol=1e-5)
     print(f"Journey: {len(rows):,} rows, {model.width} floats. On a sample the two agree to 1e-5.")
+    constant = df.withColumn("embedding", F.array_repeat(F.lit(0.5).cast("float"), model.width))
     fast = median("backfill to noop", lambda: peers.to_noop(ours(df)), 3)
+    floor = median("constant floats of the same width", lambda: peers.to_noop(constant), 3)
     slow = median("Spark SQL windows and joins", lambda: peers.to_noop(by_sql(df, model)), 3)
-    print(f"backfill: times faster than Spark SQL: {slow / fast:.1f}")
+    print(f"times faster than Spark SQL: {slow / fast:.1f}; times the floor: {fast / floor:.1f}")
+
+
+def in_memory() -> None:
+    rows = journey()
+    model = gce.fit(rows[::50], _JOURNEY, **_TEMPORAL)
+    days = (rows["at"] - pd.Timestamp(0, tz="UTC")).dt.days - _FIRST_DAY
+    (database := duckdb.connect()).register("log", rows.assign(day=days))
+    found = []
+    for name, backfill in {
+        "ours": lambda: gce.encode(rows, model, events=rows, layout="flat", keep="id", quiet=True),
+        "DuckDB": lambda: database.sql(features_in_sql(model)).df(),
+    }.items():
+        started, cpu = time.perf_counter(), time.process_time()
+        found.append(backfill())
+        print(
+            f"{name}: {time.perf_counter() - started:.1f} s, {time.process_time() - cpu:.1f} CPU s"
+        )
+    np.testing.assert_allclose(*(own.sort_values("id")[::100] for own in found), atol=1e-5)
 
 
 def at_scale(spark: SparkSession) -> None:
@@ -123,11 +161,11 @@ def serving() -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("case", choices=["sql", "scale", "serving"])
+    parser.add_argument("case", choices=["sql", "memory", "scale", "serving"])
     case = parser.parse_args().case
     print(hardware())
-    if case == "serving":
-        serving()
+    if case in ("memory", "serving"):
+        (in_memory if case == "memory" else serving)()
         return
     if case == "scale":
         for rows in (200_000, 2_000_000, 20_000_000):

@@ -100,7 +100,7 @@ def movielens() -> Study:
 
 
 def by_hand(study: Study) -> np.ndarray:
-    """Counts and amounts, over all time and under three half-lives; recency, tenure, active days."""
+    """Counts and amounts over all time and under three half-lives; recency, tenure and days."""
     found = []
     for at, rows in study.rows.groupby("at"):
         past = next(iter(study.logs.values())).query("at < @at")

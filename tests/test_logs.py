@@ -62,8 +62,10 @@ def named(model, rows, **options):
 def test_the_columns_are_chosen_and_printed(capsys):
     model = gce.fit(ROWS, "customer", logs=LOGS, **OPTIONS)
     said = capsys.readouterr().err
-    assert "numbers quantity; profiles basket, product. Skipped as times: week." in said
-    assert "'basket' gets no profile" in said
+    assert (
+        "numbers quantity; profiles product. Skipped as passing: basket. Skipped as times: week"
+        in said
+    )
     assert all(name.startswith(("lines_", "coupons_")) for name in model.feature_names)
     assert model.width == (7 + 7 + 3) + 7
 

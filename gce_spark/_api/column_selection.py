@@ -5,9 +5,11 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from gce_spark._frames.frame import Frame
 from gce_spark._frames.rows import is_from
@@ -15,9 +17,9 @@ from gce_spark._host.messages import say
 from gce_spark._options.groups import Counting, Training
 from gce_spark._options.kinds import split
 from gce_spark._values import names
-from gce_spark._values.cells import pandas_cells
+from gce_spark._values.cells import pandas_cells, raw_cells
 from gce_spark._values.numbers import is_missing, looks_like_amounts
-from gce_spark._values.times import looks_like_dates
+from gce_spark._values.times import Clock, looks_like_dates
 from gce_spark._values.vocabulary import MAX_COLUMNS
 from gce_spark.errors import InputError, SettingsError
 
@@ -26,6 +28,7 @@ Columns = Iterable[str] | str | None
 ID_LIKE = 0.9  # distinct values for each filled row
 FEWEST_ROWS_TO_JUDGE = 50
 _SAMPLE_ROWS = 20_000
+_LASTING = 0.75
 _FEW_INTEGERS = 100  # that are categories, whatever they mean
 _WHOLE = re.compile(r"[-+]?(0|[1-9]\d{0,29})(\.0+)?")
 _CODE = re.compile(r"0\d+")
@@ -106,17 +109,33 @@ def choose_columns(
     return chosen
 
 
-def judge_log(log: Frame, reserved: Sequence[str]) -> tuple[list[str], list[str], str]:
-    """Its numbers, its categorical columns, and a note on the others."""
-    reasons = _judge(log, [], names.resolve(reserved, log.columns))
+def judge_log(log: Frame, keys: Sequence[str], clock: Clock) -> tuple[list[str], list[str], str]:
+    """Its numbers, the columns that are worth a profile, and a note on the others."""
+    reasons = _judge(log, [], names.resolve([*keys, clock.column], log.columns))
     for name, kind in log.kinds().items():  # However few its values are, a quantity is a number.
         if reasons.get(name) in ("", _MEASUREMENTS) and _is_named(name, _TIMES):
             reasons[name] = "times"
         elif reasons.get(name) == "" and _is_named(name, _MEASURES) and not _is_named(name, _IDS):
             is_number = kind == "integer" or all(map(_WHOLE.fullmatch, _first_keys(log, name)))
             reasons[name] = _MEASUREMENTS * is_number
+    if categorical := [name for name, why in reasons.items() if not why]:
+        drawn = log.sample([*categorical, clock.column], 5 * _SAMPLE_ROWS, 0)
+        periods = clock.known_periods(raw_cells(drawn[clock.column], clock.column))
+        for name, cells in zip(categorical, pandas_cells(drawn, categorical), strict=True):
+            reasons[name] = "" if _lasts(cells.codes, periods) else "passing"
     numbers, chosen = ([n for n in reasons if reasons[n] == why] for why in (_MEASUREMENTS, ""))
     return numbers, chosen, _note({n: why for n, why in reasons.items() if n not in numbers})
+
+
+def _lasts(codes: NDArray[Any], periods: NDArray[Any]) -> bool:
+    """Whether later events have the values of earlier ones, nearly as often as if time had no say.
+
+    A profile of values that come and go, as campaigns and baskets do, would tell the date.
+    """
+    is_later, counts = periods > np.median(periods), np.bincount(codes)
+    recurring = np.isin(codes[is_later], codes[~is_later]).sum()
+    by_chance = (1 - is_later.mean() ** (counts[codes[is_later]] - 1)).sum()
+    return bool(recurring > _LASTING * by_chance) or not is_later.any()
 
 
 def _first_keys(frame: Frame, name: str) -> list[str]:
@@ -200,7 +219,8 @@ def _is_measured(name: str, counts: pd.Series) -> bool:
         return True
     # A measurement thins out at both ends, and its neighbouring values are about as frequent.
     widths = np.diff(np.quantile(np.repeat(numbers, n), np.linspace(0, 1, 21))).clip(1)
-    is_smooth = np.mean(np.diff(n) ** 2 / (n[1:] + n[:-1])) < 2
+    jumps = np.diff(n) ** 2 / (n[1:] + n[:-1])
+    is_smooth = jumps.mean() < 2 and np.count_nonzero(jumps > 20) < 10  # Ids have best sellers.
     return bool(is_smooth and min(widths[0], widths[-1]) > 2 * np.median(widths))
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -27,7 +28,7 @@ from gce_spark._sums.shards import Sums
 from gce_spark._sums.table import add_up
 from gce_spark._values import names
 from gce_spark._values.times import Clock
-from gce_spark.errors import GceError, InputError, SettingsError
+from gce_spark.errors import GceError, GceWarning, InputError, SettingsError
 
 OWN_TABLE = ""  # the name of the rows' own table, as a log
 
@@ -77,6 +78,7 @@ def choose_logs(
     """Each key that a log has, and their combination. Profiles that no log has are the rows'."""
     found, asked = [], [tuple(pair) for pair in settings.profiles or ()]
     left, time = set(asked), str(settings.time_column)
+    timing = settings.model_copy(update=_OF_ROWS_ALONE)
     for name, log in logs.items():
         if not has_column(log, time):
             raise InputError(f"Log {name!r} has no time {time!r}. Give it the rows' time column.")
@@ -85,8 +87,9 @@ def choose_logs(
                 f"Log {name!r} has none of the keys {names.listing(columns)}. Give its key the "
                 "name that it has in the rows."
             )
-        with in_log(name):
-            numbers, profiles, note = judge_log(log, [*keys, time])
+        with in_log(name), warnings.catch_warnings():
+            warnings.simplefilter("ignore", GceWarning)  # Its fit says that of the time.
+            numbers, profiles, note = judge_log(log, keys, settle_timing(log, timing).clock)
         if settings.aggregate:
             numbers, note = [own for own in settings.aggregate if has_column(log, own)], ""
         for key in keys:

@@ -12,11 +12,9 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from gce_spark._evaluation.candidates import Candidate, Features, Fold
+from gce_spark._evaluation.results import RANDOM, RANDOM_FOR, WITHOUT
 from gce_spark._frames.rows import batch_of
 from gce_spark._model.record import LOGS, ModelRecord
-
-RANDOM = f"{LOGS}, random vectors"
-WITHOUT, RANDOM_FOR = f"{LOGS} without ", f"{LOGS}, random vectors for "
 
 # From training rows to a model of the logs, and the same with random vectors.
 FitLogs = Callable[[pd.DataFrame], tuple[ModelRecord, ModelRecord]]
@@ -42,14 +40,6 @@ def log_candidates(fit: FitLogs, first: Fold, flags: str) -> list[Candidate]:
     for title, _ in profiles if len(profiles) > 1 else ():
         found.append(Candidate(RANDOM_FOR + title, "ablation", partial(_encode, fit, title, True)))
     return found
-
-
-def describe_parts(gaps: Callable[[str], str], encoders: list[str]) -> Iterator[str]:
-    """`gaps` tells by how much the logs beat another encoder."""
-    for title in (name.removeprefix(WITHOUT) for name in encoders if name.startswith(WITHOUT)):
-        rivals = [name for name in (RANDOM_FOR + title, RANDOM) if name in encoders]
-        beside = f", and {gaps(rivals[0])} over random vectors" if " profile " in title else ""
-        yield f"  {title[0].upper()}{title[1:]} adds {gaps(WITHOUT + title)}{beside}."
 
 
 def _fitted(fit: FitLogs, fold: Fold) -> tuple[ModelRecord, ModelRecord]:

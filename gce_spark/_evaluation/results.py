@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import stats
 
-from gce_spark._evaluation.logs import describe_parts
 from gce_spark._model.record import LOGS
 
+RANDOM = f"{LOGS}, random vectors"
+WITHOUT, RANDOM_FOR = f"{LOGS} without ", f"{LOGS}, random vectors for "
 NOT_OURS = ("control", "baseline", "ablation")  # the roles that nobody is advised to fit
 
 _METRICS = ("accuracy", "precision", "recall", "f1", "roc_auc", "rmse", "r2")
@@ -90,9 +90,7 @@ def summarise(
                     row |= {kind: other, f"gain_{kind}": gaps.mean(), f"p_{kind}": _p_value(gaps)}
                 verdicts.append(_verdict(row, metric))
             if role == LOGS:
-                verdicts += describe_parts(
-                    partial(_gap, by_fold, encoder), list(runs["encoder"].unique())
-                )
+                verdicts += _describe_parts(by_fold)
             scores.append(row)
     table = pd.DataFrame(scores)
     if flags.keys() & {"temporal", LOGS}:
@@ -122,9 +120,17 @@ def _recommendation(scores: pd.DataFrame, flags: Mapping[str, str], metric: str)
     )
 
 
-def _gap(by_fold: pd.DataFrame, encoder: str, other: str) -> str:
-    gaps = by_fold[encoder] - by_fold[other]
-    return f"{gaps.mean():+.3f} (p = {_p_value(gaps):.2g})"
+def _describe_parts(by_fold: pd.DataFrame) -> Iterator[str]:
+    """What each log and each profile adds to the others."""
+
+    def gain(other: str) -> str:
+        gaps = by_fold[LOGS] - by_fold[other]
+        return f"{gaps.mean():+.3f} (p = {_p_value(gaps):.2g})"
+
+    for title in (name.removeprefix(WITHOUT) for name in by_fold if name.startswith(WITHOUT)):
+        rivals = [name for name in (RANDOM_FOR + title, RANDOM) if name in by_fold]
+        beside = f", and {gain(rivals[0])} over random vectors" if " profile " in title else ""
+        yield f"  {title[0].upper()}{title[1:]} adds {gain(WITHOUT + title)}{beside}."
 
 
 def _p_value(gaps: pd.Series) -> float:

@@ -56,6 +56,7 @@ _KINDS = {"string": "text", "boolean": "text", "categorical": "text", "integer":
 
 _KINDS |= dict.fromkeys(("datetime64", "datetime", "date"), "time")
 _KINDS |= dict.fromkeys(("floating", "mixed-integer-float", "decimal"), "float")
+_NO_COPY = {"copy": False} if pd.__version__ < "3" else {}  # From then on, it makes none.
 _TYPED_CELLS = 1_000
 _ROWS_AT_ONCE = 2_000_000
 
@@ -219,7 +220,8 @@ class PandasFrame:
         warn_of_unseen(self.df, model, batch)
         if shape.model_column:
             added[shape.model_column] = model.whole_id
-        return pd.concat([self._select([c for c in kept if c not in self._indexed]), added], axis=1)
+        own = self._select([c for c in kept if c not in self._indexed])
+        return pd.concat([own, added], axis=1, **_NO_COPY)
 
     @staticmethod
     def batch(rows: Rows, model: ModelRecord, settings: Encoding) -> Batch:

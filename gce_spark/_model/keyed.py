@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
@@ -28,7 +29,7 @@ from gce_spark._model.block import (
 from gce_spark._sums import ledger
 from gce_spark._sums.aggregate import Aggregate
 from gce_spark._sums.shards import Layers, Sums, weight_of
-from gce_spark._sums.table import KEY_SPACE, Table, add_up
+from gce_spark._sums.table import KEY_SPACE, Table, add_up, order_by
 from gce_spark._values.hashing import ALL_FOLDS, Hashes
 from gce_spark._values.vocabulary import Cross, Doubles, Ints
 from gce_spark.errors import InputError
@@ -39,6 +40,7 @@ if TYPE_CHECKING:
 HELD_FLOATS = 36_000_000  # of all the sums that a process holds whole, and that are broadcast
 
 _ASKED_TO_HOLD = 8  # entries for each row that has asked, up to which holding them all pays
+_AT_ONCE = 40_000
 _MOST_TABLES = 3
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 
@@ -241,15 +243,37 @@ class Keyed(Block):
             if len(tabulated) > 1:
                 places = places * len(tabulated) + asked
             return floats, places, is_known
+        if not holds or len(keys) > max(_AT_ONCE, layers.entries // 4):
+            return self._search(layers, keys, np.broadcast_to(asked, len(keys)))
         codes, rows = distinct_questions(keys, asked)
         keys, asked = keys[rows], asked if isinstance(asked, int) else asked[rows]
-        if holds:
-            layers = layers if layers is self.summarised else self._apart(first)
-            table, index = held.get(layers.entries, lambda: _indexed(formula.gather(layers.read())))
-        else:
-            table, index = _indexed(formula.gather(layers.fetch(np.sort(pd.unique(keys)))))
+        layers = layers if layers is self.summarised else self._apart(first)
+        table, index = held.get(layers.entries, lambda: _indexed(formula.gather(layers.read())))
         places = index.get_indexer(keys)
         return self.answer(table, places, asked), codes, (places >= 0)[codes]
+
+    def _search(
+        self, layers: Layers, keys: Hashes, asked: Ints
+    ) -> tuple[Matrix, Ints, NDArray[np.bool_]]:
+        """In the keys' order, and so few at a time that their sums stay in the CPU's cache."""
+        order = order_by(keys, asked)
+        keys, asked = keys[order], asked[order]
+        is_new_key = np.append(True, keys[1:] != keys[:-1])
+        is_new = is_new_key | np.append(True, asked[1:] != asked[:-1])
+        codes = np.empty(len(keys), np.int64)
+        codes[order] = is_new.cumsum() - 1
+        starts, asked = np.flatnonzero(is_new_key[is_new]), asked[is_new]
+        keys, starts = keys[is_new_key], np.append(starts, len(asked))
+        floats, is_known = (
+            np.empty((len(asked), self.width), np.float32),
+            np.empty(len(asked), bool),
+        )
+        bounds = starts.searchsorted(np.arange(0, len(asked), _AT_ONCE))
+        for a, b in pairwise(np.unique(np.append(bounds, len(keys))).tolist()):
+            table, part = self.formula.gather(layers.fetch(keys[a:b])), slice(starts[a], starts[b])
+            places = table.find(keys[a:b]).repeat(np.diff(starts[a : b + 1]))
+            floats[part], is_known[part] = self.answer(table, places, asked[part]), places >= 0
+        return floats, codes, is_known[codes]
 
     def _apart(self, asked: int) -> Layers:
         """So that batches of any periods share one table."""
@@ -329,21 +353,24 @@ def keyed_blocks(
 
 
 def with_room(blocks: Sequence[Block], *, backfills: bool) -> tuple[Block, ...]:
-    """The smallest sums may be held whole, as many as fit."""
+    """The smallest sums may be held whole, as many as fit, and so are broadcast.
 
-    def weigh(block: Keyed) -> tuple[int, int]:
-        formula, sums = block.formula, block.sums
-        if backfills and isinstance(formula, Timed):
-            weight = max(sums.apart.weight, sums.seen_from().weight)
-            return weight_of(sums.apart.entries, sums.lanes * formula.spread), weight
-        return (sums.seen_from().weight,) * 2
-
-    found, left = list(blocks), HELD_FLOATS
-    sizes = [(*weigh(block), at) for at, block in enumerate(blocks) if isinstance(block, Keyed)]
-    for cost, weight, at in sorted(sizes):
-        left -= cost
-        found[at] = replace(found[at], room=weight if left >= 0 else -1)  # type: ignore[call-arg]
-    return tuple(found)
+    For a backfill they would be several times as wide. Those that then do not fit are broadcast as
+    they are stored, if that fits, and each large batch of rows adds up what it needs.
+    """
+    keyed = {at: replace(b, room=-1) for at, b in enumerate(blocks) if isinstance(b, Keyed)}
+    stored, wide = {}, {}
+    for at, block in keyed.items():
+        stored[at] = wide[at] = (sums := block.sums).seen_from().weight
+        if backfills and isinstance(block.formula, Timed):
+            stored[at] = max(stored[at], sums.apart.weight)
+            wide[at] = weight_of(sums.apart.entries, sums.lanes * block.formula.spread)
+    for costs, rooms in ((stored, dict.fromkeys(stored, 0)), (wide, stored)):
+        left = HELD_FLOATS
+        for at in sorted(keyed, key=costs.__getitem__):
+            if (left := left - costs[at]) >= 0:
+                keyed[at] = replace(keyed[at], room=rooms[at])
+    return tuple(keyed.get(at, block) for at, block in enumerate(blocks))
 
 
 def tags_of(keys: Hashes, asked: Asked) -> Hashes:

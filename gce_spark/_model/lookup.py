@@ -35,6 +35,7 @@ from gce_spark.errors import DataCheckError
 
 UNSEEN = 1  # as the hash of a value: it is that of no value, and so no sum has it
 
+_LARGE_BATCH = 8  # times the usual
 _CACHE_BYTES = 1 << 19  # Output is filled in blocks that stay in the CPU's cache.
 
 
@@ -108,6 +109,12 @@ class Lookup(Columnar):
     def next(self) -> int:
         """The period of a row without a time."""
         return max((own.next for own in self.timed), default=0)
+
+    @cached_property
+    def row_bytes(self) -> int:
+        """What a row counts for in a batch. Where each batch adds up periods, few and large pay."""
+        adds_up = any(b.room == 0 and isinstance(b.formula, Timed) for b in self.keyed)
+        return max(1, self.width * 4 // (_LARGE_BATCH if adds_up else 1))
 
     def warn_if_stale(self, periods: Any) -> None:
         for own in self.timed:

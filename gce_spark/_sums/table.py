@@ -109,6 +109,13 @@ class Table(NamedTuple):
         if not self.size:
             return np.full(len(places), -1)
         firsts, found = self.starts[places], self.starts[places + 1] - 1
+        is_in_order = len(places) > self.size // 4 and (np.diff(places[places >= 0]) >= 0).all()
+        if is_in_order and (span := int(np.ptp(self.slots)) + 2) * len(self.keys) < 2**62:
+            first = int(self.slots.min())  # One search then does for all.
+            codes = self.owners * span + (self.slots - first)
+            wanted = places * span + np.clip(slots - first, -1, span - 2)
+            found = codes.searchsorted(wanted, "right") - 1
+            return np.where((found >= firsts) & (places >= 0), found, -1)
         searched = np.flatnonzero((places >= 0) & (self.slots[found] > slots))
         wanted = slots if isinstance(slots, int) else slots[searched]
         low, high = firsts[searched] - 1, found[searched]
@@ -239,8 +246,10 @@ def merge(tables: Sequence[Table]) -> Table:
     every = concatenate(tables)
     if not every.size:
         return every
-    kind: Any = "stable" if len(tables) > 1 else None  # That sort is quick on runs in order.
-    order = np.argsort(every.keys, kind=kind)
+    if len(tables) == 1 and every.size == len(every.keys):
+        order = order_by(every.keys, every.slots)
+    else:
+        order = np.argsort(every.keys, kind="stable")  # That sort is quick on runs in order.
     is_first = _changes(every.keys[order])
     ranks = np.empty(len(order), np.int64)
     ranks[order] = is_first.cumsum() - 1
@@ -266,6 +275,17 @@ def merge(tables: Sequence[Table]) -> Table:
         sums = _sum_lanes(places, every.sums, len(entries))
     starts = np.append(np.flatnonzero(_changes(ranks[entries])), len(entries))
     return Table(every.keys[firsts], starts, slots[entries], sums, *every.names_at(firsts))
+
+
+def order_by(keys: Hashes, slots: Ints) -> Ints:
+    """By key, and within a key nearly always by slot, which takes the place of its last bits."""
+    steps = (slots - slots.min()).astype(np.uint64)
+    mask = np.uint64((1 << min(int(steps.max()).bit_length(), 24)) - 1)
+    order = np.argsort(keys & ~mask | steps & mask)
+    ordered = keys[order]
+    return (
+        order[np.argsort(ordered, kind="stable")] if (ordered[1:] < ordered[:-1]).any() else order
+    )
 
 
 def _changes(ordered: NDArray[Any]) -> NDArray[np.bool_]:

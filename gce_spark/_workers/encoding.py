@@ -16,7 +16,7 @@ from gce_spark._model.layouts import Shape
 from gce_spark._model.lookup import Lookup
 from gce_spark._values.row_format import RowFormat, bytes_of
 from gce_spark._workers.broadcast import Broadcast
-from gce_spark._workers.job import forget_zip_importers
+from gce_spark._workers.job import forget_zip_importers, group_batches
 from gce_spark.errors import DataCheckError
 
 # A row for each column's cells, and one with `item` -1 - partition that holds its fingerprint.
@@ -77,11 +77,9 @@ class Task:
 
     def batches(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         """Replace each batch's last column, the joined row, with its embedding."""
-        for batch in batches:
-            for rows, cells in self._encoded(batch.columns[-1]):
-                yield pa.RecordBatch.from_arrays(
-                    [*batch[rows].columns[:-1], cells], batch.schema.names
-                )
+        for table in group_batches(batches, self._lookup.row_bytes):
+            for batch in table.combine_chunks().to_batches():
+                yield from self._encoded(batch)
         self._finish()
 
     def coverage(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
@@ -97,15 +95,15 @@ class Task:
         self._seen = self._seen.after(batch.column(0))
         return batch
 
-    def _encoded(self, joined: pa.Array) -> Iterator[tuple[slice, pa.Array]]:
-        """Bound the output by bytes, however many rows Spark sends at once."""
+    def _encoded(self, rows: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
+        """Bound the output by bytes, however many rows there are."""
         if self._job.checked is not None:
-            self._seen = self._seen.after(joined)
+            self._seen = self._seen.after(rows.columns[-1])
+        batch = self._lookup.batch(self._job.row_format.split(rows.columns[-1]))
+        cells = self._job.shape.whole(self._lookup, batch)
+        found = pa.RecordBatch.from_arrays([*rows.columns[:-1], cells], rows.schema.names)
         step = max(1, _BATCH_BYTES // (4 * self._lookup.width))
-        for start in range(0, len(joined), step):
-            rows = slice(start, start + step)
-            batch = self._lookup.batch(self._job.row_format.split(joined[rows]))
-            yield rows, self._job.shape.whole(self._lookup, batch)
+        return (found[start : start + step] for start in range(0, len(found), step))
 
     def _finish(self) -> None:
         """Failing the task is the one way to stop Spark's writer short of its commit."""

@@ -63,7 +63,7 @@ class WriteJob:
         lookup: Lookup = self.lookup.value
         store, file, files = self.destination.opened(), None, []
         tally, faults = EncodeStats(lookup), np.zeros(len(self.faults), bool)
-        for table in group_batches(batches, 4 * lookup.width):
+        for table in group_batches(batches, lookup.row_bytes):
             cells = [
                 raw_cells(table[plain], name)
                 if at in lookup.raw

@@ -5,6 +5,7 @@ import pickle
 import shutil
 
 import numpy as np
+import pandas as pd
 import pytest
 from pyspark.ml import PipelineModel
 
@@ -62,8 +63,10 @@ def test_counts_train_and_add_up_with_todays(name):
     assert model.info["rows"] == 180
     if name == "periods":  # They lack the means of their old periods, and keep the old formulas.
         whole = gce.extend(NEXT, FIXTURES / "models/temporal")
-        counted = [at for at, name in enumerate(model.feature_names) if "_count" in name]
-        np.testing.assert_allclose(*(m.lookup(LAST)[:, counted] for m in (model, whole)), 1e-5)
+        expected = pd.DataFrame(whole.lookup(LAST), columns=whole.feature_names)
+        counted = [at for at, own in enumerate(model.feature_names) if "_count" in own]
+        expected = expected[[model.feature_names[at] for at in counted]]
+        np.testing.assert_allclose(model.lookup(LAST)[:, counted], expected, 1e-5)
     elif name != "pairs":  # Whose weights depend on the folds of each count.
         whole = gce.fit(ROWS.query("day < 10"), COLUMNS, **options)
         np.testing.assert_allclose(model.lookup(LAST), whole.lookup(LAST), rtol=1e-5, atol=1e-6)

@@ -10,7 +10,7 @@ import pytest
 import gce_spark as gce
 from gce_spark._spark.delta.transaction import DeltaFolder
 from gce_spark.errors import DataCheckError, SettingsError
-from tests.support import expects, rows_of, versions
+from tests.support import rows_of, versions
 
 SCHEMA = (
     "id int, sku string, shop string, part string, on date, flag boolean, tiny byte, f float, "
@@ -92,10 +92,10 @@ def test_other_readers_open_both(both):
 
 
 @pytest.mark.parametrize("layout", ["columns", "flat", "packed", "ids"])
-@expects("as many as were counted")
 def test_every_layout_equals_encode(spark, frame, sales, tmp_path, layout):
     options = {"method": "spectral", "features": "vectors,statistics", "label": "y", "dim": 2}
-    model = gce.fit(sales, "sku,shop", fold_by="id", **options)
+    counted = sales.assign(id=sales["id"] + 1_000 * (layout == "ids"))  # It serves new rows alone.
+    model = gce.fit(counted, "sku,shop", fold_by="id", **options)
     options = {"layout": layout, "keep": "shop", "cross_fit": layout != "ids"}
     assert gce.write(frame, model, tmp_path / "t", **options).engine == "direct"
     assert rows_of(spark.read.format("delta").load(f"{tmp_path}/t")) == rows_of(
