@@ -1,4 +1,4 @@
-"""The speed of temporal features: a backfill beside Spark SQL and DuckDB, at scale, and one row served."""
+"""Temporal features: a backfill beside Spark SQL and DuckDB, at scale, and one row served."""
 
 from __future__ import annotations
 
@@ -54,18 +54,20 @@ def features_in_sql(model: gce.Model) -> str:
         )
         own = [f"ln(({yes}) / ({no}))"]
         own += [
-            f"ln((s{n} + {yes}) / (e{n} / {p} + 1) / (n{n} - s{n} + {no}) * ((n{n} - e{n}) / (1 - {p}) + 1))"
+            f"ln((s{n} + {yes}) / (e{n} / {p} + 1) / (n{n} - s{n} + {no}) "
+            f"* ((n{n} - e{n}) / (1 - {p}) + 1))"
             for n in range(1, len(spans))
         ]
         own += [f"ln(1 + n0 * {model.info['rows']}e0 / greatest(earlier, 1))"]
         own += [f"ln(1 + n{n} / (1 + n{n} / 3))" for n in range(1, len(spans))]
         own += ["ln(1 + coalesce(day - latest, 1000))"]
+        named = (f"CAST({x} AS FLOAT) AS f{at}_{n}" for n, x in enumerate(own))
         steps.append(f"""f{at} AS (
-            SELECT {cross}, day, {", ".join(f"CAST({x} AS FLOAT) AS f{at}_{n}" for n, x in enumerate(own))}
+            SELECT {cross}, day, {", ".join(named)}
             FROM (
                 SELECT {cross}, day, earlier, max(day) OVER past AS latest, {", ".join(running)}
                 FROM (SELECT *, n * (all_s - s + 10 * {p}) / (all_n - n + 10) AS e FROM (
-                    SELECT {cross}, day, count(*) AS n, sum(CAST(y AS INT)) AS s FROM log GROUP BY ALL
+                    SELECT {cross}, day, count(*) AS n, count_if(y) AS s FROM log GROUP BY ALL
                 ) JOIN days USING (day))
                 WINDOW past AS (PARTITION BY {cross} ORDER BY day {_BEFORE})))""")
         joins += f" JOIN f{at} USING ({cross}, day)"

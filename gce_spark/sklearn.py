@@ -178,6 +178,7 @@ class CategoricalEmbedder(TransformerMixin, _Tabular):
 
     def _encode(self, rows: Any, cross_fit: bool | None, events: Any = None) -> NDArray[np.float32]:
         options: dict[str, Any] = {"layout": "flat", "keep": [], "quiet": True}
+        options["logs"] = (self.options or {}).get("logs")
         found = encode(rows, self.model_, events=events, cross_fit=cross_fit, **options)
         return _as_pandas(found).to_numpy(np.float32)
 

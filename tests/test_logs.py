@@ -143,6 +143,9 @@ def test_it_is_saved_pickled_selected_and_wrapped(spark, tmp_path):
     assert kept.equals(named(model, later)[list(kept)])
     assert "lines_customer_product_profile_0" in kept
     assert same_bits(CategoricalEmbedder(model=model).transform(later), model.lookup(later))
+    options = {"logs": LOGS, "profiles": "none"}
+    embedder = CategoricalEmbedder(columns="customer", time_column="day", options=options)
+    assert embedder.fit_transform(ROWS[["customer", "day"]]).shape == (len(ROWS), 21)
     stage = ml.CategoricalEmbedderModel(model).transform(spark.createDataFrame(later))
     assert same_bits(
         stage.orderBy("id").first()["features"].toArray().astype("f4"), model.lookup(later)[0]

@@ -78,9 +78,10 @@ def ratings():
     return pd.DataFrame({"user": user, "film": film, "liked": liked})
 
 
-def test_affinity_comes_where_it_earns_its_place_and_is_cheap(capsys):
+def test_affinity_comes_where_it_earns_its_place_and_is_cheap(capsys, monkeypatch):
     assert "user_x_film_affinity" in gce.fit(ratings(), label="liked").feature_names
-    model = gce.fit(ratings(), label="liked", max_affinity_sums=5_000)
+    monkeypatch.setattr("gce_spark._features.affinity.family._AFFORDABLE_SUMS", 5_000)
+    model = gce.fit(ratings(), label="liked")
     assert model.info["settings"]["features"] == ["statistics"]
     assert "Affinity is not tried" in capsys.readouterr().err
 

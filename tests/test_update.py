@@ -79,6 +79,8 @@ def test_statistics_are_counted_anew(spark, tmp_path, sales, ids):
     options = {"label": "y", "features": "statistics", "groups": ["shop*sku"], **ids}
     nights = Nights(spark, tmp_path, "parquet", **options)
     nights.update(sales.query("day < 4"))
+    with pytest.raises(SettingsError, match="another time_column"):
+        nights.update(time_column="day")
     rows = sales.assign(y=sales["y"].mask(sales["id"] < 9, 1))[3:]
     nights.update(rows)
     df = gce.read(nights.input, spark=spark)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
 
 import pandas as pd
 from typing_extensions import Unpack
@@ -17,6 +16,7 @@ from gce_spark._api.folding import split_by_status
 from gce_spark._api.inspecting import warn_of_unused_labels, write_page
 from gce_spark._api.loading import CountsLike, ModelLike, as_model, open_counts, open_model
 from gce_spark._api.model import Model
+from gce_spark._api.settled import differing_options
 from gce_spark._counts.record import CountsRecord
 from gce_spark._counts.values import with_vocabularies
 from gce_spark._features import repeats
@@ -30,7 +30,7 @@ from gce_spark._host.messages import say, silence, stage, warn
 from gce_spark._inspect.drift import measure_drift
 from gce_spark._inspect.page import render_drift
 from gce_spark._inspect.reading_labels import Labels, read_labels
-from gce_spark._model.record import FAMILIES, Log, ModelRecord
+from gce_spark._model.record import Log, ModelRecord
 from gce_spark._options.calls import ForCount, ForDrift, ForExtend, lists_options, resolve_options
 from gce_spark._options.keywords import DriftOptions, ExtendOptions
 from gce_spark._sums.aggregate import Aggregate
@@ -228,52 +228,6 @@ def _check_extension(base: ModelRecord, given: ForExtend) -> None:
         raise SettingsError("anchor is for vectors, and this model has none.")
     if "on_overlap" in given.model_fields_set and not base.lookup.timed:
         raise SettingsError("on_overlap is for temporal features, and this model has none.")
-
-
-def differing_options(model: ModelRecord, given: ForCount) -> list[str]:
-    """Those that were given, and that the model has settled otherwise."""
-    held: dict[str, Any] = {"features": model.info["settings"].get("features") or list(model.parts)}
-    for own in (*(log.record for log in model.logs), model):
-        held |= {"period": "day"} | held | fixed_options(own)
-    held["period"] = "day" if held["period"] == "a number" else held["period"]
-    held["delay"] = int(str(held.get("delay", 0)).split()[0])
-    if not held.get("id_column") and LEDGER not in model.aggregates:
-        held["id_column"] = given.id_column  # Its rows are known from now on.
-    fixed = {key for family in families(FAMILIES) for key in family.options}
-    fixed |= {"bins", "features", "task", "id_column", *(held.keys() & {"label", "time_column"})}
-    crosses = {frozenset(name) for own in model.aggregates.values() for name in own.spec.names}
-
-    def agrees(name: str, value: Any) -> bool:
-        if name in ("groups", "affinity_pairs"):
-            return all(frozenset(map(str.lower, cross)) in crosses for cross in value)
-        if name == "logs" or (name == "aggregate" and model.logs):
-            summed = (
-                own.aggregates.values() for own in (model, *(log.record for log in model.logs))
-            )
-            numbers = {
-                n.lower() for own in summed for aggregate in own for n in aggregate.spec.numbers
-            }
-            return name == "logs" or set(map(str.lower, value)) == numbers
-        if name == "profiles":
-            asked = (log.record.info["settings"]["profiles"] for log in model.logs)
-            return {str(own).lower() for own in value} == {
-                str(p).lower() for own in asked for p in own
-            }
-        if name == "delay":
-            return value in (held["delay"], model.info.get("delay_given"))
-        if name == "bins":
-            edges = {v.name.lower(): v.edges for v in model.vocabularies if v.edges is not None}
-            return edges.keys() == set(map(str.lower, value))
-        ours, theirs = (
-            sorted(x) if isinstance(x, list) else x or None for x in (value or None, held.get(name))
-        )
-        return value == "auto" or str(ours).lower() == str(theirs).lower()
-
-    return [
-        name
-        for name in sorted(given.model_fields_set & fixed)
-        if not agrees(name, getattr(given, name))
-    ]
 
 
 @lists_options(ForDrift)

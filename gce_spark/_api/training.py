@@ -21,6 +21,7 @@ from gce_spark._api.counting import (
 from gce_spark._api.extending import add_parts
 from gce_spark._api.loading import CountsLike, ModelLike, as_model, open_counts, open_model
 from gce_spark._api.model import Model
+from gce_spark._api.settled import INCIDENTAL
 from gce_spark._counts.record import CountsInfo, CountsRecord, ModelInfo
 from gce_spark._counts.values import MOST_VALUES
 from gce_spark._features.family import check_counting, counted_for, families
@@ -53,9 +54,6 @@ from gce_spark._values.hashing import folds_of, row_hashes
 from gce_spark._values.row_ids import ROW_ID
 from gce_spark._values.vocabulary import Limits, Vocabulary
 from gce_spark.errors import SettingsError
-
-# Settings that bear on where and how fast a model is trained, and not on which.
-_INCIDENTAL = {"device", "memory_limit"}
 
 
 @lists_options(ForTrain)
@@ -217,7 +215,7 @@ def check_model_folder(
     if there is None or overwrite:
         return
     stored, stored_columns = there["info"]["settings"], list(map(str.lower, there["columns"]))
-    wanted = {key: value for key, value in settings.of(Training).items() if key not in _INCIDENTAL}
+    wanted = {key: value for key, value in settings.of(Training).items() if key not in INCIDENTAL}
     wanted["normalization"] = settings.normalization_for(stored)
     if (
         there["parent"]
@@ -225,14 +223,6 @@ def check_model_folder(
         or list(map(str.lower, columns or stored_columns)) != stored_columns
     ):
         raise folders.occupied_error(folder, "model")
-
-
-def differing_training(model: ModelRecord, given: ForFit) -> list[str]:
-    """The options of counting pairs and of training that were given, and not as for the model."""
-    stored, own = model.info["settings"], given.of(ForFit, given_only=True)
-    names = own.keys() & stored.keys() - {*_INCIDENTAL, "features", "task", "time_column"}
-    unset = own.keys() & {"group_by", "weight", "half_life"} - stored.keys()
-    return sorted({k for k in names if own[k] not in (stored[k], "auto")} | unset)
 
 
 def fewest_columns(settings: ForFit) -> int:

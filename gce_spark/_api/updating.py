@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -11,15 +12,15 @@ from typing_extensions import Unpack
 from gce_spark._api import following, logs
 from gce_spark._api.column_selection import Columns, named_columns
 from gce_spark._api.encoding import prepare_write, write_prepared
-from gce_spark._api.extending import differing_options
 from gce_spark._api.loading import ModelLike, open_model
 from gce_spark._api.model import Model
 from gce_spark._api.running import check_outside_table, prepare_output
-from gce_spark._api.training import check_fit, differing_training, fit_model
+from gce_spark._api.settled import differing_from_fit
+from gce_spark._api.training import check_fit, fit_model
 from gce_spark._frames.frame import AnyFrame, frame_of
 from gce_spark._host.messages import say
 from gce_spark._model import layouts
-from gce_spark._model.followed import Followed
+from gce_spark._model.followed import Followed, Period
 from gce_spark._model.lookup import Periods
 from gce_spark._model.record import Log, ModelRecord, revision_of
 from gce_spark._options.calls import ForRun, flag, lists_options, resolve_options
@@ -109,34 +110,24 @@ class _Night:
         self._df, self._folder, self._output, self._settings = df, folder, output, settings
         self._plan = prepare_output(df, folder, output, self._writing(mode="overwrite")).plan
         self._base = open_model(folder) if self._saved_revision() else None
+        frames = logs.open_logs(settings, frame_of(df))
+        named = {name: frame.for_writing() for name, frame in frames.items()}
+        self._settings = settings.model_copy(update={"logs": named})
+        self._tables = named | {logs.OWN_TABLE: df}
 
     def run(
         self, columns: list[str] | None, start: ModelLike | None, has_lost: bool
     ) -> UpdateReport:
         from gce_spark._spark.following import Surveyor
 
-        frames = logs.open_logs(self._settings, rows := frame_of(self._df)) | {logs.OWN_TABLE: rows}
-        self._logs = {name: frame.for_writing() for name, frame in frames.items()}
-        self._settings = self._settings.model_copy(
-            update={"logs": {k: v for k, v in self._logs.items() if k}}
-        )
         files = None if self._base else self._files()
-        if self._base:
-            model = self._check(self._base, columns)
-        elif self._plan.table and not self._plan.table.is_empty:
-            raise StorageError(
-                f"{self._plan.address} exists, and {self._folder} has no model. {_REFIT}"
-            )
-        else:
-            check_fit(self._settings, start is not None)
-            model = open_model(fit_model(self._df, columns, start, self._settings, self._folder))
+        model = self._check(self._base, columns) if self._base else self._fit(columns, start)
         clock, plan = model.lookup.clock, self._plan
         needed = [*(self._settings.partition_by or plan.partitions), *plan.clustering]
         needed += [clock.column] if clock else []
         self._kept = layouts.kept_columns(self._df.columns, self._settings.keep, needed)
-        self._surveyor = surveyor = Surveyor(
-            self._df, [*self._kept, *following.inputs_of(model)], clock
-        )
+        surveyed = [*self._kept, *following.inputs_of(model)]
+        self._surveyor = surveyor = Surveyor(self._df, surveyed, clock)
         state = model.followed
         if state is None or (state.model_id, state.schema) != (model.id, surveyor.schema):
             written = surveyor.scan_output(self._written()) if clock and plan.table else {}
@@ -166,15 +157,23 @@ class _Night:
         saved = self._save(updated, state.next_turn(stale | changes.every, updated.id))
         return self._write(saved, None if stale else added, recounted.verdict)
 
+    def _fit(self, columns: list[str] | None, start: ModelLike | None) -> ModelRecord:
+        if self._plan.table and not self._plan.table.is_empty:
+            raise StorageError(
+                f"{self._plan.address} exists, and {self._folder} has no model. {_REFIT}"
+            )
+        check_fit(self._settings, start is not None)
+        return open_model(fit_model(self._df, columns, start, self._settings, self._folder))
+
     def _files(self) -> list[set[str]]:
-        return [set(df.inputFiles()) for df in self._logs.values()]
+        return [set(df.inputFiles()) for df in self._tables.values()]
 
     def _follow_logs(self, model: ModelRecord, is_current: bool) -> list[Log]:
         logs.logs_of(model, frame_of(self._df), self._settings)  # Refuses one that is missing.
         found = []
         for log in model.logs:
             with logs.in_log(log.name):
-                df = self._logs[log.name]
+                df = self._tables[log.name]
                 found.append(following.follow_log(log, df, self._folder, is_current=is_current))
         return found
 
@@ -183,15 +182,9 @@ class _Night:
         from gce_spark._spark.delta.checks import space_of
 
         given, shaped = self._settings, model.followed.options if model.followed else {}
-        differing = differing_options(model, given) + differing_training(model, given)
-        differing += [
-            k for k in shaped if k in given.model_fields_set and getattr(given, k) != shaped[k]
-        ]
-        if columns and list(map(str.lower, columns)) != list(
-            map(str.lower, model.info.get("columns", model.columns))
-        ):
-            differing.append("columns")
-        if differing:
+        asked = sorted(shaped.keys() & given.model_fields_set)
+        reshaped = [name for name in asked if getattr(given, name) != shaped[name]]
+        if differing := differing_from_fit(model, given, columns) + reshaped:
             raise SettingsError(
                 f"The model in {self._folder} was fitted with another {names.listing(differing)}, "
                 f"and update keeps to that. Drop the option, or give it as it was. {_REFIT}"
@@ -208,7 +201,9 @@ class _Night:
         self._settings = given.model_copy(update=shaped)
         return model
 
-    def _added(self, model: ModelRecord, state: Followed, found: Any) -> DataFrame | None:
+    def _added(
+        self, model: ModelRecord, state: Followed, found: Mapping[int, Period]
+    ) -> DataFrame | None:
         """Without a time, the output tells which rows are new, if no old one has changed."""
         from gce_spark._spark.following import MODULUS
 
@@ -300,7 +295,7 @@ class _Night:
         return self._settings.model_copy(update={"allow_empty": True, **how})
 
 
-def _is_behind(state: Followed, found: Any, version: int | None) -> bool:
+def _is_behind(state: Followed, found: Mapping[int, Period], version: int | None) -> bool:
     """Whether the call that won a race has seen a later input than this one has."""
     if version is not None and state.version is not None:
         return version < state.version

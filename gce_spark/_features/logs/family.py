@@ -38,7 +38,7 @@ _MOST_RUNS = 16
 
 class LogsFamily(Family):
     name = title = "logs"
-    options = ("logs", "profiles", "period", "time_zone", "half_lives", "aggregate")
+    options = ("profiles", "period", "time_zone", "half_lives", "aggregate")
     by_period = True
 
     def check(self, settings: Counting) -> None:
