@@ -125,6 +125,7 @@ def test_a_profile_tells_a_taste_and_new_values_join_it(fitted, tmp_path):
     assert roc_auc_score(last["y"], profiles @ profiles[last["y"].to_numpy()].mean()) > 0.9
     labels = {"product": {f"t{t}-{n}": f"<b>{t}" for t in range(3) for n in range(100)}}
     assert set(fitted.profile("customer", 4, 3, labels=labels)["value_label"]) == {"<b>1"}
+    assert gce.diff(fitted, fitted)["shared"].tolist() == [60]
     assert "lines by customer" in gce.inspect(fitted, html=tmp_path / "page.html", labels=labels)
     assert "&lt;b&gt;2" in (tmp_path / "page.html").read_text()
 

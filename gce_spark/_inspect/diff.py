@@ -39,11 +39,11 @@ def _side(model: ModelRecord, column: str, vectors_alone: bool) -> tuple[pd.Inde
         return pd.Index([], dtype=object), None
     at = names.position(column, model.columns)
     vocabulary = model.vocabularies[at]
-    parts = list(model.parts.values())[: 1 if vectors_alone else None]
+    blocks = [block for block in model.lookup.blocks if block.columns == (at,)]
     nodes = [np.zeros(len(vocabulary), int)] * len(model.columns)
     nodes[at] = np.arange(len(vocabulary))
     batch = replace(model.lookup, vocabularies=model.vocabularies).batch_of_nodes(nodes)
-    found = (next(b for b in part.blocks if b.columns == (at,)).find(batch) for part in parts)
+    found = (block.find(batch) for block in blocks[: 1 if vectors_alone else None])
     matrix = np.hstack([table if places is None else table[places] for table, places in found])
     return pd.Index(as_list(vocabulary.values), dtype=object), matrix
 

@@ -19,7 +19,7 @@ Batches = Iterable[pa.RecordBatch]
 _GROUP_BYTES = 32 << 20
 
 # Spark 3.5 batches by rows alone, ten thousand at a time, so a blob for an executor is small.
-BLOB_RECORDS, BLOB_BYTES = 256, 4_096
+BLOB_RECORDS = 256
 
 
 class Result(Protocol):
@@ -91,12 +91,6 @@ def partition(
     """Records in any order, as blobs for their shards."""
     as_bytes = records.view(f"V{records.itemsize}")  # Which numpy moves much faster than fields.
     return cut(as_bytes[np.argsort(shard, kind="stable")], np.bincount(shard), BLOB_RECORDS)
-
-
-def quota_of(budget: int, own: int, shards: int) -> int:
-    """What a reducer of `own` shards may send of a budget: its share, and a margin for chance."""
-    share = budget / shards * own
-    return int(share + 8 * share**0.5) + 100
 
 
 def forget_zip_importers() -> None:
