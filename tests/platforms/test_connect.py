@@ -18,7 +18,7 @@ from tests import temporal_reference as reference
 from tests.platforms import servers
 from tests.platforms.servers import EXECUTOR_PYTHON, LOOPBACK, SPARK_HOME
 from tests.support import ROOT, same_bits, stacked
-from tests.test_sums import check_every_way
+from tests.test_sums import check_every_way, make_large
 
 SET_BY_DELTA = {
     "spark.databricks.delta.lastCommitVersionInSession",
@@ -241,11 +241,12 @@ def test_a_write_that_loses_a_race_commits_nothing(
     assert (spark.table("raced").count(), support.versions(tmp_path / "t")) == (5, 3)
 
 
-def test_a_backfill_of_a_sample_leaves_its_partitions_to_spark(spark):
+def test_a_backfill_of_a_sample_leaves_its_partitions_to_spark(spark, monkeypatch):
     log = reference.make_log()[["id", "at", "sku"]].eval("shop = id % 3").eval("flag = id % 2")
     log["at"] = log["at"].dt.strftime("%d/%m/%Y")
     drawn = spark.createDataFrame(log).repartition(3).sample(0.6, seed=1)
     model = reference.fit(spark.createDataFrame(log))
+    make_large(monkeypatch)
     encoded = gce.encode(drawn, model, events=drawn)
     assert "REPARTITION_BY_COL" in encoded._explain_string()
     assert "REPARTITION_BY_NUM" not in encoded._explain_string()

@@ -4,6 +4,7 @@ import ipaddress
 import json
 import os
 import sys
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -130,11 +131,16 @@ def submit(cluster, jars, tmp_path):
 
             def victim():
                 assert process.poll() is None, output()
-                return kill_when() and cluster.busy_executor()
+                if executor := kill_when() and cluster.busy_executor():
+                    executor.suspend()  # So that its task cannot end, and the job can be looked at.
+                    time.sleep(0.2)
+                    if cluster.busy_executor():
+                        return executor
+                    executor.resume()
+                return None
 
             if kill_when:
                 executor = support.wait_for(victim, "a running task", 400)
-                executor.suspend()  # So that its task cannot end, and the job is there to look at.
                 check_on_loopback(cluster.process, psutil.Process(process.pid))
                 executor.kill()
             assert process.wait(600) == code, output()
