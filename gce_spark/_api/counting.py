@@ -44,7 +44,7 @@ from gce_spark._values.cells import pandas_cells
 from gce_spark._values.classes import warn_of_lookalike_classes
 from gce_spark._values.keys import find_lookalikes
 from gce_spark._values.numbers import Decimals, Edges, parsed_numbers, quantile_edges
-from gce_spark._values.row_ids import ROW_ID, Numbering, TakeFingerprint
+from gce_spark._values.row_ids import ROW_ID
 from gce_spark._values.times import time_form
 from gce_spark._values.vocabulary import Vocabulary, text_array
 from gce_spark._workers.latest import FindLatest
@@ -206,8 +206,8 @@ def _sum_each_once(
     if not specs:
         return {}
     numbered_by = next((own.folding.numbered_by for own in specs.values() if own.folding), ())
-    numbering = number_rows(frame, numbered_by) if numbered_by else None
-    ready = frame.with_row_ids(numbering.columns, numbering.total) if numbering else frame
+    columns = names.resolve(numbered_by, frame.columns)
+    numbering, ready = frame.numbered(columns) if columns else (None, frame)
     ready = ready.with_decimals(decimals)
     ready = ready.with_bins(edges) if edges else ready
     found = sum_rows(ready, specs, task, folder, labels_only=labels_only)
@@ -298,11 +298,6 @@ def settings_like(
         taken["label"] = label
     taken |= {key: fixed[key] for key in ("time_column", "aggregate") * is_timed if key in fixed}
     return inherit_settings(settings, model).model_copy(update={"label": None} | taken)
-
-
-def number_rows(frame: Frame, columns: Sequence[str]) -> Numbering:
-    own = tuple(names.resolve(columns, frame.columns))
-    return Numbering(own, (frame.run(TakeFingerprint(own)).value,))
 
 
 def announce_features(settings: Counting) -> None:

@@ -14,7 +14,6 @@ from gce_spark._api.column_selection import Columns, choose_columns, named_colum
 from gce_spark._api.counting import (
     announce_features,
     count_frame,
-    number_rows,
     refuse_beyond_rows,
     warn_about_counts,
 )
@@ -49,9 +48,8 @@ from gce_spark._options.calls import (
 from gce_spark._options.groups import FrequencyLimits, Training
 from gce_spark._options.keywords import FitOptions, TrainOptions
 from gce_spark._store import folders
-from gce_spark._values.cells import pandas_cells
-from gce_spark._values.hashing import folds_of, row_hashes
-from gce_spark._values.row_ids import ROW_ID
+from gce_spark._values import names
+from gce_spark._values.row_ids import ROW_ID, folds_of_ids
 from gce_spark._values.vocabulary import Limits, Vocabulary
 from gce_spark.errors import SettingsError
 
@@ -247,11 +245,11 @@ def _from_rows(
     numbering = folds = None
     if settings.entry.supervised:
         label = str(settings.label)
-        numbering = number_rows(frame, [*columns, label])
+        numbering = frame.numbered(names.resolve([*columns, label], frame.columns))[0]
         with_ids = frame.with_row_ids(numbering.columns, numbering.total, settings.numeric)
         wanted = [*columns, label, *settings.numeric, ROW_ID]
         rows = labelled_rows(sample(with_ids.with_decimals(decimals), wanted, settings), label)
-        folds = folds_of(row_hashes(pandas_cells(rows, [ROW_ID])))
+        folds = folds_of_ids(rows[ROW_ID].astype("int64").to_numpy())
         settings = settings.model_copy(update={"task": task_of(frame, settings)})
     else:
         rows = sample(frame.with_decimals(decimals), columns, settings)

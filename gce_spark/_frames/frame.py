@@ -19,6 +19,7 @@ from gce_spark._sums.engine import Engine
 from gce_spark._sums.shards import Layer
 from gce_spark._sums.summing import SumRows
 from gce_spark._values.numbers import Decimals, Edges
+from gce_spark._values.row_ids import Numbering
 from gce_spark._values.times import Clock
 from gce_spark._workers.job import R, Survey
 from gce_spark.errors import InputError
@@ -63,6 +64,9 @@ class Frame(Protocol):
 
     def with_row_ids(self, columns: Sequence[str], salt: int, kept: Sequence[str] = ()) -> Frame:
         """With a column `ROW_ID`. Equal rows are numbered in an order that `kept` decides."""
+
+    def numbered(self, columns: Sequence[str]) -> tuple[Numbering, Frame]:
+        """The same for rows that are to be summed, with their own fingerprint as the salt."""
 
     def count_distinct(self, columns: Sequence[str]) -> dict[str, tuple[int, int]]:
         """About how many distinct values each column has, and how many filled rows."""

@@ -44,7 +44,7 @@ from gce_spark._values.cells import (
 )
 from gce_spark._values.hashing import Hashes, key_hashes, mix_hashes
 from gce_spark._values.numbers import Decimals, Edges, assign_bins, plain_amounts
-from gce_spark._values.row_ids import ROW_ID, first_ids
+from gce_spark._values.row_ids import ROW_ID, Numbering, TakeFingerprint, first_ids
 from gce_spark._values.sql_types import TEXT, sql_type
 from gce_spark._values.times import Clock, zone_in
 from gce_spark._values.vocabulary import Ints, text_array
@@ -114,6 +114,10 @@ class PandasFrame:
         frame.df[ROW_ID] = ids
         frame.columns = [*self.columns, ROW_ID]
         return frame
+
+    def numbered(self, columns: Sequence[str]) -> tuple[Numbering, PandasFrame]:
+        salt = self.run(TakeFingerprint(columns)).value
+        return Numbering(tuple(columns), (salt,)), self.with_row_ids(columns, salt)
 
     def count_distinct(self, columns: Sequence[str]) -> dict[str, tuple[int, int]]:
         cells = (own for _, own in self._select(columns).items())

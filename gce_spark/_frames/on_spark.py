@@ -31,7 +31,7 @@ from gce_spark._spark.columns import (
     with_decimals,
 )
 from gce_spark._spark.count.engines import ENGINES
-from gce_spark._spark.count.shuffle import run_job
+from gce_spark._spark.count.shuffle import Splits, number_directly, run_job
 from gce_spark._spark.following import Surveyor
 from gce_spark._spark.lookup_join import bring_sums
 from gce_spark._spark.runtime.failures import explain_errors, track_progress
@@ -42,6 +42,7 @@ from gce_spark._values import names
 from gce_spark._values.keys import not_text
 from gce_spark._values.numbers import Decimals, Edges
 from gce_spark._values.row_format import RowFormat
+from gce_spark._values.row_ids import Numbering, TakeFingerprint
 from gce_spark._values.sql_types import ARROW_TYPES, TEXT
 from gce_spark._values.times import Clock, zone_in
 from gce_spark._workers.job import R, Survey
@@ -64,6 +65,7 @@ class SparkFrame:
         self.df, self.is_stream = df, df.isStreaming
         self.columns = df.columns
         self.source = source_of(df)
+        self.direct: Splits | None = None  # if its rows can be read so, though it is no plain scan
 
     @cached_property
     def rows(self) -> int:
@@ -98,7 +100,17 @@ class SparkFrame:
     def with_row_ids(
         self, columns: Sequence[str], salt: int, kept: Sequence[str] = ()
     ) -> SparkFrame:
-        return self._marked(with_row_ids(self.df, columns, salt, kept))
+        frame = self._marked(with_row_ids(self.df, columns, salt, kept))
+        vars(frame).update({key: own for key, own in vars(self).items() if key == "rows"})
+        return frame
+
+    def numbered(self, columns: Sequence[str]) -> tuple[Numbering, SparkFrame]:
+        with track_progress(self.df.sparkSession, "Numbering"):
+            direct = number_directly(self.df, row_format_of(self.df, columns), self.rows)
+        salt = direct.salt if direct else self.run(TakeFingerprint(columns)).value
+        frame = self.with_row_ids(columns, salt)
+        frame.direct = direct and direct.splits
+        return Numbering(tuple(columns), (salt,)), frame
 
     def count_distinct(self, columns: Sequence[str]) -> dict[str, tuple[int, int]]:
         with explain_errors("Choosing columns"):
@@ -151,7 +163,7 @@ class SparkFrame:
     def sum(self, job: SumRows, folder: str | None) -> list[Layer]:
         row_format = row_format_of(self.df, job.columns, job.specs[0].columns)
         with self._naming_bad_text(row_format), track_progress(self.df.sparkSession, "Summing"):
-            return self.engine(folder).sum(self.df, row_format, job, lambda: self.rows)
+            return self.engine(folder).sum(self.df, row_format, job, lambda: self.rows, self.direct)
 
     def engine(self, folder: str | None) -> sums.OnSpark:
         return sums.OnSpark(self.df.sparkSession, folder)

@@ -123,8 +123,7 @@ def batch_of(rows: Rows, model: ModelRecord, *, serving: bool = False) -> Batch:
     columns = cells_of(rows, keyed, lookup.bags)
     for name, decimal in _written_columns(model).items():
         columns[keyed.index(name)] = _amount_cells(rows, name, decimal)
-    if lookup.clock:
-        columns.append(_time_cells(given, lookup.clock.column, columns[0].rows))
+    columns += [_raw_cells(given, name, columns[0].rows) for name, raw in lookup.inputs if raw]
     return lookup.batch(columns, serving=serving)
 
 
@@ -177,7 +176,7 @@ def _holds_times(level: pd.Index) -> bool:
     return is_typed or (level.dtype.kind in "OM" and looks_like_dates(list(map(str, level[:20]))))
 
 
-def _time_cells(rows: Any, name: str, size: int) -> Cells:
+def _raw_cells(rows: Any, name: str, size: int) -> Cells:
     """All are missing if there is no such column."""
     if isinstance(rows, list | tuple):
         return raw_cells(pd.Series([optional_cell(row, name) for row in rows], dtype=object), name)

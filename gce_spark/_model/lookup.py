@@ -127,9 +127,9 @@ class Lookup(Columnar):
     @cached_property
     def inputs(self) -> list[Input]:
         """The model's columns come first, and the joined one last."""
-        keyed = [*self.columns, *(self.folding.columns if self.folding else ())]
-        raw = [own.column for own in (self.clock, self.joined) if own]
-        wanted = [*((name, False) for name in keyed), *self.further, *((n, True) for n in raw)]
+        wanted = [*((name, False) for name in self.columns), *self.further]
+        wanted += self.folding.inputs if self.folding else []
+        wanted += [(own.column, True) for own in (self.clock, self.joined) if own]
         wanted.sort(key=lambda own: own[1])
         return list(dict.fromkeys(wanted))
 

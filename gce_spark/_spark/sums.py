@@ -15,7 +15,7 @@ from pyspark.sql.pandas.types import from_arrow_schema
 
 from gce_spark._spark import sampling
 from gce_spark._spark.addresses import literal_glob
-from gce_spark._spark.count.shuffle import Reader, with_cells
+from gce_spark._spark.count.shuffle import Reader, Splits, with_cells
 from gce_spark._spark.runtime.failures import track_progress
 from gce_spark._spark.runtime.session import is_local, scratch
 from gce_spark._spark.runtime.shipping import map_batches, ship, ship_package, to_arrow
@@ -58,7 +58,12 @@ class OnSpark:
         return [[Table.from_bytes(shard.read()) for shard in layer] for (layer,) in found]
 
     def sum(
-        self, df: DataFrame, row_format: RowFormat, job: SumRows, rows: Callable[[], int]
+        self,
+        df: DataFrame,
+        row_format: RowFormat,
+        job: SumRows,
+        rows: Callable[[], int],
+        direct: Splits | None = None,
     ) -> list[Layer]:
         """A guess at the size that proves far too low costs a second pass."""
         ship_package(self._spark)
@@ -77,7 +82,7 @@ class OnSpark:
 
         least, likely = estimate(df, job, rows)
         start = partial(attempt, likely, self._needs_files(least, likely))
-        return with_cells(df, row_format, start, _rows_read)
+        return with_cells(df, row_format, start, _rows_read, direct)
 
     def _needs_files(self, least: int, likely: int) -> bool:
         if least > DRIVER_FLOATS and not self._folder:

@@ -14,9 +14,16 @@ from numpy.typing import NDArray
 from gce_spark._sums.shards import Sums
 from gce_spark._values.cells import Cells
 from gce_spark._values.classes import find_classes
-from gce_spark._values.hashing import Hashes, folds_of, mix_hashes, row_hashes, value_hashes
+from gce_spark._values.hashing import (
+    Hashes,
+    column_factor,
+    folds_of,
+    mix_hashes,
+    row_hashes,
+    usual_hashes,
+)
 from gce_spark._values.numbers import parsed_numbers
-from gce_spark._values.row_ids import ROW_ID
+from gce_spark._values.row_ids import ROW_ID, folds_of_ids
 from gce_spark._values.times import NO_TIME, Clock
 from gce_spark._values.vocabulary import Cross, Doubles, Ints
 from gce_spark.errors import InputError
@@ -31,7 +38,7 @@ class Rows:
     """Some rows' cells."""
 
     def __init__(self, cells: Mapping[Input, Cells]) -> None:
-        self._cells, self._hashes = dict(cells), dict[str, Hashes]()
+        self._cells, self._hashes = dict(cells), dict[str | tuple[str, ...], Hashes]()
         self.size = next(iter(cells.values())).rows
 
     def cells(self, name: str, *, raw: bool = False) -> Cells:
@@ -47,18 +54,27 @@ class Rows:
 
     def hashes(self, name: str) -> Hashes:
         """Of a column's keys, by code."""
-        if name not in self._hashes:
-            self._hashes[name] = value_hashes(name, self.cells(name).keys)
-        return self._hashes[name]
+        return self._usual(name) * np.uint64(column_factor(name))
 
     def combination(self, columns: Sequence[str]) -> Hashes:
         """Each row's key: the sum of its values' hashes, whichever order the columns have."""
-        total = np.zeros(self.size, np.uint64)
-        for name in columns:
-            codes, _, starts, _ = self.cells(name)
-            hashes = self.hashes(name)[codes]
-            total += hashes if starts is None else np.add.reduceat(hashes, starts[:-1])
-        return total
+        if (key := tuple(columns)) not in self._hashes:
+            total = np.zeros(self.size, np.uint64)
+            for name in columns:
+                codes, _, starts, _ = self.cells(name)
+                hashes = self.hashes(name).take(codes)
+                total += hashes if starts is None else np.add.reduceat(hashes, starts[:-1])
+            self._hashes[key] = total
+        return self._hashes[key]
+
+    def mixed(self, columns: Sequence[str]) -> Hashes:
+        """A hash of each row's values, in which their columns have no say."""
+        return mix_hashes([sum(self._usual(c).take(self.cells(c).codes) for c in columns)])  # type: ignore[list-item]
+
+    def _usual(self, name: str) -> Hashes:
+        if name not in self._hashes:
+            self._hashes[name] = np.asarray(usual_hashes(self.cells(name).keys), np.uint64)
+        return self._hashes[name]
 
     def numbers(self, name: str) -> NDArray[np.float32]:
         """At float32's precision their sums are exact, or very nearly, in whichever order."""
@@ -131,9 +147,19 @@ class Folding(NamedTuple):
     def columns(self) -> tuple[str, ...]:
         return (ROW_ID,) if self.numbered_by else self.fold_by
 
+    @property
+    def inputs(self) -> list[Input]:
+        return [(name, bool(self.numbered_by)) for name in self.columns]
+
     def folds(self, rows: Rows, categories: Sequence[str]) -> Ints:
-        deciding = [rows.cells(name) for name in self.columns or categories]
-        return folds_of(row_hashes(deciding, exact_keys=self.exact_keys))
+        if self.numbered_by:
+            ids: Any = rows.cells(ROW_ID, raw=True)
+            return folds_of_ids(ids.raw.cast(pa.int64()).to_numpy())[ids.codes]
+        if self.exact_keys:
+            return folds_of(
+                row_hashes(list(map(rows.cells, self.columns or categories)), exact_keys=True)
+            )
+        return folds_of(rows.mixed(self.columns or categories))
 
 
 class Timing(NamedTuple):
@@ -232,12 +258,13 @@ class Spec:
 
     @property
     def inputs(self) -> list[Input]:
-        keyed, raw = [*self.columns, *(self.folding.columns if self.folding else ())], list[str]()
+        keyed, raw = list(self.columns), list[str]()
         if self.label:
             (raw if self.label.classes is None else keyed).append(self.label.name)
         if self.timing:
             raw += [clock.column for clock in (self.timing.clock, self.timing.label_clock) if clock]
-        return [*((name, False) for name in keyed), *((n, True) for n in (*raw, *self.numbers))]
+        found = [*((name, False) for name in keyed), *((n, True) for n in (*raw, *self.numbers))]
+        return [*found, *(self.folding.inputs if self.folding else ())]
 
     def summands(self, rows: Rows) -> list[NDArray[Any]]:
         """What each row adds to each lane."""

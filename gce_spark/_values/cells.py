@@ -130,7 +130,7 @@ def holds_arrays(series: pd.Series) -> bool:
 
 
 def cell(row: Mapping[str, Any], column: str) -> Any:
-    if not isinstance(row, Mapping):
+    if not isinstance(row, (dict, Mapping)):  # The first is much quicker to tell.
         raise not_rows(row)
     if column in row:
         return row[column]

@@ -16,9 +16,10 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from gce_spark._values.cells import Cells
-from gce_spark._values.hashing import Hashes, key_hashes, mix_hashes, usual_hashes
+from gce_spark._values.hashing import Hashes, folds_of, key_hashes, mix_hashes, usual_hashes
 from gce_spark._values.vocabulary import Ints
 
 ROW_ID = "gce_spark_row_id"  # the column that holds them
@@ -35,7 +36,15 @@ def content_hashes(columns: Sequence[str], cells: Sequence[Cells]) -> Hashes:
 
 def first_ids(columns: Sequence[str], cells: Sequence[Cells], salt: int) -> Ints:
     """Each row's id, were it the first of its kind. There is room to add any number."""
-    return ((content_hashes(columns, cells) ^ np.uint64(salt)) >> np.uint64(2)).astype(np.int64)
+    return salted(content_hashes(columns, cells), salt)
+
+
+def salted(hashes: Hashes, salt: int) -> Ints:
+    return ((hashes ^ np.uint64(salt)) >> np.uint64(2)).astype(np.int64)
+
+
+def folds_of_ids(ids: NDArray[np.integer]) -> Ints:
+    return folds_of(mix_hashes([ids]))
 
 
 class Numbering(NamedTuple):

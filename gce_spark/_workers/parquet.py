@@ -13,6 +13,8 @@ import pyarrow.parquet as pq
 
 from gce_spark._values.cells import Cells, arrow_cells, raw_cells
 from gce_spark._values.keys import keys_of
+from gce_spark._values.row_ids import content_hashes, folds_of_ids
+from gce_spark._workers.broadcast import Broadcast
 from gce_spark._workers.stores import Probe
 
 # For each type of Spark's, those that a file's column must have to be read as Spark reads it.
@@ -25,7 +27,10 @@ TYPES = {
     "integer": (pa.int32(),),
     "long": (pa.int64(),),
 }
-_CELLS_AT_ONCE = 2_000_000
+HASHES = pa.schema({"task": pa.int32(), "hashes": pa.binary()})
+
+_ID_OF_EACH_FOLD = pa.array(np.unique(folds_of_ids(np.arange(100)), return_index=True)[1])
+_CELLS_AT_ONCE = 6_000_000
 _PAGE = 1 << 16  # bytes read at once
 _CODED_BYTES = 4  # a cell, beyond which a column is mostly outside its dictionary
 
@@ -47,18 +52,33 @@ class ParquetCells:
     tasks: int
     probe: Probe
     raw: tuple[int, ...] = ()
+    folds: Broadcast | None = None  # of each task's rows, which then get ids of those folds
 
     def as_raw(self, *positions: int) -> ParquetCells:
         return replace(self, raw=positions)
 
     def split_all(self, batches: Iterable[pa.RecordBatch]) -> Iterator[list[Cells]]:
+        for task in _tasks(batches):
+            folds = self.folds and self.folds.value[task]
+            for cells in self._read(task):
+                if self.folds:
+                    own, folds = np.split(folds, [cells[0].rows])
+                    cells.append(Cells(own, [], raw=_ID_OF_EACH_FOLD))
+                yield cells
+
+    def hash_rows(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        for task in _tasks(batches):
+            for cells in self._read(task):
+                hashes = content_hashes(self.columns, cells).tobytes()
+                yield pa.record_batch([[task], [hashes]], HASHES)
+
+    def _read(self, task: int) -> Iterator[list[Cells]]:
         store = self.probe.open_store()
-        for task in (task for batch in batches for task in batch.column(0).to_pylist()):
-            for path, length, part, parts in self.splits[task :: self.tasks]:
-                with store.open_input_file(path) as source:
-                    if source.size() != length:
-                        raise ValueError(f"{path} is not the file that Spark listed")
-                    yield from self._cells(source, part, parts)
+        for path, length, part, parts in self.splits[task :: self.tasks]:
+            with store.open_input_file(path) as source:
+                if source.size() != length:
+                    raise ValueError(f"{path} is not the file that Spark listed")
+                yield from self._cells(source, part, parts)
 
     def _cells(self, source: pa.NativeFile, part: int, parts: int) -> Iterator[list[Cells]]:
         file, kinds = pq.ParquetFile(source), dict(zip(self.columns, self.types, strict=True))
@@ -82,6 +102,10 @@ class ParquetCells:
         if pa.types.is_dictionary(array.type):
             return _dictionary_cells(array, name)
         return arrow_cells(pa.table({name: array}), [name])[0]
+
+
+def _tasks(batches: Iterable[pa.RecordBatch]) -> Iterator[int]:
+    return (task for batch in batches for task in batch.column(0).to_pylist())
 
 
 def _check_columns(stored: pa.Schema, kinds: Mapping[str, str]) -> None:

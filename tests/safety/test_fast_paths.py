@@ -216,3 +216,20 @@ def test_a_direct_write_that_fails_is_left_to_spark(
     assert (report.engine, report.version) == ("spark", 0)
     assert report.engine_reason.startswith("the direct engine failed: ")
     assert len(support.read_delta(spark, tmp_path / "t")) == 600
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_rows_that_the_driver_numbers_get_the_folds_that_a_shuffle_gives(spark, tmp_path, seed):
+    rows = support.zipf_table(seed, 3_000, [3, 9]).assign(y=lambda rows: rows.index % 3 == 0)
+    for at in range(3):  # Two of the files are the same.
+        rows[: 1_000 + 2_000 * (at == 2)].to_parquet(tmp_path / f"{at}.parquet", row_group_size=400)
+    df, options = gce.read(tmp_path, spark=spark), {"label": "y", "features": "statistics"}
+    with noting(report := {}):
+        direct = gce.fit(df, "c0,c1", **options)
+    assert report["counting"]["engine"] == "direct"
+    for plain in (df.repartition(2), df.toPandas()):
+        other = gce.fit(plain, "c0,c1", **options)
+        found, expected = (
+            stacked(gce.encode(df.toPandas(), m)["embedding"]) for m in (direct, other)
+        )
+        assert (direct.id, same_bits(found, expected)) == (other.id, True)

@@ -5,19 +5,23 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Callable
-from typing import Any, TypeVar
+from dataclasses import replace
+from typing import Any, NamedTuple, TypeVar
 
+import numpy as np
+import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 from pyspark.sql import DataFrame
 from pyspark.sql.pandas.types import from_arrow_schema
 
 from gce_spark._host.messages import note, say
-from gce_spark._spark.columns import column, join_cells
+from gce_spark._spark.columns import column, join_cells, row_format_of
 from gce_spark._spark.runtime import delta_adapter
 from gce_spark._spark.runtime.failures import UnsupportedError, falling_back
 from gce_spark._spark.runtime.java import Java, scanned_files
 from gce_spark._spark.runtime.session import is_connect
-from gce_spark._spark.runtime.shipping import map_batches, ship_package, to_arrow
+from gce_spark._spark.runtime.shipping import map_batches, ship, ship_package, to_arrow
 from gce_spark._spark.runtime.stores import (
     describe_store,
     probe_of_input,
@@ -25,8 +29,9 @@ from gce_spark._spark.runtime.stores import (
     try_probe,
 )
 from gce_spark._values.row_format import RowFormat
+from gce_spark._values.row_ids import ROW_ID, folds_of_ids, salted
 from gce_spark._workers.job import Batches, R, Survey
-from gce_spark._workers.parquet import TYPES, ParquetCells, Split
+from gce_spark._workers.parquet import HASHES, TYPES, ParquetCells, Split
 
 _SHARDS_A_REDUCER = 16  # Spark assigns shards by hash, which is even only with many.
 _MOST_REDUCERS = 4_096
@@ -38,8 +43,16 @@ _PLAIN_OPTIONS = {"path", "paths", "basepath", "mergeschema", "versionasof", "ti
 _LOCATION = re.compile(r"(?s)([\w+.-]+):(?://([^/]*))?(/.*)")
 _SPARK = "org.apache.spark.sql.execution.datasources"
 
+_MOST_NUMBERED = 10_000_000  # rows, whose hashes come to the driver
+
 Reader = RowFormat | ParquetCells
+Splits = Callable[[RowFormat], tuple[DataFrame, ParquetCells]]
 T = TypeVar("T")
+
+
+class Numbered(NamedTuple):
+    salt: int
+    splits: Splits  # whose last column is `ROW_ID`
 
 
 def shuffle(
@@ -72,6 +85,7 @@ def with_cells(
     row_format: RowFormat,
     job: Callable[[DataFrame, Reader], T],
     rows: Callable[[T], int],
+    direct: Splits | None = None,
 ) -> T:
     """Run `job` on rows and what makes cells of them: the files if they serve, or else the wire.
 
@@ -79,7 +93,7 @@ def with_cells(
     """
     try:
         with falling_back(), stepping_aside():
-            found = job(*parquet_splits(df, row_format))
+            found = job(*(direct(row_format) if direct else parquet_splits(df, row_format)))
             if rows(found) != (expected := df.count()):  # Spark reads only footers, or the log.
                 raise UnsupportedError(f"the files hold {rows(found):,} rows, not {expected:,}")
     except UnsupportedError as unsupported:
@@ -91,6 +105,33 @@ def with_cells(
         return found
     note("counting", {"engine": "spark", "engine_reason": reason})
     return job(df.select(join_cells(row_format).alias("row")), row_format)
+
+
+def number_directly(df: DataFrame, row_format: RowFormat, rows: int) -> Numbered | None:
+    """Tasks read the same files in the same order each time, so the driver can tell each the folds
+    of its rows. That spares the shuffle in which equal rows would meet."""
+    if rows > _MOST_NUMBERED:
+        return None
+    try:
+        with falling_back(), stepping_aside():
+            ship_package(df.sparkSession)
+            tasks, cells = parquet_splits(df, row_format)
+            found = to_arrow(map_batches(tasks, cells.hash_rows, from_arrow_schema(HASHES)), HASHES)
+    except UnsupportedError:
+        return None
+    hashes = np.frombuffer(b"".join(found["hashes"].to_pylist()), "<u8")
+    owners = found["task"].to_numpy().repeat(pc.binary_length(found["hashes"]).to_numpy() // 8)
+    ids = pd.Series(salted(hashes, salt := int(hashes.sum())))
+    folds = folds_of_ids((ids + ids.groupby(ids, sort=False).cumcount()).to_numpy()).astype("u1")
+    sent = ship(df.sparkSession, [folds[owners == task] for task in range(cells.tasks)])
+
+    def splits(wanted: RowFormat) -> tuple[DataFrame, ParquetCells]:
+        tasks, own = parquet_splits(df, row_format_of(df, wanted.columns[:-1]))
+        if wanted.columns[-1] != ROW_ID or own.splits != cells.splits:
+            raise UnsupportedError("the files have changed since their rows were numbered")
+        return tasks, replace(own, folds=sent)
+
+    return Numbered(salt, splits) if len(hashes) == rows else None
 
 
 def parquet_splits(df: DataFrame, row_format: RowFormat) -> tuple[DataFrame, ParquetCells]:
