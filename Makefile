@@ -6,7 +6,7 @@ PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist loadfile --no-lo
 READY := .venv/.ready
 PLATFORMS := $(addsuffix /.ready,.venv-spark35 .venv-executor .venv-client .venv-airflow .venv-s3)
 
-.PHONY: setup demo test test-safety test-platforms test-writing test-delta test-azure lint bench zip wheel jars
+.PHONY: setup demo test test-safety test-platforms test-slow test-writing test-delta test-azure lint bench zip wheel jars
 
 setup: $(READY)
 
@@ -25,10 +25,13 @@ test: $(READY)
 	$(PYTEST)
 
 test-safety: $(READY)
-	$(PYTEST) -o addopts=-ra --durations=10 tests/release tests/safety
+	$(PYTEST) -o addopts=-ra --durations=10 -m "not slow" tests/release tests/safety
 
 test-platforms: $(READY) $(PLATFORMS) zip
-	$(PYTEST) -o addopts=-ra --durations=10 -m "not whole_suite and not every_delta and not azurite" tests/platforms
+	$(PYTEST) -o addopts=-ra --durations=10 -m "not slow and not whole_suite and not every_delta and not azurite" tests/platforms
+
+test-slow: $(READY) $(PLATFORMS) zip
+	$(PYTEST) -o addopts=-ra -m slow tests/safety tests/platforms
 
 test-writing: $(READY) .venv-executor/.ready .venv-s3/.ready
 	$(BIN)/python -m pytest -o addopts=-ra -m whole_suite tests/platforms

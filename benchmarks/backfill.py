@@ -70,7 +70,7 @@ def features_in_sql(model: gce.Model) -> str:
                     SELECT {cross}, day, count(*) AS n, count_if(y) AS s FROM log GROUP BY ALL
                 ) JOIN days USING (day))
                 WINDOW past AS (PARTITION BY {cross} ORDER BY day {_BEFORE})))""")
-        joins += f" JOIN f{at} USING ({cross}, day)"
+        joins += f" LEFT JOIN f{at} USING ({cross}, day)"
         floats += [f"f{at}_{n}" for n in range(len(own))]
     return f"""WITH days AS (
             SELECT *, coalesce(sum(all_n) OVER (ORDER BY day {_BEFORE}), 0) AS earlier FROM (

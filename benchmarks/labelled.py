@@ -45,7 +45,7 @@ def speed(spark: SparkSession, name: str, rows: int, repeats: int) -> None:
         actions = {
             "fit statistics of columns alone": partial(alone, groups="none"),
             "StringIndexer and TargetEncoder": partial(target_encoder, df, columns),
-            "a plain count": count,
+            "a plain count": partial(count, features="vectors"),
             "count for statistics, with chosen groups": partial(count, features="statistics"),
             "count for vectors and statistics": partial(count, features="vectors,statistics"),
         }

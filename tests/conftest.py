@@ -13,7 +13,7 @@ from gce_spark._cli.main import main
 from tests import support
 
 LONGEST = (
-    "test_weeks.py",
+    "test_histories.py",
     "test_spark35.py",
     "test_airflow.py",
     "test_temporal.py",

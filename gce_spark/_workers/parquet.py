@@ -59,7 +59,7 @@ class ParquetCells:
 
     def split_all(self, batches: Iterable[pa.RecordBatch]) -> Iterator[list[Cells]]:
         for task in _tasks(batches):
-            folds = self.folds and self.folds.value[task]
+            folds = self.folds.value[task] if self.folds else ()
             for cells in self._read(task):
                 if self.folds:
                     own, folds = np.split(folds, [cells[0].rows])

@@ -3,6 +3,8 @@
 import json
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
 import gce_spark as gce
 from tests import support
 from tests.nights import TEMPORAL, Nights, as_of, make_rows
@@ -10,8 +12,8 @@ from tests.platforms.dag import Deployment
 from tests.temporal_reference import COLUMNS
 
 
-def test_three_nights_of_which_one_is_retried_and_a_refit(jars, tmp_path):
-    nights, rows, report = Nights(None, tmp_path), make_rows(), tmp_path / "report.json"
+def deploy(jars, tmp_path):
+    nights, report = Nights(None, tmp_path), tmp_path / "report.json"
     config = {"input": str(nights.input), "output": str(nights.output), "report": str(report)}
     config |= {"columns": COLUMNS, "label_time": "known_at", "partition_by": ["day"], **TEMPORAL}
     deployment = Deployment(
@@ -19,6 +21,11 @@ def test_three_nights_of_which_one_is_retried_and_a_refit(jars, tmp_path):
         AIRFLOW_VAR_GCE_CONFIG=support.save(tmp_path, json.dumps(config), "job.yaml"),
         AIRFLOW_VAR_GCE_MODEL=nights.model,
     )
+    return deployment, nights, report
+
+
+def test_three_nights_of_which_one_is_retried(jars, tmp_path):
+    (deployment, nights, report), rows = deploy(jars, tmp_path), make_rows()
     nights.put(as_of(rows, 30))
     assert deployment.run("2026-01-02") == {"update": 1}
     space = gce.load(nights.model).space_id
@@ -33,6 +40,15 @@ def test_three_nights_of_which_one_is_retried_and_a_refit(jars, tmp_path):
     assert deployment.run("2026-01-04") == {"update": 1}
     nights.check()
     assert (gce.load(nights.model).space_id, support.versions(nights.output)) == (space, 3)
+
+
+@pytest.mark.slow
+def test_a_refit_starts_a_new_space(jars, tmp_path):
+    (deployment, nights, _), rows = deploy(jars, tmp_path), make_rows()
+    nights.put(as_of(rows, 30))
+    deployment.run("2026-01-04")
+    space = gce.load(nights.model).space_id
+    nights.put(as_of(rows, 31))
     assert deployment.run("2026-01-05", refit=True) == {"refit": 1, "update": 1}
     nights.check()
     assert gce.load(nights.model).space_id != space

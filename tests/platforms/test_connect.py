@@ -166,6 +166,7 @@ def test_the_ml_stage(spark, sales, model, tmp_path):
     assert same_bits(stacked(row["features"].toArray() for row in rows), model.lookup(sales))
 
 
+@pytest.mark.slow
 def test_a_million_values_give_the_classic_sessions_results(spark, jars, tmp_path):
     ids = np.arange(600_000)
     pd.DataFrame({"id": ids, "a": ids % 500_000, "b": ids * 7 % 500_009, "c": ids % 5}).to_parquet(

@@ -230,6 +230,6 @@ def test_rows_that_the_driver_numbers_get_the_folds_that_a_shuffle_gives(spark, 
     for plain in (df.repartition(2), df.toPandas()):
         other = gce.fit(plain, "c0,c1", **options)
         found, expected = (
-            stacked(gce.encode(df.toPandas(), m)["embedding"]) for m in (direct, other)
+            support.stacked(gce.encode(df.toPandas(), m)["embedding"]) for m in (direct, other)
         )
-        assert (direct.id, same_bits(found, expected)) == (other.id, True)
+        assert (direct.id, support.same_bits(found, expected)) == (other.id, True)

@@ -12,6 +12,8 @@ from tests.nights import TEMPORAL, Nights, as_of, make_rows
 from tests.support import expects, same_bits
 from tests.temporal_reference import floats
 
+SLOW = pytest.mark.slow
+
 
 def correct(rows, chosen):
     return rows.assign(sku=rows["sku"].mask(chosen, 77), flag=rows["flag"].mask(chosen, 1))
@@ -22,7 +24,7 @@ def correct(rows, chosen):
     [
         (0, "delta", {"label_time": "known_at", "id_column": "id"}),
         (1, "parquet", {"delay": 3, "partition_by": "day"}),
-        (2, "delta", {"label_time": "known_at", "write_engine": "spark"}),
+        pytest.param(2, "delta", {"label_time": "known_at", "write_engine": "spark"}, marks=SLOW),
     ],
 )
 def test_after_any_history_the_output_is_a_backfill(spark, tmp_path, seed, kind, options):

@@ -18,6 +18,7 @@ def rows_of(day):
     return rows
 
 
+@pytest.mark.slow
 def test_every_row_has_the_vector_of_the_version_that_it_names(spark, tmp_path):
     folder, table = tmp_path / "m", tmp_path / "t"
     options = {"model_column": "model", "partition_by": "day", "quiet": True}
