@@ -58,7 +58,7 @@ def features_in_sql(model: gce.Model) -> str:
             f"* ((n{n} - e{n}) / (1 - {p}) + 1))"
             for n in range(1, len(spans))
         ]
-        own += [f"ln(1 + n0 * {model.info['rows']}e0 / greatest(earlier, 1))"]
+        own += ["ln(1 + n0 * 100e0 / greatest(earlier, 1))"]
         own += [f"ln(1 + n{n} / (1 + n{n} / 3))" for n in range(1, len(spans))]
         own += ["ln(1 + coalesce(day - latest, 1000))"]
         named = (f"CAST({x} AS FLOAT) AS f{at}_{n}" for n, x in enumerate(own))
@@ -73,7 +73,7 @@ def features_in_sql(model: gce.Model) -> str:
         joins += f" LEFT JOIN f{at} USING ({cross}, day)"
         floats += [f"f{at}_{n}" for n in range(len(own))]
     return f"""WITH days AS (
-            SELECT *, coalesce(sum(all_n) OVER (ORDER BY day {_BEFORE}), 0) AS earlier FROM (
+            SELECT *, count(*) OVER (ORDER BY day {_BEFORE}) AS earlier FROM (
                 SELECT day, count(*) AS all_n, sum(CAST(y AS INT)) AS all_s FROM log GROUP BY day)),
         {", ".join(steps)} SELECT id, {", ".join(floats)} FROM log {joins}"""
 

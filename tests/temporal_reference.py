@@ -51,7 +51,7 @@ def floats(encoded):
 
 
 def by_the_formulas(rows, log, model):
-    info, events = model.info["temporal"] | {"rows": model.info["rows"]}, log.to_dict("records")
+    info, events = model.info["temporal"], log.to_dict("records")
     return np.array(
         [
             [x for g in info["groups"] for x in _of_cross(row, events, g["columns"], info)]
@@ -96,7 +96,7 @@ def _of_cross(row, events, cross, info):
             yield from _rates([(n, s - e + n * p) for n, s, e in found], p)
     overall, *recent = (sums("day", lambda _: 1, h)[0] for h in spans)
     if label:
-        overall *= info["rows"] / max(1, sum(e["day"] < t for e in events))
+        overall *= 100 / max(1, len({e["day"] for e in events if e["day"] < t}))
         recent = [n / (1 + n / 3) for n in recent]
     yield from map(math.log1p, (overall, *recent))
     yield math.log1p(min([1_000, *(t - e["day"] for e in past)]))

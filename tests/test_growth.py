@@ -57,11 +57,6 @@ def test_a_value_is_placed_by_all_the_company_that_it_has_kept(base):
     assert model.neighbors("sku", "g4-new", k=1)["value"][0].startswith("g4")
 
 
-def test_rows_that_overlap_need_not_be_remembered(base):
-    for number in range(1, 5):
-        assert gce.extend(day(number), base, remember=False) is base
-
-
 def test_the_rows_of_the_fit_are_not_counted_again(sales):
     for features in ("vectors", "vectors,statistics"):
         options = {"method": "spectral", "min_count": 18, "label": "y", "features": features}

@@ -280,8 +280,7 @@ def test_a_new_value_counts_from_the_next_extension(log):
     found = dict(
         zip(model.feature_names, model.lookup([{"shop": "a", "sku": "77"}])[0], strict=True)
     )
-    share = (log["day"] == 29).mean()
-    assert found["sku_past_count"] == pytest.approx(np.log1p(share * model.info["rows"]))
+    assert found["sku_past_count"] == pytest.approx(np.log1p((log["day"] == 29).sum() * 100 / 30))
 
 
 def test_crosses_are_chosen_by_how_they_predict_later_rows():

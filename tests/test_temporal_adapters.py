@@ -68,9 +68,8 @@ def test_a_spark_ml_stage_backfills_serves_and_names_its_features(spark, nightly
     expected = floats(gce.encode(PAST, stage.model, events=PAST))
     assert stage.model.id == fit(PAST, half_lives=[2, 5]).id
     assert same_bits(vectors(stage.transform(past)), expected)
-    assert same_bits(
-        early := vectors(stage.transform(past.where("day < 9"))), expected[: len(early)]
-    )
+    early = vectors(stage.transform(past.where("day < 9")))
+    assert same_bits(early, expected[: len(early)])
     early = vectors(stage.setEvents(past).transform(past.where("day < 9")))
     assert same_bits(early, expected[: len(early)])
     served = ml.CategoricalEmbedderModel(model := gce.load(nightly)).transform(today)

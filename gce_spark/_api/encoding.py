@@ -120,7 +120,7 @@ def prepare_rows(
     periods: Periods | None = None,
 ) -> tuple[ModelRecord, Frame]:
     """What is to be encoded in place of these."""
-    log = None if events is None else frame_of(events)
+    frame, log = (frame, None) if events is None else frame.beside(frame_of(events))
     if not is_fit and (model.logs or settings.logs):
         model = _with_logs(model, frame, settings, log)
     cross_fit = settings.cross_fit

@@ -125,6 +125,9 @@ class Frame(Protocol):
         The sums of a `log` are to be added to the timed blocks'. It is one that this `can_join`.
         """
 
+    def beside(self, events: Frame) -> tuple[Frame, Frame]:
+        """Both, such that rows which are drawn by chance and are their own events stay the same."""
+
     def can_join(self, events: Frame, job: SumRows) -> bool:
         """Whether the events' sums are better joined with these rows than brought to the driver."""
 

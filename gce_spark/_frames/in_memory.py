@@ -206,6 +206,9 @@ class PandasFrame:
     ) -> tuple[ModelRecord, PandasFrame]:
         return model, self
 
+    def beside(self, events: Any) -> tuple[PandasFrame, Any]:
+        return self, events
+
     def can_join(self, events: Any, job: SumRows) -> bool:
         return False
 

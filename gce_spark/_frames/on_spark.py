@@ -35,6 +35,7 @@ from gce_spark._spark.count.shuffle import Splits, number_directly, run_job
 from gce_spark._spark.following import Surveyor
 from gce_spark._spark.lookup_join import bring_sums
 from gce_spark._spark.runtime.failures import explain_errors, track_progress
+from gce_spark._spark.runtime.persist import fixed, is_drawn
 from gce_spark._spark.sampling import with_row_ids
 from gce_spark._sums.shards import Layer
 from gce_spark._sums.summing import SumRows
@@ -211,6 +212,12 @@ class SparkFrame:
             decimals = model.info.get("decimals", {})
             lookup, df = bring_sums(self.df, model.lookup, decimals, kept, periods, events)
         return model.looking_up(lookup), self if df is self.df else SparkFrame(df)
+
+    def beside(self, events: Any) -> tuple[SparkFrame, Any]:
+        is_own = isinstance(events, SparkFrame) and self.df.sameSemantics(events.df)
+        if is_own and not self.is_stream and is_drawn(self.df):
+            return (both := self._marked(fixed(self.df))), both
+        return self, events
 
     def can_join(self, events: Any, job: SumRows) -> bool:
         return isinstance(events, SparkFrame) and events.weigh(job) > sums.DRIVER_FLOATS

@@ -69,8 +69,7 @@ def bring_sums(
         made[key] = lookup.with_sums(partial(_to_send, *key))
     sent = made[key]
     if large and is_drawn(df):  # The rows are read twice, and must be the same each time.
-        is_own_log, df = log and df.sameSemantics(log[0]), fixed(df)
-        log = (df, *log[1:]) if log and is_own_log else log
+        df = fixed(df)
     # Which fold a row asks for depends on what the ledger says of it.
     for blocks in (
         [b for b in large if b is lookup.ledger],

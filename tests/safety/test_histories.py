@@ -143,7 +143,7 @@ def test_rows_that_age_out_within_a_day_stay_and_a_stray_among_them_is_named(spa
         assert nights.update(pd.concat([rows[:1].assign(id=-1), nights.rows])).skipped
 
 
-@expects("Verdict: refit")
+@expects("Verdict. refit")
 @pytest.mark.parametrize("features", ["vectors,temporal", "statistics,temporal"])
 def test_a_model_of_several_families_is_kept_up(spark, tmp_path, features):
     more = {"method": "spectral", "dim": 2} if "vectors" in features else {"id_column": "id"}

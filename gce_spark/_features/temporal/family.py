@@ -70,9 +70,8 @@ class TemporalFamily(Family):
                 f"The latest {delay} periods of these counts have no labels, so earlier rows could "
                 f"not have seen such recent ones. Count with --delay {delay}."
             )
-        fitted: dict[str, Any] = {"priors": priors_of(aggregate)}
-        if aggregate.lost_to == -np.inf:  # Counts of format 3 may lack their old periods' means.
-            fitted |= {"is_steady": True, "rows": _rows_in_time(aggregate)}
+        # Counts of format 3 may lack the means of their old periods.
+        fitted = {"priors": priors_of(aggregate), "is_steady": aggregate.lost_to == -np.inf}
         return self._with_history(model, fitted, inputs.engine)
 
     def extend(self, model: ModelRecord, extension: Extension) -> ModelRecord:
@@ -150,12 +149,6 @@ def with_history(
     aggregate = aggregate.close(timing.width * first_open - 1, formula.summarise, engine)
     blocks = keyed_blocks(formula, aggregate, dict.fromkeys(aggregate.spec.crosses, ()))
     return model.with_aggregate(family, aggregate).with_part(family, Part(blocks, formula))
-
-
-def _rows_in_time(aggregate: Aggregate) -> int:
-    """Those that are dated far ahead must change nothing that is served before then."""
-    periods = aggregate.journal.slots // aggregate.timing.width
-    return int(aggregate.totals[periods <= aggregate.last_usual, 0].sum())
 
 
 def priors_of(aggregate: Aggregate) -> list[float]:

@@ -8,7 +8,7 @@ n_h and s_h the same with an event of period u weighted by 2^(−(t − u)/h). p
 Those would tell a tree the date, since they carry each day's weather, and counts only grow. So a
 *steady* model compares s with e, the sum that the other rows of each period would lead one to
 expect: e/p takes the place of n, or for a number s − e + np that of s. Its count over all time is
-a share of all rows, and its recent counts level off.
+per hundred periods, and its recent counts level off.
 
 Backfill and serving both take the one step `sums = sums * decay + new`, from a combination's first
 period on. So no feature can depend on a later event, and since no weight ever exceeds 1, nothing
@@ -34,6 +34,7 @@ SMOOTHING = 4
 RECENCY_CAP = 1_000
 
 _PERIOD_SMOOTHING = 10  # rows at the fit's mean, which are added to a period's others
+_PERIODS = 100  # that the count over all time is scaled to
 _LEVEL = 3  # that recent counts approach
 _NEVER = -(2**60)  # the last period of a combination that has none
 _FAINTEST = 1e-250  # A number's weight fades no further, so its mean outlasts any run of nulls.
@@ -66,7 +67,7 @@ class History(Timed):
         self._tiled = self._lanes * len(self._exponents)
         journal = aggregate.journal._replace(sums=aggregate.totals)
         self._periods = by_period(journal, spec.timing)
-        self._rows_before = np.append(0, self._periods.sums[:, 0].cumsum())
+        self._filled = aggregate.periods
         self.spread = -(-(self._tiled + spec.lanes - self._plain) // spec.lanes)
         self.last = int(aggregate.periods.max(initial=0))
         self.next = 1 + (aggregate.last_usual if self._is_steady else self.last)
@@ -179,9 +180,8 @@ class History(Timed):
         spec, now = self.spec, then * np.exp2(self._exponents * ages)
         found, counts = list(self._label_features(now)) if spec.label else [], now[0]
         if spec.label and self._is_steady:
-            rows = self._rows_before[self._periods.slots.searchsorted(periods)]
             counts = counts / (1 + counts / _LEVEL)
-            counts[0] = now[0, 0] * (self.fitted["rows"] / rows.clip(1))
+            counts[0] = now[0, 0] * (_PERIODS / self._filled.searchsorted(periods).clip(1))
         found += [np.log1p(counts), np.log1p(np.minimum(recency, RECENCY_CAP))[None]]
         for at, prior in enumerate(self.fitted["priors"][self._rates :]):
             lane = spec.first_number + 2 * at
