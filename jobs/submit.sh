@@ -8,7 +8,7 @@
 set -euo pipefail
 root=$(cd "$(dirname "$0")/.." && pwd)
 if [ $# -lt 2 ] || [ ! -f "$root/conf/spark/$1.conf" ] || [ ! -f "$root/jobs/$2.py" ]; then
-  echo "usage: $0 {local|standalone|yarn|kubernetes} {run|fit|count|train|encode|extend|drift} [ARGS]" >&2
+  echo "usage: $0 {local|standalone|yarn|kubernetes} {run|update|fit|count|train|encode|extend|drift} [ARGS]" >&2
   exit 2
 fi
 package=${GCE_SPARK_ZIP:-$root/dist/gce_spark.zip}
